@@ -1,0 +1,62 @@
+//! From an item to its bit positions. Stored filters depend on every step.
+//!
+//! An item is hashed once with xxh3. The `bloomfilter` crate is given that digest, and derives positions
+//! from two SipHash values of it. [`Probe`] repeats that derivation, so that a batch can read bits directly.
+
+use std::hash::{Hash, Hasher};
+
+use siphasher::sip::SipHasher13;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Seed(pub [u8; 32]);
+
+/// Hashes as fixed bytes; the `Hash` of a slice or an integer differs between platforms.
+pub struct Digest([u8; 8]);
+
+impl Hash for Digest {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.0);
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Probe([u64; 2]);
+
+impl Seed {
+    #[inline]
+    pub fn words(&self) -> [u64; 4] {
+        bytemuck::cast::<_, [[u8; 8]; 4]>(self.0).map(u64::from_le_bytes)
+    }
+
+    #[inline]
+    pub fn digest(&self, item: &[u8]) -> Digest {
+        Digest(xxh3_64_with_seed(item, self.words()[0]).to_le_bytes())
+    }
+
+    /// The probes of up to `N` items, at the front of the array.
+    pub fn probes<const N: usize>(&self, items: &[impl AsRef<[u8]>]) -> [Probe; N] {
+        let [a, b, c, d] = self.words();
+        let sips = [SipHasher13::new_with_keys(a, b), SipHasher13::new_with_keys(c, d)];
+        let mut probes = [Probe::default(); N];
+        for (probe, item) in probes.iter_mut().zip(items) {
+            let digest = self.digest(item.as_ref());
+            *probe = Probe([sips[0].hash(&digest.0), sips[1].hash(&digest.0)]);
+        }
+        probes
+    }
+}
+
+impl Probe {
+    #[inline]
+    pub fn position(self, round: u32, bits: u64) -> usize {
+        const LARGEST_PRIME: u64 = 0xFFFF_FFFF_FFFF_FFC5;
+        let [first, second] = self.0;
+        let hash = match round {
+            0 => first,
+            1 => second,
+            _ => first.wrapping_add(second.wrapping_mul(round.into())) % LARGEST_PRIME,
+        };
+        (hash % bits) as usize
+    }
+}

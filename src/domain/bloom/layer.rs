@@ -1,0 +1,137 @@
+//! One fixed-size filter. The `bloomfilter` crate holds its bits and answers single checks.
+//!
+//! A large filter spends its time waiting for memory. The batch functions therefore work out many positions
+//! first and then read them in a loop without branches, which lets the processor overlap the reads.
+
+use bloomfilter::Bloom;
+use bytes::BufMut;
+
+use super::hashing::{Digest, Probe, Seed};
+use super::sizing::{MAX_HASHES, Shape};
+
+/// Items handled together; sets of them are bit masks in a `u64`.
+pub const BATCH: usize = 64;
+
+/// The crate keeps a version, the length, the number of hashes and the seed in front of the bits.
+const CRATE_HEADER: usize = 1 + 8 + 4 + 32;
+pub const OVERHEAD: usize = size_of::<Layer>() + CRATE_HEADER;
+
+pub struct Layer {
+    pub shape: Shape,
+    pub count: u64,
+    bloom: Bloom<Digest>,
+}
+
+fn storage_length(shape: Shape) -> Option<usize> {
+    usize::try_from(shape.bytes).ok().filter(|_| shape.is_sound())?.checked_add(CRATE_HEADER)
+}
+
+#[inline]
+fn bit(bits: &[u8], position: usize) -> u8 {
+    bits[position / 8] >> (position % 8) & 1
+}
+
+impl Layer {
+    /// `None` if the memory can't be had. The crate's own constructors would abort the server instead.
+    pub fn empty(shape: Shape, count: u64, seed: &Seed) -> Option<Self> {
+        Self::from_storage(bytemuck::try_zeroed_vec(storage_length(shape)?).ok()?, shape, count, seed)
+    }
+
+    /// Room for a layer's bits, to be appended. Untouched, it costs nothing if the bits never arrive.
+    pub fn reserve_storage(shape: Shape) -> Option<Vec<u8>> {
+        let mut storage = Vec::new();
+        storage.try_reserve_exact(storage_length(shape)?).ok()?;
+        storage.resize(CRATE_HEADER, 0);
+        Some(storage)
+    }
+
+    pub fn from_storage(mut storage: Vec<u8>, shape: Shape, count: u64, seed: &Seed) -> Option<Self> {
+        let mut header = storage.get_mut(..CRATE_HEADER)?;
+        header.put_u8(1);
+        header.put_u64_le(shape.bytes);
+        header.put_u32_le(shape.hashes);
+        header.put_slice(&seed.0);
+        Some(Self { shape, count, bloom: Bloom::from_bytes(storage).ok()? })
+    }
+
+    pub fn try_clone(&self) -> Option<Self> {
+        let mut storage = Self::reserve_storage(self.shape)?;
+        storage.extend_from_slice(self.bits());
+        Self::from_storage(storage, self.shape, self.count, &Seed(self.bloom.seed()))
+    }
+
+    pub fn bits(&self) -> &[u8] {
+        &self.bloom.as_slice()[CRATE_HEADER..]
+    }
+
+    /// The crate lends its bits only for reading, but gives them up and takes them back without a copy.
+    pub fn edit_bits(self, edit: impl FnOnce(&mut [u8], &mut u64)) -> Self {
+        let Self { shape, mut count, bloom } = self;
+        let mut storage = bloom.into_bytes();
+        edit(&mut storage[CRATE_HEADER..], &mut count);
+        Self { shape, count, bloom: Bloom::from_bytes(storage).expect("the crate's own header is unchanged") }
+    }
+
+    pub fn contains(&self, digest: &Digest) -> bool {
+        self.bloom.check(digest)
+    }
+
+    /// The probes outside `skipped` that this layer contains. Each round drops those that met a zero.
+    fn find(&self, probes: &[Probe], skipped: u64) -> u64 {
+        let (bits, size) = (self.bits(), self.shape.bytes * 8);
+        let (mut candidates, mut positions, mut left) = ([0u8; BATCH], [0; BATCH], 0);
+        for index in 0..probes.len() {
+            candidates[left % BATCH] = index as u8;
+            left += usize::from(skipped >> index & 1 == 0);
+        }
+        for round in 0..self.shape.hashes {
+            for (position, index) in positions.iter_mut().zip(&candidates[..left]) {
+                *position = probes[usize::from(*index)].position(round, size);
+            }
+            positions[..left].iter_mut().for_each(|position| *position = bit(bits, *position).into());
+            for seat in 0..std::mem::take(&mut left) {
+                candidates[left % BATCH] = candidates[seat];
+                left += positions[seat];
+            }
+            if left == 0 {
+                break;
+            }
+        }
+        candidates[..left].iter().fold(0, |found, index| found | 1 << index)
+    }
+
+    /// Adds the probes outside `known`, in order, until a new one finds the layer full.
+    pub fn add_while_room(self, probes: &[Probe], known: u64, were_new: &mut Vec<bool>) -> Self {
+        const POSITIONS: usize = 256;
+        const _: () = assert!(POSITIONS >= MAX_HASHES as usize);
+        let Shape { capacity, bytes, hashes } = self.shape;
+        self.edit_bits(|bits, count| {
+            let (mut positions, mut index) = ([0; POSITIONS], 0);
+            for probes in probes.chunks(POSITIONS / hashes as usize) {
+                let positions = &mut positions[..probes.len() * hashes as usize];
+                for (probe, own) in probes.iter().zip(positions.chunks_exact_mut(hashes as usize)) {
+                    (0..).zip(own).for_each(|(round, position)| *position = probe.position(round, bytes * 8));
+                }
+                std::hint::black_box(positions.iter().fold(0, |sum, position| sum ^ bits[position / 8]));
+                for own in positions.chunks_exact(hashes as usize) {
+                    let is_new =
+                        known >> index & 1 == 0 && own.iter().fold(1, |all, at| all & bit(bits, *at)) == 0;
+                    if is_new && *count >= capacity {
+                        return;
+                    }
+                    if is_new {
+                        own.iter().for_each(|position| bits[position / 8] |= 1 << (position % 8));
+                        *count += 1;
+                    }
+                    were_new.push(is_new);
+                    index += 1;
+                }
+            }
+        })
+    }
+}
+
+/// The mask of the probes that any of the layers contains.
+pub fn find_in_any(layers: &[Layer], probes: &[Probe]) -> u64 {
+    layers.iter().rev().fold(0, |found, layer| found | layer.find(probes, found))
+}

@@ -1,0 +1,131 @@
+use proptest::prelude::*;
+
+use super::dump::{BAD_DATA, HEADER_ITERATOR};
+use super::sizing::{MAX_HASHES, MIN_ERROR_RATE};
+use super::*;
+
+const ANY_SIZE: Allowance = &|_, _| Ok(());
+
+fn filter(error_rate: f64, capacity: u64, expansion: u32, seed: u8) -> Filter {
+    let seed = Seed(std::array::from_fn(|index| seed.wrapping_add(index as u8)));
+    Filter::new(Params { error_rate, capacity, expansion }, seed, ANY_SIZE).unwrap()
+}
+
+fn ids(range: std::ops::Range<u64>, scramble: bool) -> Vec<String> {
+    let name = |id: u64| if scramble { xxhash_rust::xxh3::xxh3_64(&id.to_le_bytes()) } else { id };
+    range.map(|id| name(id).to_string()).collect()
+}
+
+fn add(filter: &mut Filter, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
+    let mut were_new = Vec::new();
+    filter.add(items, &mut were_new, ANY_SIZE).unwrap();
+    were_new
+}
+
+fn matches(filter: &Filter, items: &[String]) -> usize {
+    let mut found = 0;
+    filter.may_contain_each(items, |present| found += usize::from(present));
+    found
+}
+
+fn dump(filter: &Filter) -> Vec<(i64, Vec<u8>)> {
+    std::iter::successors(filter.dump_after(0).unwrap(), |(at, _)| filter.dump_after(*at).unwrap()).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::domain::seeded())]
+
+    #[test]
+    fn the_batch_path_agrees_with_the_crate(
+        items in prop::collection::vec(prop::collection::vec(0..4u8, 0..6), 0..300),
+        (capacity, error_rate, seed) in (1..100u64, 0.0001..0.25f64, any::<u8>()),
+    ) {
+        let (added, others) = items.split_at(items.len() / 2);
+        let [mut batched, mut singly] = [(); 2].map(|()| filter(error_rate, capacity, 2, seed));
+        for (item, was_new) in added.iter().zip(add(&mut batched, added)) {
+            prop_assert_eq!(was_new, !singly.may_contain(item));
+            add(&mut singly, &[item]);
+            prop_assert!(singly.may_contain(item));
+        }
+        prop_assert_eq!(dump(&batched), dump(&singly));
+        let mut answers = Vec::new();
+        batched.may_contain_each(others, |present| answers.push(present));
+        prop_assert_eq!(answers, others.iter().map(|item| batched.may_contain(item)).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn hashing_and_sizing_never_change() {
+    let mut filter = filter(0.01, 100, 2, 0);
+    add(&mut filter, &["cacheguard"]);
+    let bits = filter.layers[0].bits();
+    let set: Vec<_> = (0..bits.len() * 8).filter(|bit| bits[bit / 8] >> (bit % 8) & 1 == 1).collect();
+    assert_eq!(set, [76, 216, 303, 379, 382, 522, 685, 991]);
+    let sizes = [(100, 0.005), (1_000_000, 0.01), (1 << 30, 1e-9)].map(|(n, rate)| Shape::fitting(n, rate));
+    assert_eq!(
+        sizes.map(|shape| (shape.bytes, shape.hashes)),
+        [(173, 8), (1_207_453, 7), (5_789_363_675, 30)]
+    );
+}
+
+#[test]
+fn the_false_positive_rate_holds_at_capacity_and_after_growth() {
+    const TRIALS: u64 = 300_000;
+    for scramble in [false, true] {
+        let (present, absent) = (ids(0..100_000, scramble), ids(1_000_000..1_000_000 + TRIALS, scramble));
+        for rate in [0.01, 0.001] {
+            for (capacity, expansion, held) in [(100, 0, 100), (100_000, 0, 100_000), (100, 2, 100_000)] {
+                for seed in 0..3 {
+                    let mut filter = filter(rate, capacity, expansion, seed);
+                    add(&mut filter, &present[..held]);
+                    assert_eq!(matches(&filter, &present[..held]), held);
+                    let (measured, expected) = (matches(&filter, &absent) as f64, rate * TRIALS as f64);
+                    let case = format!("rate {rate}, capacity {capacity}, {held} items");
+                    println!("{case}: {:.5}", measured / TRIALS as f64);
+                    assert!(measured <= expected + 3.0 * expected.sqrt(), "{case}: {measured} of {TRIALS}");
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_strictest_filter_stops_at_its_last_layer_and_still_loads() {
+    let mut filter = filter(MIN_ERROR_RATE, 1, 1, 0);
+    let mut were_new = Vec::new();
+    assert!(filter.add(&ids(0..200, false), &mut were_new, ANY_SIZE).is_err());
+    assert_eq!((filter.count(), filter.layers.len()), (MAX_LAYERS as u64, MAX_LAYERS));
+    assert!(filter.layers().all(|(shape, ..)| shape.hashes <= MAX_HASHES));
+    assert!(Filter::from_header(&filter.header(), ANY_SIZE).is_ok());
+}
+
+#[test]
+fn a_dump_loads_in_any_order_and_is_trusted_only_when_whole() {
+    let mut original = filter(0.001, 700_000, 2, 1);
+    add(&mut original, &["a", "b"]);
+    original.set_ready(true);
+    let parts = dump(&original);
+    assert_eq!((parts.len(), parts[0].0), (3, HEADER_ITERATOR));
+
+    let mut copy = Filter::from_header(&parts[0].1, ANY_SIZE).unwrap();
+    for (iterator, chunk) in [&parts[2], &parts[2], &parts[1]] {
+        assert_eq!((copy.verdict(b"z"), copy.may_contain(b"a")), (Verdict::Unready, true));
+        let mut damaged = chunk.clone();
+        damaged[5] ^= 1;
+        assert_eq!(copy.load_chunk(*iterator, &damaged), Err(BAD_DATA));
+        copy.load_chunk(*iterator, chunk).unwrap();
+    }
+    assert_eq!([copy.verdict(b"a"), copy.verdict(b"z")], [Verdict::MayExist, Verdict::CannotExist]);
+    assert!(dump(&copy) == parts);
+}
+
+#[test]
+fn any_damage_to_a_header_is_noticed() {
+    let header = filter(0.01, 100, 2, 0).header();
+    for index in 0..header.len() {
+        let mut damaged = header.clone();
+        damaged[index] ^= 0x10;
+        assert!(Filter::from_header(&damaged, ANY_SIZE).is_err());
+        assert!(Filter::from_header(&header[..index], ANY_SIZE).is_err());
+    }
+}
