@@ -1,0 +1,206 @@
+//! `CACHE.BF.*`, which also answer as `BF.*`. Replies and error texts are RedisBloom's.
+
+use std::ffi::CStr;
+
+use rand::RngExt;
+
+use super::state::STATE;
+use crate::domain::bloom::dump::{BAD_DATA, HEADER_ITERATOR};
+use crate::domain::bloom::sizing::Params;
+use crate::domain::bloom::{Filter, Seed};
+use crate::domain::error::{Error, Result, invalid};
+use crate::host::filter_key::FilterKey;
+use crate::host::settings::BF_MAX_BYTES;
+use crate::host::{Access, Ctx, Str};
+use crate::syntax::{bloom, values};
+
+const NOT_FOUND: Error = Error::exact("ERR not found");
+
+/// A replica or an AOF replay must take whatever the primary accepted, whatever its own limits.
+fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
+    |new_bytes, total_bytes| {
+        let limit = BF_MAX_BYTES.get() as u64;
+        if ctx.flags().is_replayed() {
+            Ok(())
+        } else if total_bytes > limit {
+            Err(invalid!("the filter would take {total_bytes} bytes, more than bf-max-bytes ({limit})"))
+        } else {
+            ctx.check_room_for(new_bytes, total_bytes)
+        }
+    }
+}
+
+fn create(ctx: &Ctx, key: &mut FilterKey, params: Params) -> Result<()> {
+    let seed = Seed(STATE.with(|state| state.random.random()));
+    key.create(Filter::new(params, seed, &allowance(ctx))?, c"cache.bf.reserve");
+    Ok(())
+}
+
+pub fn reserve(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, words @ ..] = arguments else { return Err(Error::Arity) };
+    let params = bloom::reserve(words)?;
+    FilterKey::write(ctx, name, |key| match key.filter()? {
+        Some(_) => Err(Error::exact("ERR item exists")),
+        None => create(ctx, key, params),
+    })?;
+    ctx.reply_ok();
+    Ok(())
+}
+
+/// Whether each item was new, up to the one that the filter refused, and that refusal.
+fn add_items(
+    ctx: &Ctx,
+    name: &Str,
+    params: Option<Params>,
+    items: &[Str],
+) -> Result<(Vec<bool>, Result<()>)> {
+    FilterKey::write(ctx, name, |key| {
+        if key.filter()?.is_none() {
+            create(ctx, key, params.ok_or(NOT_FOUND)?)?;
+        }
+        let mut were_new = Vec::with_capacity(items.len());
+        let outcome = key.filter_mut()?.ok_or(NOT_FOUND)?.add(items, &mut were_new, &allowance(ctx));
+        if were_new.contains(&true) {
+            key.publish_added(&items[..were_new.len()]);
+        }
+        if outcome.is_err() {
+            // The filter now lacks an id that exists, so as a gate it would hide a real row.
+            key.set_ready(false);
+        }
+        Ok((were_new, outcome))
+    })
+}
+
+fn add_and_reply(ctx: &Ctx, name: &Str, params: Option<Params>, items: &[Str]) -> Result<()> {
+    let (were_new, outcome) = add_items(ctx, name, params, items)?;
+    ctx.reply_array(were_new.len() + usize::from(outcome.is_err()));
+    were_new.into_iter().for_each(|was_new| ctx.reply_bool(was_new));
+    // A refusal becomes the array's last element.
+    outcome
+}
+
+pub fn add(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, item @ ..] = arguments else { return Err(Error::Arity) };
+    let (were_new, outcome) = add_items(ctx, name, Some(Params::default()), item)?;
+    outcome.map(|()| ctx.reply_bool(were_new == [true]))
+}
+
+pub fn add_many(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, items @ ..] = arguments else { return Err(Error::Arity) };
+    add_and_reply(ctx, name, Some(Params::default()), items)
+}
+
+pub fn insert(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, words @ ..] = arguments else { return Err(Error::Arity) };
+    let (params, items) = bloom::insert(words)?;
+    add_and_reply(ctx, name, params, items)
+}
+
+pub fn exists(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, item] = arguments else { return Err(Error::Arity) };
+    let key = FilterKey::open(ctx, name, Access::Read);
+    ctx.reply_bool(key.filter()?.is_some_and(|filter| filter.may_contain(item.bytes())));
+    Ok(())
+}
+
+pub fn exists_many(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, items @ ..] = arguments else { return Err(Error::Arity) };
+    let key = FilterKey::open(ctx, name, Access::Read);
+    let filter = key.filter()?;
+    ctx.reply_array(items.len());
+    match filter {
+        Some(filter) => filter.may_contain_each(items, |present| ctx.reply_bool(present)),
+        None => items.iter().for_each(|_| ctx.reply_bool(false)),
+    }
+    Ok(())
+}
+
+pub fn card(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    ctx.reply_integer(FilterKey::open(ctx, name, Access::Read).filter()?.map_or(0, Filter::count) as i64);
+    Ok(())
+}
+
+pub fn info(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let ([name, selector @ ..], ..=2) = (arguments, arguments.len()) else { return Err(Error::Arity) };
+    let key = FilterKey::open(ctx, name, Access::Read);
+    let filter = key.filter()?.ok_or(NOT_FOUND)?;
+    let mut fields: Vec<(&str, &CStr, Option<u64>)> = vec![
+        ("CAPACITY", c"Capacity", Some(filter.capacity())),
+        ("SIZE", c"Size", Some(filter.heap_bytes() as u64)),
+        ("FILTERS", c"Number of filters", Some(filter.layers().len() as u64)),
+        ("ITEMS", c"Number of items inserted", Some(filter.count())),
+        ("EXPANSION", c"Expansion rate", filter.expansion().map(u64::from)),
+    ];
+    fields.retain(|(field, ..)| selector.iter().all(|selector| values::is(selector.bytes(), field)));
+    let has_labels = selector.is_empty() || ctx.speaks_resp3();
+    match fields.len() {
+        0 => return Err(Error::exact("Invalid information value")),
+        length if has_labels => ctx.reply_map(length),
+        length => ctx.reply_array(length),
+    }
+    for (_, label, value) in fields {
+        if has_labels {
+            ctx.reply_simple(label);
+        }
+        ctx.reply_optional_integer(value.map(|value| value as i64));
+    }
+    Ok(())
+}
+
+pub fn debug(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    let key = FilterKey::open(ctx, name, Access::Read);
+    let filter = key.filter()?.ok_or(NOT_FOUND)?;
+    ctx.reply_array(1 + filter.layers().len());
+    ctx.reply_bulk(format!("size:{}", filter.count()));
+    for (shape, count, rate) in filter.layers() {
+        let (bytes, bits, hashes, capacity) = (shape.bytes, shape.bytes * 8, shape.hashes, shape.capacity);
+        ctx.reply_bulk(format!(
+            "bytes:{bytes} bits:{bits} hashes:{hashes} hashwidth:64 capacity:{capacity} size:{count} ratio:{rate:?}"
+        ));
+    }
+    Ok(())
+}
+
+pub fn scan_dump(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name, iterator] = arguments else { return Err(Error::Arity) };
+    let key = FilterKey::open(ctx, name, Access::Read);
+    let filter = key.filter()?.ok_or(NOT_FOUND)?;
+    let iterator = values::parse(iterator.bytes()).ok_or(Error::exact("Second argument must be numeric"))?;
+    let (next, data) = filter.dump_after(iterator)?.unwrap_or_default();
+    ctx.reply_array(2);
+    ctx.reply_integer(next);
+    ctx.reply_bulk(data);
+    Ok(())
+}
+
+pub fn load_chunk(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    const EVENT: &CStr = c"cache.bf.loadchunk";
+    let [name, iterator, data] = arguments else { return Err(Error::Arity) };
+    let iterator =
+        values::parse(iterator.bytes()).ok_or(Error::exact("ERR Second argument must be numeric"))?;
+    FilterKey::write(ctx, name, |key| {
+        match (key.filter_mut()?, iterator) {
+            (None, HEADER_ITERATOR) => key.create(Filter::from_header(data.bytes(), &allowance(ctx))?, EVENT),
+            (None, _) => return Err(NOT_FOUND),
+            (Some(_), HEADER_ITERATOR) => return Err(BAD_DATA),
+            (Some(filter), _) => {
+                filter.load_chunk(iterator, data.bytes())?;
+                key.publish_chunk(iterator, data.bytes(), EVENT);
+            }
+        }
+        Ok(())
+    })?;
+    ctx.reply_ok();
+    Ok(())
+}
+
+pub fn ready(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    FilterKey::write(ctx, name, |key| {
+        key.filter()?.ok_or(NOT_FOUND)?.check_complete().map(|()| key.set_ready(true))
+    })?;
+    ctx.reply_ok();
+    Ok(())
+}

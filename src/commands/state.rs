@@ -1,0 +1,93 @@
+//! What the module remembers outside keys. None of it is stored or replicated, but for the fencing number.
+
+use lazy_static::lazy_static;
+use rand::RngExt;
+use rand::rngs::StdRng;
+
+use crate::domain::denials::Denials;
+use crate::domain::fence::Fence;
+use crate::domain::protection::Protection;
+use crate::domain::stats::Stats;
+use crate::domain::time::Time;
+use crate::domain::top::Top;
+use crate::host::{Shared, server};
+
+/// `TOP` and load times cover the current window and the one before: 40 to 80 seconds.
+const WINDOW_SECONDS: i64 = 40;
+
+#[derive(Clone, Copy)]
+pub enum Ranking {
+    Hits,
+    Loads,
+    Nulls,
+    Invalidations,
+    Callers,
+}
+
+pub struct State {
+    pub protection: Protection,
+    pub denials: Denials,
+    pub fence: Fence,
+    pub random: StdRng,
+    pub last_gate_warning: Time,
+    pub warned_of_lock_eviction: bool,
+    rankings: [Top; 5],
+    second: i64,
+}
+
+lazy_static! {
+    pub static ref STATE: Shared<State> = {
+        let mut random: StdRng = rand::make_rng();
+        Shared::new(State {
+            protection: Protection::default(),
+            denials: Denials::default(),
+            fence: Fence::default(),
+            last_gate_warning: Time(0),
+            warned_of_lock_eviction: false,
+            rankings: std::array::from_fn(|_| Top::new(random.random())),
+            second: server::now().0 / 1000,
+            random,
+        })
+    };
+}
+
+/// Allocates the fixed tables now, so that no command has to.
+pub fn initialize() {
+    lazy_static::initialize(&STATE);
+}
+
+impl State {
+    #[inline]
+    pub fn top(&mut self, ranking: Ranking) -> &mut Top {
+        &mut self.rankings[ranking as usize]
+    }
+
+    fn all_stats(&mut self) -> impl Iterator<Item = &mut Stats> {
+        self.protection.policies.all_stats().chain([&mut self.protection.server_stats])
+    }
+
+    pub fn reset_stats(&mut self) {
+        self.all_stats().for_each(|stats| *stats = Stats::default());
+        self.rankings.iter_mut().for_each(Top::reset);
+    }
+
+    fn pass_time(&mut self, now: Time) {
+        self.protection.expire_loads(now);
+        self.denials.expire(now);
+        let (before, second) = (self.second, now.0 / 1000);
+        if second == before {
+            return;
+        }
+        self.second = second;
+        self.all_stats().for_each(|stats| stats.pass_seconds(second.abs_diff(before) as usize));
+        self.rankings.iter_mut().for_each(Top::start_second);
+        if second / WINDOW_SECONDS != before / WINDOW_SECONDS {
+            self.all_stats().for_each(Stats::start_window);
+            self.rankings.iter_mut().for_each(Top::start_window);
+        }
+    }
+}
+
+pub fn housekeeping() {
+    STATE.with(|state| state.pass_time(server::now()));
+}

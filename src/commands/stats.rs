@@ -1,0 +1,125 @@
+//! `CACHE.STATS`, `CACHE.RESETSTATS`, `CACHE.TOP` and the figures of `INFO cacheguard`.
+
+use super::state::{self, Ranking, STATE};
+use super::waiting;
+use crate::domain::error::{Error, Quoted, Result, invalid};
+use crate::domain::queue::Kind;
+use crate::domain::stats::Stats;
+use crate::host::{Ctx, Str};
+use crate::syntax::{options, values};
+
+const DEFAULT_TOP_COUNT: u64 = 10;
+const RANKINGS: [(&str, Ranking); 5] = [
+    ("hits", Ranking::Hits),
+    ("loads", Ranking::Loads),
+    ("nulls", Ranking::Nulls),
+    ("invalidations", Ranking::Invalidations),
+    ("callers", Ranking::Callers),
+];
+
+enum Figure {
+    Count(u64),
+    Percent(f64),
+}
+
+type Figures = Vec<(&'static str, Option<Figure>)>;
+
+fn figures(stats: &Stats, loads: u64, waiters: impl Fn(Kind) -> usize) -> Figures {
+    let [p50, p99] = stats.load_quantiles([0.5, 0.99]);
+    let gauges = [
+        ("waiters", waiters(Kind::Cache) as u64),
+        ("lock_waiters", waiters(Kind::Lock) as u64),
+        ("loads_in_flight", loads),
+    ];
+    let recent = [
+        ("hit_percent_10s", stats.hit_percent(10).map(Figure::Percent)),
+        ("hit_percent_60s", stats.hit_percent(60).map(Figure::Percent)),
+        ("load_ms_p50", p50.map(Figure::Count)),
+        ("load_ms_p99", p99.map(Figure::Count)),
+    ];
+    stats
+        .counters()
+        .chain(gauges)
+        .map(|(name, count)| (name, Some(Figure::Count(count))))
+        .chain(recent)
+        .collect()
+}
+
+fn server_figures() -> Figures {
+    state::housekeeping();
+    STATE.with(|state| {
+        figures(&state.protection.server_stats, state.protection.loads_in_flight(), waiting::count)
+    })
+}
+
+/// A read is counted under its longest policy only, so the longer policies are added in here.
+fn prefix_figures(prefix: &[u8]) -> Result<Figures> {
+    state::housekeeping();
+    STATE.with(|state| {
+        let policies = &state.protection.policies;
+        if policies.find(prefix).is_none() {
+            return Err(invalid!(
+                "no policy has the prefix {}; add it with CACHE.POLICY SET",
+                Quoted(prefix)
+            ));
+        }
+        let (mut stats, mut loads) = (Stats::default(), 0);
+        for policy in policies.iter().filter(|policy| policy.prefix.starts_with(prefix)) {
+            stats.absorb(&policy.stats);
+            loads += policy.loads;
+        }
+        Ok(figures(&stats, loads, |kind| waiting::count_under(kind, prefix)))
+    })
+}
+
+pub fn stats(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let figures = match arguments {
+        [] => server_figures(),
+        [prefix] => prefix_figures(prefix.bytes())?,
+        _ => return Err(Error::Arity),
+    };
+    ctx.reply_map(figures.len());
+    for (name, figure) in figures {
+        ctx.reply_bulk(name);
+        match figure {
+            Some(Figure::Count(count)) => ctx.reply_integer(count as i64),
+            Some(Figure::Percent(percent)) => ctx.reply_double(percent),
+            None => ctx.reply_nil(),
+        }
+    }
+    Ok(())
+}
+
+/// `INFO` has no nil, so a figure without a value is left out.
+pub fn info_fields() -> Vec<(&'static str, String)> {
+    let text = |figure| match figure {
+        Figure::Count(count) => count.to_string(),
+        Figure::Percent(percent) => percent.to_string(),
+    };
+    server_figures().into_iter().filter_map(|(name, figure)| Some((name, text(figure?)))).collect()
+}
+
+pub fn reset(ctx: &Ctx, _: &[Str]) -> Result<()> {
+    state::housekeeping();
+    STATE.with(|state| state.reset_stats());
+    ctx.reply_ok();
+    Ok(())
+}
+
+pub fn top(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    let [ranking, options @ ..] = arguments else { return Err(Error::Arity) };
+    let Some((_, ranking)) = RANKINGS.iter().find(|(name, _)| values::is(ranking.bytes(), name)) else {
+        let names = RANKINGS.map(|(name, _)| name).join(", ");
+        return Err(invalid!("unknown ranking {}; the rankings are {names}", Quoted(ranking.bytes())));
+    };
+    let [count] = options::scan(options, [("COUNT", 1)])?;
+    let count = count.parse(|text| values::count("COUNT", text, 1))?.unwrap_or(DEFAULT_TOP_COUNT);
+    let list = STATE.with(|state| state.top(*ranking).list(count as usize));
+    ctx.reply_array(list.len());
+    for (name, count) in list {
+        ctx.reply_array(2);
+        ctx.reply_bulk(name);
+        ctx.reply_integer(count as i64);
+    }
+    Ok(())
+}

@@ -1,0 +1,163 @@
+//! The callbacks of a module type, from a safe description of it.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
+use redis_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
+
+use super::{Ctx, Str, events, guard, server};
+use crate::domain::error::{FormatError, Result, invalid};
+
+/// `Send`, because the server may free a value on another thread.
+pub(super) trait DataType: Sized + Send {
+    /// Nine characters, and part of the stored format.
+    const NAME: &CStr;
+    const VERSION: u8;
+
+    fn registration() -> &'static Registration;
+    /// The value as a series of byte strings, for the RDB and the digest.
+    fn save(&self, out: &mut impl FnMut(&[u8]));
+    fn load(input: &Rdb) -> Result<Self, FormatError>;
+    /// Commands that rebuild the value: each a name, and the arguments that follow the key.
+    fn rewrite(&self, emit: &mut impl FnMut(&CStr, &[&[u8]]));
+    fn heap_bytes(&self) -> usize;
+    fn try_clone(&self) -> Option<Self>;
+}
+
+pub(super) struct Registration(AtomicPtr<raw::RedisModuleType>);
+
+impl Registration {
+    pub const fn new() -> Self {
+        Self(AtomicPtr::new(null_mut()))
+    }
+
+    #[inline]
+    pub fn get(&self) -> *mut raw::RedisModuleType {
+        self.0.load(Relaxed)
+    }
+}
+
+pub(super) struct Rdb(*mut RedisModuleIO);
+
+impl Rdb {
+    pub fn next(&self) -> Result<Vec<u8>, FormatError> {
+        let mut length = 0;
+        // SAFETY: the stream is live. The buffer is ours to free, and null after any read error.
+        unsafe {
+            let buffer = api!(RedisModule_LoadStringBuffer)(self.0, &mut length);
+            FormatError::unless(!buffer.is_null())?;
+            let bytes = std::slice::from_raw_parts(buffer.cast(), length).to_vec();
+            api!(RedisModule_Free)(buffer.cast());
+            Ok(bytes)
+        }
+    }
+}
+
+fn boxed<T>(value: Option<T>) -> *mut c_void {
+    value.map_or(null_mut(), |value| Box::into_raw(Box::new(value)).cast())
+}
+
+unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_int) -> *mut c_void {
+    let load = || {
+        let version = u8::try_from(version).unwrap_or(u8::MAX);
+        let loaded = FormatError::check_version(version, T::VERSION).and_then(|()| T::load(&Rdb(io)));
+        let report =
+            |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
+        boxed(loaded.inspect_err(report).ok())
+    };
+    guard(load).unwrap_or(null_mut())
+}
+
+unsafe extern "C" fn rdb_save<T: DataType>(io: *mut RedisModuleIO, value: *mut c_void) {
+    // SAFETY: the server passes a live stream and a value of this type.
+    guard(|| unsafe {
+        let save = api!(RedisModule_SaveStringBuffer);
+        (*value.cast::<T>()).save(&mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()));
+    });
+}
+
+unsafe extern "C" fn digest<T: DataType>(digest: *mut RedisModuleDigest, value: *mut c_void) {
+    // SAFETY: the server passes a live digest and a value of this type.
+    guard(|| unsafe {
+        let add = api!(RedisModule_DigestAddStringBuffer);
+        (*value.cast::<T>()).save(&mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()));
+        api!(RedisModule_DigestEndSequence)(digest);
+    });
+}
+
+unsafe extern "C" fn aof_rewrite<T: DataType>(
+    io: *mut RedisModuleIO,
+    key: *mut RedisModuleString,
+    value: *mut c_void,
+) {
+    // SAFETY: the server passes a live stream, key and value of this type. The format takes the string and
+    // the vector that follow it.
+    guard(|| unsafe {
+        (*value.cast::<T>()).rewrite(&mut |command, arguments| {
+            let owned: Vec<_> = arguments.iter().map(|bytes| super::OwnedStr::new(bytes)).collect();
+            let strings: Vec<_> = owned.iter().map(|string| string.raw()).collect();
+            api!(RedisModule_EmitAOF)(
+                io,
+                command.as_ptr(),
+                c"sv".as_ptr(),
+                key,
+                strings.as_ptr(),
+                strings.len(),
+            );
+        });
+    });
+}
+
+unsafe extern "C" fn mem_usage<T: DataType>(value: *const c_void) -> usize {
+    // SAFETY: the server passes a value of this type.
+    guard(|| unsafe { &*value.cast::<T>() }.heap_bytes()).unwrap_or(0)
+}
+
+/// The server frees in the background above an effort of 64, which this makes a megabyte.
+unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: *const c_void) -> usize {
+    // SAFETY: the server passes a value of this type.
+    1 + unsafe { mem_usage::<T>(value) } / (16 * 1024)
+}
+
+unsafe extern "C" fn free<T: DataType>(value: *mut c_void) {
+    // SAFETY: every value of this type was boxed by this module, and the server frees it once.
+    guard(|| drop(unsafe { Box::from_raw(value.cast::<T>()) }));
+}
+
+unsafe extern "C" fn copy<T: DataType>(_: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
+    // SAFETY: the server passes a value of this type.
+    guard(|| boxed(unsafe { &*value.cast::<T>() }.try_clone())).unwrap_or(null_mut())
+}
+
+/// Runs whenever a key stops holding one of our values, so waiters on a lease need no keyspace subscription.
+unsafe extern "C" fn unlink(key: *mut RedisModuleKeyOptCtx, _: *const c_void) {
+    // SAFETY: the server passes a live key context, whose name outlives this call.
+    guard(|| unsafe {
+        let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
+        events::key_changed(api!(RedisModule_GetDbIdFromOptCtx)(key), name);
+    });
+}
+
+pub(super) fn register<T: DataType>(ctx: &Ctx) -> Result<()> {
+    let mut methods = raw::RedisModuleTypeMethods {
+        version: 4,
+        rdb_load: Some(rdb_load::<T>),
+        rdb_save: Some(rdb_save::<T>),
+        aof_rewrite: Some(aof_rewrite::<T>),
+        mem_usage: Some(mem_usage::<T>),
+        digest: Some(digest::<T>),
+        free: Some(free::<T>),
+        free_effort: Some(free_effort::<T>),
+        unlink2: Some(unlink),
+        copy2: Some(copy::<T>),
+        // No auxiliary data: an RDB that holds any doesn't load without the module.
+        // SAFETY: the other fields are integers and optional functions, for which zero is valid.
+        ..unsafe { std::mem::zeroed() }
+    };
+    // SAFETY: the context is that of loading, and the server copies the methods.
+    let registered =
+        unsafe { api!(RedisModule_CreateDataType)(ctx.0, T::NAME.as_ptr(), T::VERSION.into(), &mut methods) };
+    T::registration().0.store(registered, Relaxed);
+    if registered.is_null() { Err(invalid!("the type name {:?} is taken", T::NAME)) } else { Ok(()) }
+}

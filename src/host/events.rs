@@ -1,0 +1,126 @@
+//! How the module hears of changes that its own commands didn't make.
+//!
+//! A keyspace subscription taxes every matching command on the server, even if its callback does nothing.
+//! So none is made until a waiter needs it, and each is dropped afterwards where the server allows that.
+//! Waiters on a lease need none: the entry type's `unlink` callback tells of them.
+
+use std::ffi::{c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleString};
+
+use super::{Ctx, Shared, Str, guard, module, server};
+use crate::domain::queue::Ticket;
+
+/// Only `timer` may write to keys. The others run in the middle of the server's own work.
+pub struct Hooks {
+    pub key_changed: fn(db: i32, key: &Str),
+    pub all_keys_changed: fn(),
+    pub client_gone: fn(Ticket),
+    pub timer: fn(&Ctx),
+    /// Runs several times a second.
+    pub housekeeping: fn(),
+}
+
+#[derive(Clone, Copy)]
+pub enum Watch {
+    /// For lock waiters: a string that is deleted, replaced, expired or evicted.
+    Removals,
+    /// For callers queued on a missing key: a key that comes into being.
+    Creations,
+}
+
+static HOOKS: OnceLock<Hooks> = OnceLock::new();
+static WATCHING: Shared<[bool; 2]> = Shared::new([false; 2]);
+
+pub(super) fn hooks() -> &'static Hooks {
+    HOOKS.get().expect("hooks are set while the module loads")
+}
+
+pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
+    HOOKS.get_or_init(|| hooks);
+    subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_database_event));
+    subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_database_event));
+    subscribe(ctx, raw::REDISMODULE_EVENT_CRON_LOOP, Some(on_cron));
+}
+
+/// Returns whether the server has the event. No callback unsubscribes.
+fn subscribe(ctx: &Ctx, id: u64, callback: raw::RedisModuleEventCallback) -> bool {
+    // SAFETY: the context is live, and the server checks the event.
+    let status = unsafe {
+        api!(RedisModule_SubscribeToServerEvent)(ctx.0, RedisModuleEvent { id, dataver: 1 }, callback)
+    };
+    status == raw::REDISMODULE_OK as c_int
+}
+
+/// Must not be called from an event's callback, where the server is walking its subscribers.
+pub fn watch(watch: Watch, wanted: bool) {
+    WATCHING.with(|watching| {
+        let watching = &mut watching[watch as usize];
+        if *watching != wanted && change_subscription(&module::context(), watch, wanted) {
+            *watching = wanted;
+        }
+    });
+}
+
+fn change_subscription(ctx: &Ctx, watch: Watch, wanted: bool) -> bool {
+    // Valkey 9.1 leaves a client in the wrong database after MOVE or COPY if a module hears GENERIC or NEW
+    // events. It never needs the first, since it has the key event.
+    let classes = match watch {
+        Watch::Removals if subscribe(ctx, raw::REDISMODULE_EVENT_KEY, wanted.then_some(on_key_event)) => {
+            return true;
+        }
+        Watch::Removals => {
+            raw::REDISMODULE_NOTIFY_GENERIC
+                | raw::REDISMODULE_NOTIFY_EXPIRED
+                | raw::REDISMODULE_NOTIFY_EVICTED
+        }
+        Watch::Creations if server::is_valkey() => raw::REDISMODULE_NOTIFY_STRING,
+        Watch::Creations => raw::REDISMODULE_NOTIFY_NEW,
+    };
+    // SAFETY: the context is live, and both functions take a class mask and this kind of callback.
+    unsafe {
+        let change = if wanted {
+            raw::RedisModule_SubscribeToKeyspaceEvents
+        } else {
+            raw::RedisModule_UnsubscribeFromKeyspaceEvents
+        };
+        change.is_some_and(|change| {
+            change(ctx.0, classes, Some(on_keyspace_event)) == raw::REDISMODULE_OK as c_int
+        })
+    }
+}
+
+pub(super) fn key_changed(db: i32, key: Option<Str>) {
+    if let Some(key) = key {
+        (hooks().key_changed)(db, &key);
+    }
+}
+
+unsafe extern "C" fn on_keyspace_event(
+    ctx: *mut RedisModuleCtx,
+    _: c_int,
+    _: *const c_char,
+    key: *mut RedisModuleString,
+) -> c_int {
+    // SAFETY: the key outlives this call.
+    guard(|| key_changed(Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
+    raw::REDISMODULE_OK as c_int
+}
+
+unsafe extern "C" fn on_key_event(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, info: *mut c_void) {
+    // SAFETY: the key event's data is a `RedisModuleKeyInfoV1` with an open key, whose name outlives this call.
+    guard(|| unsafe {
+        let key = (*info.cast::<raw::RedisModuleKeyInfoV1>()).key;
+        let name = Str::borrowed(api!(RedisModule_GetKeyNameFromModuleKey)(key));
+        key_changed(api!(RedisModule_GetDbIdFromModuleKey)(key), name);
+    });
+}
+
+unsafe extern "C" fn on_database_event(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| (hooks().all_keys_changed)());
+}
+
+unsafe extern "C" fn on_cron(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| (hooks().housekeeping)());
+}

@@ -1,0 +1,55 @@
+//! The server's module API, made safe. All of the crate's `unsafe` is here.
+//!
+//! It calls `redis-module`'s raw bindings: the crate's wrappers allocate for each argument and reply, have no
+//! panic guard, and can't block a client with callbacks. Three facts carry most `SAFETY` comments below:
+//! the server calls in with its global lock held, the pointers it passes are valid during that call, and
+//! the handles made from them here can't outlive it or leave the thread.
+
+#![allow(unsafe_code)]
+
+/// A function that every supported server has. `load` refuses older ones.
+macro_rules! api {
+    ($name:ident) => {
+        match redis_module::raw::$name {
+            Some(function) => function,
+            None => $crate::host::missing_function(stringify!($name)),
+        }
+    };
+}
+
+mod allocator;
+pub mod blocking;
+pub mod cache_key;
+pub mod command;
+mod context;
+mod data_type;
+mod entry_type;
+pub mod events;
+pub mod filter_key;
+mod filter_type;
+pub mod info;
+mod key;
+pub mod lock_key;
+pub mod module;
+mod reply;
+pub mod server;
+pub mod settings;
+mod shared;
+mod string;
+pub mod timer;
+
+pub use context::{Ctx, Flags};
+pub use key::Access;
+pub use shared::Shared;
+pub use string::{OwnedStr, Str};
+
+#[cold]
+fn missing_function(name: &str) -> ! {
+    panic!("the server lacks {name}")
+}
+
+/// Runs the body of a callback. A panic must not unwind into the server, so it is logged and gives `None`.
+#[inline]
+fn guard<T>(body: impl FnOnce() -> T) -> Option<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).ok()
+}

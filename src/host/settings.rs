@@ -1,0 +1,177 @@
+//! The `cacheguard.*` settings. A `loadmodule` argument becomes the setting's default, so `redis.conf` wins.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
+use std::ptr::{from_ref, null_mut};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use redis_module::raw::{self, RedisModuleString};
+
+use super::{Ctx, OwnedStr, Shared, Str, guard};
+use crate::domain::bloom::sizing::MAX_BYTES;
+use crate::domain::error::{Quoted, Result, invalid};
+use crate::domain::time::MAX_DURATION;
+use crate::domain::token::MAX_LEASE;
+use crate::syntax::{setting_text, values};
+
+const OK: c_int = raw::REDISMODULE_OK as c_int;
+
+pub struct Number {
+    name: &'static CStr,
+    value: AtomicI64,
+    least: i64,
+    most: i64,
+    flags: u32,
+}
+
+const fn number(name: &'static CStr, default: i64, least: i64, most: i64) -> Number {
+    Number { name, value: AtomicI64::new(default), least, most, flags: 0 }
+}
+
+pub static LEASE_MS: Number = number(c"lease-ms", 3000, 1, MAX_LEASE);
+pub static LEASE_MAX_MS: Number = number(c"lease-max-ms", 600_000, 1, MAX_LEASE);
+pub static LATE_FILL_MS: Number = number(c"late-fill-ms", 30_000, 0, MAX_DURATION);
+pub static JITTER_PERCENT: Number = number(c"jitter-percent", 10, 0, 100);
+pub static NULL_MS: Number = number(c"null-ms", 60_000, 1, MAX_DURATION);
+pub static NULL_MAX_MS: Number = number(c"null-max-ms", 300_000, 1, MAX_DURATION);
+pub static MAX_WAITERS: Number = number(c"max-waiters", 5000, 0, i32::MAX as i64);
+pub static BF_MAX_BYTES: Number = Number {
+    flags: raw::REDISMODULE_CONFIG_MEMORY,
+    ..number(c"bf-max-bytes", 512 << 20, 1, MAX_BYTES as i64)
+};
+
+static NUMBERS: [&Number; 8] = [
+    &LEASE_MS,
+    &LEASE_MAX_MS,
+    &LATE_FILL_MS,
+    &JITTER_PERCENT,
+    &NULL_MS,
+    &NULL_MAX_MS,
+    &MAX_WAITERS,
+    &BF_MAX_BYTES,
+];
+
+pub struct Text {
+    pub name: &'static CStr,
+    pub default: &'static [u8],
+    pub is_fixed_at_start: bool,
+    pub get: fn() -> String,
+    pub set: fn(&[u8]) -> Result<()>,
+}
+
+impl Number {
+    #[inline]
+    pub fn get(&self) -> i64 {
+        self.value.load(Relaxed)
+    }
+
+    fn parse(&self, text: &[u8]) -> Result<i64> {
+        let Self { name, least, most, .. } = self;
+        let number = if self.flags == 0 { values::parse(text) } else { setting_text::parse_bytes(text) };
+        number
+            .filter(|number| (least..=most).contains(&number))
+            .ok_or_else(|| invalid!("{name:?} must be a number from {least} to {most}, not {}", Quoted(text)))
+    }
+}
+
+/// The values of `loadmodule` arguments, by the setting that each names.
+fn by_name<'a>(arguments: &'a [Str], known: &[&'static CStr]) -> Result<BTreeMap<&'static CStr, &'a [u8]>> {
+    let mut given = BTreeMap::new();
+    for pair in arguments.chunks(2) {
+        let word = pair[0].bytes().to_ascii_lowercase();
+        let bare = word.strip_prefix(b"cacheguard.").unwrap_or(&word);
+        let Some(name) = known.iter().find(|name| name.to_bytes() == bare) else {
+            return Err(invalid!("unknown setting {}; the settings are {known:?}", Quoted(&word)));
+        };
+        let value = pair.get(1).ok_or_else(|| invalid!("{name:?} needs a value after it"))?;
+        if given.insert(*name, value.bytes()).is_some() {
+            return Err(invalid!("{name:?} is given twice; remove one"));
+        }
+    }
+    Ok(given)
+}
+
+pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<()> {
+    let names: Vec<_> = NUMBERS.iter().map(|it| it.name).chain(texts.iter().map(|it| it.name)).collect();
+    let given = by_name(arguments, &names)?;
+    let mut statuses = Vec::new();
+    for number in NUMBERS {
+        let default = given.get(number.name).map_or(Ok(number.get()), |text| number.parse(text))?;
+        let (name, data) = (number.name.as_ptr(), from_ref(number).cast_mut().cast());
+        // SAFETY: the context is that of loading, and the callbacks get back this static `Number`.
+        statuses.push(unsafe {
+            let (register, Number { flags, least, most, .. }) =
+                (api!(RedisModule_RegisterNumericConfig), number);
+            register(
+                ctx.0,
+                name,
+                default,
+                *flags,
+                *least,
+                *most,
+                Some(get_number),
+                Some(set_number),
+                None,
+                data,
+            )
+        });
+    }
+    for text in texts {
+        let default = given.get(text.name).copied().unwrap_or(text.default);
+        (text.set)(default).map_err(|error| invalid!("{:?}: {}", text.name, error.reason()))?;
+        // In its clean form, so that CONFIG REWRITE sees when the setting still has its default.
+        let default = CString::new((text.get)()).unwrap_or_default();
+        let flags = if text.is_fixed_at_start { raw::REDISMODULE_CONFIG_IMMUTABLE } else { 0 };
+        let (name, data) = (text.name.as_ptr(), from_ref(text).cast_mut().cast());
+        // SAFETY: the context is that of loading, and the callbacks get back this static `Text`.
+        statuses.push(unsafe {
+            let register = api!(RedisModule_RegisterStringConfig);
+            register(ctx.0, name, default.as_ptr(), flags, Some(get_text), Some(set_text), None, data)
+        });
+    }
+    // SAFETY: the context is that of loading.
+    if statuses.iter().any(|status| *status != OK) || unsafe { api!(RedisModule_LoadConfigs)(ctx.0) } != OK {
+        return Err(invalid!("a cacheguard setting is invalid; the line above names it"));
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn get_number(_: *const c_char, number: *mut c_void) -> i64 {
+    // SAFETY: this is the `Number` that was registered.
+    unsafe { &*number.cast::<Number>() }.get()
+}
+
+unsafe extern "C" fn set_number(
+    _: *const c_char,
+    value: i64,
+    number: *mut c_void,
+    _: *mut *mut RedisModuleString,
+) -> c_int {
+    // SAFETY: this is the `Number` that was registered.
+    unsafe { &*number.cast::<Number>() }.value.store(value, Relaxed);
+    OK
+}
+
+unsafe extern "C" fn get_text(_: *const c_char, text: *mut c_void) -> *mut RedisModuleString {
+    /// The server copies the string and leaves it to us, so it is kept until the next one replaces it.
+    static LENT: Shared<Option<OwnedStr>> = Shared::new(None);
+    // SAFETY: this is the `Text` that was registered.
+    let text = unsafe { &*text.cast::<Text>() };
+    let lend = |value: String| LENT.with(|lent| lent.insert(OwnedStr::new(value.as_bytes())).raw());
+    guard(|| lend((text.get)())).unwrap_or(null_mut())
+}
+
+unsafe extern "C" fn set_text(
+    _: *const c_char,
+    value: *mut RedisModuleString,
+    text: *mut c_void,
+    message: *mut *mut RedisModuleString,
+) -> c_int {
+    // SAFETY: this is the `Text` that was registered, the value outlives the call, and the server frees the
+    // message.
+    let accepted = guard(|| unsafe {
+        let result = ((*text.cast::<Text>()).set)(Str::borrowed(value).as_ref().map_or(&[], Str::bytes));
+        result.map_err(|error| *message = OwnedStr::new(error.reason().as_bytes()).into_raw())
+    });
+    if accepted == Some(Ok(())) { OK } else { raw::REDISMODULE_ERR as c_int }
+}

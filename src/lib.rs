@@ -1,0 +1,26 @@
+//! cacheguard: a Redis module that keeps a database alive behind a cache. See `docs/architecture.md`.
+
+mod commands;
+mod domain;
+mod host;
+mod syntax;
+
+use commands::{config, state, stats, table, waiting};
+use domain::error::Result;
+use host::events::Hooks;
+use host::{Ctx, Str};
+
+fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+    state::initialize();
+    host::settings::register(ctx, arguments, &config::SETTINGS)?;
+    table::register(ctx, config::wants_bf_names())?;
+    host::info::register(ctx, stats::info_fields);
+    let hooks = Hooks {
+        key_changed: waiting::on_key_changed,
+        all_keys_changed: waiting::wake_all,
+        client_gone: waiting::on_client_gone,
+        timer: waiting::on_timer,
+        housekeeping: state::housekeeping,
+    };
+    host::module::start(ctx, hooks)
+}

@@ -1,0 +1,9 @@
+//! What clients and config files may say. Like `domain`, it needs no server, so it can be fuzzed.
+
+pub mod bloom;
+pub mod cache;
+pub mod lock;
+pub mod options;
+pub mod policy;
+pub mod setting_text;
+pub mod values;

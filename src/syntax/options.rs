@@ -1,0 +1,75 @@
+//! Named options: any order, any letter case, each at most once.
+
+use super::values::{self, conflict, is};
+use crate::domain::error::{Quoted, Result, invalid};
+use crate::domain::time::Millis;
+
+/// An option's name, and how many values follow it.
+pub type Known = (&'static str, usize);
+
+/// What followed an option's name, if it was given.
+pub struct Given<'a, W>(Option<&'a [W]>);
+
+impl<'a, W: AsRef<[u8]>> Given<'a, W> {
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
+    pub fn nth(&self, index: usize) -> Option<&'a [u8]> {
+        self.0?.get(index).map(W::as_ref)
+    }
+
+    #[inline]
+    pub fn parse<T>(&self, parse: impl FnOnce(&'a [u8]) -> Result<T>) -> Result<Option<T>> {
+        self.nth(0).map(parse).transpose()
+    }
+}
+
+#[inline]
+pub fn scan<W: AsRef<[u8]>, const N: usize>(mut words: &[W], known: [Known; N]) -> Result<[Given<'_, W>; N]> {
+    let mut given = [const { Given(None) }; N];
+    while let Some((word, rest)) = words.split_first() {
+        let word = word.as_ref();
+        let Some(index) = known.iter().position(|(name, _)| is(word, name)) else {
+            let names = known.map(|(name, _)| name).join(", ");
+            return Err(invalid!("unknown option {}; the options are {names}", Quoted(word)));
+        };
+        let (name, count) = known[index];
+        let Some((values, rest)) = rest.split_at_checked(count) else {
+            return Err(invalid!(
+                "{name} needs {} after it",
+                if count == 1 { "a value" } else { "two values" }
+            ));
+        };
+        if given[index].0.replace(values).is_some() {
+            return Err(invalid!("{name} is given twice; remove one"));
+        }
+        words = rest;
+    }
+    Ok(given)
+}
+
+pub fn expiry<W: AsRef<[u8]>>(ex: &Given<W>, px: &Given<W>) -> Result<Option<Millis>> {
+    match (ex.nth(0), px.nth(0)) {
+        (Some(_), Some(_)) => Err(conflict("EX", "PX")),
+        (Some(seconds), None) => values::ttl("EX", seconds, 1000).map(Some),
+        (None, Some(ms)) => values::ttl("PX", ms, 1).map(Some),
+        (None, None) => Ok(None),
+    }
+}
+
+pub fn required_expiry<W: AsRef<[u8]>>(ex: &Given<W>, px: &Given<W>) -> Result<Millis> {
+    expiry(ex, px)?.ok_or_else(|| invalid!("a TTL is required; add EX seconds or PX ms"))
+}
+
+/// `BLOCK 0` waits without limit.
+pub fn block<W: AsRef<[u8]>>(block: &Given<W>, has_ex: bool) -> Result<Option<Millis>> {
+    let limit = block.parse(|text| values::duration_beside("BLOCK", text, has_ex))?;
+    Ok(limit.map(|limit| if limit == 0 { Millis::MAX } else { limit }))
+}
+
+/// The one duration option that a command has.
+pub fn only_duration(words: &[impl AsRef<[u8]>], name: &'static str) -> Result<Option<Millis>> {
+    let [option] = scan(words, [(name, 1)])?;
+    option.parse(|text| values::duration(name, text))
+}
