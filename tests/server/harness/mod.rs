@@ -1,0 +1,38 @@
+//! Throwaway servers on loopback, and clients for them.
+//!
+//! `REDIS_SERVER` names the server to test, and `CACHEGUARD_LIB` a library to load instead of the release
+//! build.
+
+mod client;
+mod ports;
+mod programs;
+mod reply;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use client::Client;
+pub use programs::{library, project_dir, redis_cli};
+pub use reply::{Read, Reply};
+pub use server::Server;
+
+/// Far longer than anything takes on a busy machine: running out of it means a hang.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `look` finds something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "timed out waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
