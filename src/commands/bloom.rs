@@ -32,7 +32,7 @@ fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
 
 fn create(ctx: &Ctx, key: &mut FilterKey, params: Params) -> Result<()> {
     let seed = Seed(STATE.with(|state| state.random.random()));
-    key.create(Filter::new(params, seed, &allowance(ctx))?, c"cache.bf.reserve");
+    key.create(Filter::new(params, seed, &allowance(ctx))?);
     Ok(())
 }
 
@@ -176,18 +176,17 @@ pub fn scan_dump(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
 }
 
 pub fn load_chunk(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
-    const EVENT: &CStr = c"cache.bf.loadchunk";
     let [name, iterator, data] = arguments else { return Err(Error::Arity) };
     let iterator =
         values::parse(iterator.bytes()).ok_or(Error::exact("ERR Second argument must be numeric"))?;
     FilterKey::write(ctx, name, |key| {
         match (key.filter_mut()?, iterator) {
-            (None, HEADER_ITERATOR) => key.create(Filter::from_header(data.bytes(), &allowance(ctx))?, EVENT),
+            (None, HEADER_ITERATOR) => key.create(Filter::from_header(data.bytes(), &allowance(ctx))?),
             (None, _) => return Err(NOT_FOUND),
             (Some(_), HEADER_ITERATOR) => return Err(BAD_DATA),
             (Some(filter), _) => {
                 filter.load_chunk(iterator, data.bytes())?;
-                key.publish_chunk(iterator, data.bytes(), EVENT);
+                key.publish_chunk(iterator, data.bytes());
             }
         }
         Ok(())

@@ -61,12 +61,12 @@ impl<'a> FilterKey<'a> {
         }
     }
 
-    pub fn create(&mut self, filter: Filter, event: &'static CStr) {
-        self.publish_chunk(dump::HEADER_ITERATOR, &filter.header(), event);
+    pub fn create(&mut self, filter: Filter) {
+        self.publish_chunk(dump::HEADER_ITERATOR, &filter.header());
         self.key.set_value(filter);
     }
 
-    pub fn publish_chunk(&mut self, iterator: i64, data: &[u8], event: &'static CStr) {
+    pub fn publish_chunk(&mut self, iterator: i64, data: &[u8]) {
         // SAFETY: the format takes the string, the integer and the buffer with its length that follow it.
         unsafe {
             let (command, name) = (LOAD_COMMAND.as_ptr(), self.name.raw());
@@ -80,6 +80,7 @@ impl<'a> FilterKey<'a> {
                 data.len(),
             )
         };
+        let event = if iterator == dump::HEADER_ITERATOR { c"cache.bf.reserve" } else { LOAD_COMMAND };
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
     }
 

@@ -1,6 +1,5 @@
 //! The `cacheguard.*` settings. A `loadmodule` argument becomes the setting's default, so `redis.conf` wins.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
@@ -12,7 +11,7 @@ use crate::domain::bloom::sizing::MAX_BYTES;
 use crate::domain::error::{Quoted, Result, invalid};
 use crate::domain::time::MAX_DURATION;
 use crate::domain::token::MAX_LEASE;
-use crate::syntax::{setting_text, values};
+use crate::syntax::{load_arguments, setting_text, values};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 
@@ -74,26 +73,9 @@ impl Number {
     }
 }
 
-/// The values of `loadmodule` arguments, by the setting that each names.
-fn by_name<'a>(arguments: &'a [Str], known: &[&'static CStr]) -> Result<BTreeMap<&'static CStr, &'a [u8]>> {
-    let mut given = BTreeMap::new();
-    for pair in arguments.chunks(2) {
-        let word = pair[0].bytes().to_ascii_lowercase();
-        let bare = word.strip_prefix(b"cacheguard.").unwrap_or(&word);
-        let Some(name) = known.iter().find(|name| name.to_bytes() == bare) else {
-            return Err(invalid!("unknown setting {}; the settings are {known:?}", Quoted(&word)));
-        };
-        let value = pair.get(1).ok_or_else(|| invalid!("{name:?} needs a value after it"))?;
-        if given.insert(*name, value.bytes()).is_some() {
-            return Err(invalid!("{name:?} is given twice; remove one"));
-        }
-    }
-    Ok(given)
-}
-
 pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<()> {
     let names: Vec<_> = NUMBERS.iter().map(|it| it.name).chain(texts.iter().map(|it| it.name)).collect();
-    let given = by_name(arguments, &names)?;
+    let given = load_arguments::by_name(arguments, &names)?;
     let mut statuses = Vec::new();
     for number in NUMBERS {
         let default = given.get(number.name).map_or(Ok(number.get()), |text| number.parse(text))?;
@@ -117,7 +99,7 @@ pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<
         });
     }
     for text in texts {
-        let default = given.get(text.name).copied().unwrap_or(text.default);
+        let default = given.get(text.name).map_or(text.default, Vec::as_slice);
         (text.set)(default).map_err(|error| invalid!("{:?}: {}", text.name, error.reason()))?;
         // In its clean form, so that CONFIG REWRITE sees when the setting still has its default.
         let default = CString::new((text.get)()).unwrap_or_default();

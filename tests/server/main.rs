@@ -1,5 +1,19 @@
 //! Tests against real servers, which they start and stop.
 
+mod access;
+mod arguments;
+mod filters;
+mod formats;
+mod gates;
 mod harness;
 mod leases;
+mod limits;
+mod locks;
+mod memory;
+mod monitoring;
+mod policies;
+mod replication;
+mod settings;
+mod stale;
 mod transcripts;
+mod waiting;
