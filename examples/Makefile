@@ -1,0 +1,43 @@
+REDIS_SERVER ?= redis-server
+CACHEGUARD_LIB ?= $(abspath ../target/release/libcacheguard.so)
+export REDIS_SERVER CACHEGUARD_LIB
+
+PYTHON := .venv/bin/python
+PIP_INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
+NODE_MODULES := node/node_modules/.package-lock.json
+
+.PHONY: test test-python test-node lint demo server
+
+test: test-python test-node
+
+test-python: .venv/dev-installed server
+	$(PYTHON) -m pytest --quiet
+
+test-node: $(NODE_MODULES) server
+	cd node && npm test
+
+lint: .venv/dev-installed $(NODE_MODULES)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+	cd node && npm run lint
+
+demo: .venv/installed server
+	@PYTHONPATH=python $(PYTHON) -m demo $(DEMO_ARGS)
+
+server:
+	@../scripts/setup.sh server
+
+.venv/installed: requirements.txt
+	@../scripts/setup.sh python
+	python3 -m venv .venv
+	$(PIP_INSTALL) -r requirements.txt
+	@touch $@
+
+.venv/dev-installed: requirements-dev.txt .venv/installed
+	$(PIP_INSTALL) -r requirements-dev.txt
+	@touch $@
+
+$(NODE_MODULES): node/package.json node/package-lock.json
+	@../scripts/setup.sh node
+	cd node && npm ci --no-audit --no-fund
