@@ -1,0 +1,1 @@
+"""Sends the same traffic to a database through plain GET and SET, then through cacheguard."""
