@@ -45,8 +45,8 @@ function clusterClient(url: string) {
     minimizeConnections: true,
     // The other nodes don't inherit these from the root node's URL.
     defaults: {
-      username: decodeURIComponent(username),
-      password: decodeURIComponent(password),
+      username: decodeURIComponent(username) || undefined,
+      password: decodeURIComponent(password) || undefined,
       socket: protocol === "rediss:" ? { tls: true } : {},
     },
   });

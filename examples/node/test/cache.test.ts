@@ -271,6 +271,13 @@ for (const cluster of [false, true]) {
       assert.equal(await inspect("goods:2", "state"), "fresh");
     });
 
+    it("gives every node the URL's password", async () => {
+      await servers.sendToAll("CONFIG", "SET", "requirepass", "p@ss");
+      const url = servers.redis.options.url.replace("//", "//:p%40ss@");
+      const found = await cache({}, await servers.connect({ url })).getOrLoadMany(KEYS, table());
+      assert.equal(found.size, KEYS.length);
+    });
+
     it("refuses bad options", () => {
       assert.throws(() => cache({ ttlMs: 0 }), /ttlMs must be/);
       assert.throws(() => cache({ waitMs: 0.5 }), /waitMs must be/);

@@ -51,6 +51,7 @@ export class Deployment {
     afterEach(async () => {
       for (const connections of this.#opened.splice(0)) connections.close();
       await this.sendToAll("CLIENT", "UNPAUSE");
+      await this.sendToAll("CONFIG", "SET", "requirepass", "");
       await this.sendToAll("CONFIG", "SET", "min-replicas-to-write", 0, "maxmemory", 0, "save", "");
       if (!cluster) await this.sendToAll("REPLICAOF", "NO", "ONE");
     });

@@ -51,6 +51,8 @@ class Connections:
     def send_all(self, commands: Sequence[Sequence[Argument]]) -> list[Any]:
         """Pipelines the commands. One that fails has its exception in place of a reply."""
         pipeline = self._shared.pipeline(transaction=False)
+        # A cluster pipeline repeats each TRYAGAIN in turn; its default of 16 tries takes 0.4 s.
+        pipeline.RedisClusterRequestTTL = 4
         for command in commands:
             pipeline.execute_command(*command)
         return list(pipeline.execute(raise_on_error=False))
