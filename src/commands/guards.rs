@@ -11,6 +11,7 @@ use crate::domain::protection::Applicant;
 use crate::domain::time::Millis;
 use crate::host::filter_key::FilterKey;
 use crate::host::{Access, Ctx};
+use crate::syntax::cache::ReadOptions;
 
 pub struct LiveGuards<'a> {
     pub ctx: &'a Ctx,
@@ -23,7 +24,9 @@ pub struct LiveGuards<'a> {
 
 impl LiveGuards<'_> {
     pub fn applicant(&self) -> Applicant<'_> {
-        Applicant { scope: self.scope, caller: self.read.options.caller, group: self.read.options.group }
+        let ReadOptions { caller, group, .. } = self.read.options;
+        let is_queued = !self.turn.is_last && self.turn.ticket.is_some_and(waiting::is_queued_for_slot);
+        Applicant { scope: self.scope, caller, group, is_queued }
     }
 }
 

@@ -32,7 +32,7 @@ fn try_acquire(ctx: &Ctx, name: &Str, owner: &Str, ttl: Millis, turn: &Turn) -> 
         holder => holder.is_none(),
     };
     match turn.check_may_write(ctx) {
-        Err(Error::Paused) => return Ok(Progress::Held(Hold::Until(turn.now.plus(waiting::PAUSE_RETRY)))),
+        Err(Error::Paused) => return Ok(Progress::Held(Hold::Paused)),
         allowed => allowed?,
     }
     let flags = ctx.flags();

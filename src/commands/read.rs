@@ -87,6 +87,7 @@ impl Read<'_> {
         let scope = STATE.with(|state| state.protection.policies.scope(key_bytes));
         let mut guards = LiveGuards { ctx, read: self, key: key_bytes, scope, turn, gate_was_unready: false };
         let outcome = match decision::decide(key.state(now)?, self.options.refresh, now, &mut guards) {
+            Err(Error::Paused) if may_wait() => return Ok(Progress::Held(Hold::Paused)),
             Err(Error::Paused) => Outcome::Wait { until: now.plus(waiting::PAUSE_RETRY) },
             outcome => outcome?,
         };
@@ -123,24 +124,26 @@ impl Read<'_> {
         deliver(&reply);
         if let Some(grant) = grant {
             drop(key);
-            self.store_lease(ctx, name, grant);
+            store_lease(ctx, name, grant);
         }
         Ok(Progress::Answered)
     }
+}
 
-    fn store_lease(&self, ctx: &Ctx, name: &Str, grant: Grant) {
-        CacheKey::open(ctx, name, Access::Write).edit(Event::Lease, |entry| {
-            entry.lease(grant, LATE_FILL_MS.get());
-            true
-        });
-        if let Some(group) = self.options.group {
-            waiting::wake_group(group);
-        }
-    }
+fn store_lease(ctx: &Ctx, name: &Str, grant: Grant) {
+    CacheKey::open(ctx, name, Access::Write).edit(Event::Lease, |entry| {
+        entry.lease(grant, LATE_FILL_MS.get());
+        true
+    });
 }
 
 fn start_load(guards: &LiveGuards, earlier: Option<&Load>, lease: Millis) -> Grant {
     STATE.with(|state| {
+        if let Some(group) =
+            guards.read.options.group.filter(|_| state.protection.needs_slot(guards.applicant()))
+        {
+            waiting::wake_group(group);
+        }
         let secret = earlier.map_or_else(|| state.random.random(), Load::secret);
         Grant {
             secret,

@@ -39,6 +39,8 @@ pub enum Hold {
     /// Until then at the latest.
     Until(Time),
     ForSlot(PolicyId),
+    /// It has its turn, but the server takes no writes. It keeps every place that it has.
+    Paused,
 }
 
 pub enum Attempt {
@@ -95,6 +97,10 @@ pub fn has_room(kind: Kind) -> bool {
     (count(kind) as i64) < MAX_WAITERS.get()
 }
 
+pub fn is_queued_for_slot(ticket: Ticket) -> bool {
+    QUEUE.with(|queue| queue.wants_slot(ticket))
+}
+
 pub fn has_ahead(policy: PolicyId, ticket: Option<Ticket>, count: u64) -> bool {
     QUEUE.with(|queue| queue.has_ahead(policy, ticket, count))
 }
@@ -127,19 +133,26 @@ pub fn block(
             let payload = Blocked { client: BlockedClient::block(ctx, ticket), request: Rc::new(request) };
             Waiter { place: place.clone(), deadline, party: party(place), payload }
         });
-        queue.want_slot(ticket, hold.slot());
+        hold.update_slot_line(queue, ticket);
     });
     keep_watch();
 }
 
 impl Hold {
     fn check_at(self, now: Time) -> Time {
-        let latest = now.plus(LONGEST_SILENCE);
-        if let Self::Until(time) = self { time.min(latest) } else { latest }
+        match self {
+            Self::Until(time) => time.min(now.plus(LONGEST_SILENCE)),
+            Self::ForSlot(_) => now.plus(LONGEST_SILENCE),
+            Self::Paused => now.plus(PAUSE_RETRY),
+        }
     }
 
-    fn slot(self) -> Option<PolicyId> {
-        if let Self::ForSlot(policy) = self { Some(policy) } else { None }
+    fn update_slot_line(self, queue: &mut Queue<Blocked>, ticket: Ticket) {
+        match self {
+            Self::Until(_) => queue.want_slot(ticket, None),
+            Self::ForSlot(policy) => queue.want_slot(ticket, Some(policy)),
+            Self::Paused => {}
+        }
     }
 }
 
@@ -194,7 +207,7 @@ impl Service<'_> {
         });
         match attempt {
             Ok(Attempt::Held(hold)) => {
-                QUEUE.with(|queue| queue.want_slot(ticket, hold.slot()));
+                QUEUE.with(|queue| hold.update_slot_line(queue, ticket));
                 return Some(hold);
             }
             Ok(Attempt::Answered(reply, undo)) => answer(ticket, reply, undo),
@@ -248,9 +261,9 @@ pub fn answer_same_owner(
     others.filter_map(answer_one).max()
 }
 
-/// The group has a slot now, so its queued members need none.
+/// The group is taking a slot, so its queued members need none.
 pub fn wake_group(group: &[u8]) {
-    if QUEUE.with(|queue| queue.has_slot_lines() && queue.touch_party(&Party::Group(group.into()))) {
+    if QUEUE.with(|queue| queue.has_slot_lines() && queue.nudge_party(&Party::Group(group.into()))) {
         timer::ring_by(AT_ONCE);
     }
 }
@@ -308,6 +321,9 @@ pub fn on_timer(ctx: &Ctx) {
     }
     for place in QUEUE.with(|queue| queue.due_lines(now)) {
         serve_in_timer(ctx, &place, None);
+    }
+    for ticket in QUEUE.with(Queue::take_nudged) {
+        serve_waiter(ctx, ticket);
     }
     for policy in QUEUE.with(|queue| queue.slot_lines()) {
         let mut tried = None;

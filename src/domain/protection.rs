@@ -22,6 +22,8 @@ pub struct Applicant<'a> {
     pub scope: Scope,
     pub caller: Option<&'a [u8]>,
     pub group: Option<&'a [u8]>,
+    /// It waits for a slot, and meets the rates when it has one: others' grants mustn't shed it meanwhile.
+    pub is_queued: bool,
 }
 
 #[derive(Default)]
@@ -55,6 +57,10 @@ impl Protection {
             .then_some(limit)
     }
 
+    pub fn needs_slot(&self, applicant: Applicant) -> bool {
+        self.due(applicant, |rules| rules.concurrent).is_some()
+    }
+
     /// `queued_ahead` says whether at least so many callers wait for a slot of a policy before this one.
     pub fn refusal(
         &mut self,
@@ -64,6 +70,19 @@ impl Protection {
     ) -> Option<Refusal> {
         applicant.scope?;
         self.expire_loads(now);
+        let lacks_slot = self.due(applicant, |rules| rules.concurrent).is_some_and(|limit| {
+            let free = limit.count.saturating_sub(self.policies.get(limit.owner).slots_taken);
+            free == 0 || queued_ahead(limit.owner, free)
+        });
+        let for_slot = lacks_slot.then_some(Refusal::Concurrent(SLOT_RETRY));
+        if lacks_slot && applicant.is_queued {
+            for_slot
+        } else {
+            self.rate_refusal(applicant, now).or(for_slot)
+        }
+    }
+
+    fn rate_refusal(&mut self, applicant: Applicant, now: Time) -> Option<Refusal> {
         if let Some((caller, limit)) = applicant.caller.zip(self.due(applicant, |rules| rules.caller_rate)) {
             let delay = match limit.count {
                 0 => Some(ENDLESS),
@@ -77,18 +96,12 @@ impl Protection {
         if burst == Some(0) {
             return Some(Refusal::Rate(CLOSED_RETRY));
         }
-        if let Some((limit, burst)) = self.due(applicant, |rules| rules.rate).zip(burst) {
-            let delay = match limit.count {
-                0 => Some(CLOSED_RETRY),
-                rate => self.policies.get_mut(limit.owner).budget.delay(rate, burst, now),
-            };
-            if let Some(delay) = delay {
-                return Some(Refusal::Rate(delay));
-            }
-        }
-        let limit = self.due(applicant, |rules| rules.concurrent)?;
-        let free = limit.count.saturating_sub(self.policies.get(limit.owner).slots_taken);
-        (free == 0 || queued_ahead(limit.owner, free)).then_some(Refusal::Concurrent(SLOT_RETRY))
+        let (limit, burst) = self.due(applicant, |rules| rules.rate).zip(burst)?;
+        let delay = match limit.count {
+            0 => Some(CLOSED_RETRY),
+            rate => self.policies.get_mut(limit.owner).budget.delay(rate, burst, now),
+        };
+        delay.map(Refusal::Rate)
     }
 
     /// Spends the budgets for a load that [`Self::refusal`] let through, and issues its token.
@@ -176,7 +189,8 @@ mod tests {
 
     fn load(protection: &mut Protection, key: &str, group: Option<&str>, now: i64) -> Result<Token, Refusal> {
         let scope = protection.policies.scope(key.as_bytes());
-        let applicant = Applicant { scope, caller: Some(b"me"), group: group.map(str::as_bytes) };
+        let applicant =
+            Applicant { scope, caller: Some(b"me"), group: group.map(str::as_bytes), is_queued: false };
         match protection.refusal(applicant, Time(now), |_, _| false) {
             Some(refusal) => Err(refusal),
             None => Ok(protection.start_load(applicant, 1, 100, Time(now))),

@@ -53,6 +53,7 @@ pub struct Queue<T> {
     slot_lines: BTreeMap<PolicyId, BTreeSet<Ticket>>,
     slot_wanted: BTreeMap<Ticket, PolicyId>,
     parties: BTreeMap<Party, BTreeSet<Ticket>>,
+    nudged: BTreeSet<Ticket>,
     deadlines: BTreeSet<(Time, Ticket)>,
     checks: BTreeSet<(Time, Place)>,
     counts: [usize; 2],
@@ -75,6 +76,7 @@ impl<T> Default for Queue<T> {
             slot_lines: BTreeMap::new(),
             slot_wanted: BTreeMap::new(),
             parties: BTreeMap::new(),
+            nudged: BTreeSet::new(),
             deadlines: BTreeSet::new(),
             checks: BTreeSet::new(),
             counts: [0; 2],
@@ -190,12 +192,14 @@ impl<T> Queue<T> {
         places.iter().any(Option::is_some)
     }
 
-    /// Returns whether the party has waiters.
-    pub fn touch_party(&mut self, party: &Party) -> bool {
-        let members = self.party(party).into_iter().filter_map(|ticket| self.get(ticket));
-        let places: Vec<_> = members.map(|waiter| waiter.place.clone()).collect();
-        places.iter().for_each(|place| self.touch(place));
-        !places.is_empty()
+    /// Has each member tried again, wherever it stands in its line. Returns whether any is to be.
+    pub fn nudge_party(&mut self, party: &Party) -> bool {
+        self.nudged.extend(self.party(party));
+        !self.nudged.is_empty()
+    }
+
+    pub fn take_nudged(&mut self) -> BTreeSet<Ticket> {
+        std::mem::take(&mut self.nudged)
     }
 
     /// Returns whether anyone waits.
@@ -231,6 +235,10 @@ impl<T> Queue<T> {
             self.slot_wanted.insert(ticket, policy);
             self.slot_lines.entry(policy).or_default().insert(ticket);
         }
+    }
+
+    pub fn wants_slot(&self, ticket: Ticket) -> bool {
+        self.slot_wanted.contains_key(&ticket)
     }
 
     pub fn has_slot_lines(&self) -> bool {

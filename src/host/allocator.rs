@@ -8,29 +8,44 @@ use std::ffi::c_void;
 
 use redis_module::raw;
 
-/// What the server's allocators guarantee for a size that is a multiple of it.
-const MAX_ALIGN: usize = 16;
+/// All that a server guarantees: some builds put a word of their own in front of each block.
+const WORD: usize = size_of::<usize>();
 
 struct ServerHeap;
 
 #[global_allocator]
 static HEAP: ServerHeap = ServerHeap;
 
+/// Meets a stricter alignment with a larger block, whose address is kept in the word before the result.
+///
+/// # Safety
+/// `alloc` returns null, or a block of the size asked for that is aligned to a word.
 #[inline]
-fn server_alloc(layout: Layout) -> Option<unsafe extern "C" fn(usize) -> *mut c_void> {
-    // SAFETY: the pointer is written when the module loads, before its first allocation, and never changes.
-    unsafe { raw::RedisModule_TryAlloc }.filter(|_| layout.align() <= MAX_ALIGN)
+unsafe fn aligned(layout: Layout, alloc: impl FnOnce(usize) -> *mut c_void) -> *mut u8 {
+    if layout.align() <= WORD {
+        return alloc(layout.size()).cast();
+    }
+    let block = alloc(layout.size() + layout.align()).cast::<u8>();
+    if block.is_null() {
+        return block;
+    }
+    // SAFETY: the offset is from one word to `align` bytes, so the word and the result lie in the block.
+    unsafe {
+        let memory = block.add(layout.align() - block.addr() % layout.align());
+        memory.cast::<*mut u8>().sub(1).write(block);
+        memory
+    }
 }
 
-// SAFETY: `server_alloc` gives the same answer for a layout each time, so memory returns to the allocator
-// that it came from. The server's allocator is thread-safe and meets alignments up to `MAX_ALIGN`.
+// SAFETY: the server's functions are looked up when the module loads, before its first allocation, and never
+// change, so memory returns to the allocator that it came from. They are thread-safe.
 unsafe impl GlobalAlloc for ServerHeap {
     #[inline]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller passes a layout that is not empty.
         unsafe {
-            match server_alloc(layout) {
-                Some(alloc) => alloc(layout.pad_to_align().size()).cast(),
+            match raw::RedisModule_TryAlloc {
+                Some(alloc) => aligned(layout, |size| alloc(size)),
                 None => System.alloc(layout),
             }
         }
@@ -40,8 +55,8 @@ unsafe impl GlobalAlloc for ServerHeap {
         // SAFETY: as `alloc`; the bytes written are those just allocated.
         unsafe {
             // Where the server has it, a large empty filter costs no time until its pages are used.
-            if let Some(calloc) = server_alloc(layout).and(raw::RedisModule_TryCalloc) {
-                return calloc(1, layout.pad_to_align().size()).cast();
+            if let Some(calloc) = raw::RedisModule_TryCalloc {
+                return aligned(layout, |size| calloc(1, size));
             }
             let memory = self.alloc(layout);
             if !memory.is_null() {
@@ -55,10 +70,37 @@ unsafe impl GlobalAlloc for ServerHeap {
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: the caller passes memory from `alloc`, with its layout.
         unsafe {
-            match server_alloc(layout).and(raw::RedisModule_Free) {
-                Some(free) => free(memory.cast()),
+            match raw::RedisModule_Free {
+                Some(free) if layout.align() <= WORD => free(memory.cast()),
+                Some(free) => free(memory.cast::<*mut c_void>().sub(1).read()),
                 None => System.dealloc(memory, layout),
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_alignment_is_met_from_a_block_aligned_to_a_word() {
+        let mut words = [0usize; 64];
+        for (align, skipped) in
+            [16, 32, 128].into_iter().flat_map(|align| (0..16).map(move |skipped| (align, skipped)))
+        {
+            let (block, mut size) = (words[skipped..].as_mut_ptr(), 0);
+            let take = |wanted| {
+                size = wanted;
+                block.cast()
+            };
+            // SAFETY: the block is larger than any size asked for, and `aligned` wrote the word that is read.
+            let (memory, kept) = unsafe {
+                let memory = aligned(Layout::from_size_align(100, align).unwrap(), take);
+                (memory, memory.cast::<*mut usize>().sub(1).read())
+            };
+            assert_eq!((memory.addr() % align, kept), (0, block));
+            assert!(memory.addr() >= block.addr() + WORD && memory.addr() + 100 <= block.addr() + size);
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::domain::time::Time;
 pub enum Access {
     /// As a client's read: it counts in the keyspace statistics and for eviction.
     Read,
-    /// A look that leaves no trace.
+    /// A look that doesn't count for eviction nor, after Redis 7.0, in the keyspace statistics.
     Peek,
     Write,
 }

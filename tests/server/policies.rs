@@ -165,3 +165,40 @@ fn callerrate_and_denials_stop_one_caller_and_no_other() {
     crate::harness::wait_until("the denial ends", || client.read("cached CALLER greedy").status == "hit");
     client.expect("CACHE.DENY LIST", "[]");
 }
+
+#[test]
+fn a_groups_slot_admits_its_queued_members_wherever_they_stand() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("CACHE.POLICY SET k: CONCURRENT 1");
+    let token = client.lease("k:0 LEASE 9m");
+    let [mut first, _stranger, mut behind] = ["k:1 GROUP g", "k:2", "k:2 GROUP g"]
+        .map(|read| server.waiter(&format!("CACHE.GETORMARK {read} LEASE 9m BLOCK 0")));
+    client.must(&format!("CACHE.SETNULL k:0 TOKEN {token}"));
+    assert_eq!([first.receive().read().status, behind.receive().read().status], ["lease"; 2]);
+    assert_eq!((client.stat("loads_in_flight"), client.stat("waiters")), (1, 1));
+}
+
+#[test]
+fn one_callers_grant_does_not_shed_those_queued_behind_it() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("CACHE.POLICY SET k: CONCURRENT 0 RATE 1");
+    let mut waiters = [1, 2, 3].map(|id| server.waiter(&format!("CACHE.GETORMARK k:{id} LEASE 9m BLOCK 0")));
+    client.must("CACHE.POLICY SET k: CONCURRENT 1");
+    assert_eq!(waiters[0].receive().read().status, "lease");
+    assert_eq!(client.stat("waiters"), 2);
+}
+
+#[test]
+fn a_pause_costs_a_queued_caller_no_place() {
+    let server = Server::start();
+    let (mut client, mut newcomer) = (server.client(), server.client());
+    client.must("CACHE.POLICY SET k: CONCURRENT 1");
+    let token = client.lease("k:0 LEASE 9m");
+    let mut waiter = server.waiter("CACHE.GETORMARK k:1 LEASE 9m BLOCK 0");
+    client.must(&format!("MULTI; CACHE.ABORT k:0 {token}; CLIENT PAUSE 60000 WRITE; EXEC"));
+    newcomer = server.blocked(newcomer, "CACHE.GETORMARK k:2 LEASE 9m");
+    client.must("CLIENT UNPAUSE");
+    assert_eq!([newcomer.receive().read().status, waiter.receive().read().status], ["shed", "lease"]);
+}
