@@ -1,39 +1,79 @@
 # Not 6379: Debian's redis-server package starts a service of its own there.
 PORT ?= 6390
 REDIS_SERVER ?= redis-server
-export REDIS_SERVER
+PREFIX ?= /usr/local
+DIST ?= dist
+SOAK ?= 30
+FUZZ_SECONDS ?= 180
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
-LIBRARY := $(TARGET)/release/libcacheguard.so
+LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
 MATRIX := redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 
-.PHONY: build help run test test-matrix lint
+override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
+export REDIS_SERVER
+export CACHEGUARD_LIB := $(LIBRARY)
+
+.PHONY: build help run demo test test-matrix soak fuzz lint bench dist install
 
 build: ## Build target/release/libcacheguard.so
 	@scripts/setup.sh build
 	cargo build --release --locked
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build ## Start a server with the module on loopback (PORT=, REDIS_SERVER=)
 	@scripts/setup.sh server
-	@scripts/run.sh $(LIBRARY) $(TARGET)/run $(PORT)
+	@scripts/run.sh "$(LIBRARY)" "$(TARGET)/run" "$(PORT)"
+
+demo: build ## Send the same traffic to a database with and without cacheguard (DATABASE_URL=)
+	@scripts/setup.sh server
+	@$(MAKE) --no-print-directory -C examples demo
 
 test: build ## Run every test (REDIS_SERVER=)
-	@scripts/setup.sh server
+	@scripts/setup.sh server git
 	cargo test --locked
+	@$(MAKE) --no-print-directory -C examples test
 
 test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server
 	@set -e; for package in system $(MATRIX); do \
-	    server=$(REDIS_SERVER); [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
-	    $$server --version; \
-	    REDIS_SERVER=$$server CACHEGUARD_LIB=$(LIBRARY) cargo test --locked --test server; \
+	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
+	    "$$server" --version; \
+	    REDIS_SERVER="$$server" cargo test --locked --test server -- --skip packaging::; \
+	done
+
+soak: build ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
+	@scripts/setup.sh server
+	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) cargo test --locked --test server -- model:: history:: cluster:: failover::
+
+fuzz: ## Fuzz each parser (FUZZ_SECONDS=)
+	@scripts/setup.sh build fuzz
+	@set -e; for target in $$(cargo fuzz list); do \
+	    cargo fuzz run --sanitizer none $$target -- -dict=fuzz/words.dict -max_total_time=$(FUZZ_SECONDS); \
 	done
 
 lint: ## Check formatting, lints and types, as CI does
 	@scripts/setup.sh build lint
 	cargo fmt --check
+	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+	@$(MAKE) --no-print-directory -C examples lint
+
+bench: build ## Measure against GET, Lua, polling and RedisBloom (PEER_BLOOM=, ONLY=)
+	@scripts/setup.sh server
+	@set -e; set -- "$(REDIS_SERVER)"; for package in redis-server=8.8 valkey-server=9.1; do \
+	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
+	done; cargo bench --locked --profile test --bench compare -- "$$@"
+
+dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
+	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"
+
+# Under sudo there is often no cargo, so a library that is already built is installed as it is.
+install: $(if $(shell command -v cargo),build) ## Install the library and the example config (PREFIX=, DESTDIR=)
+	@test -f "$(LIBRARY)" || { echo "Run make first, as a user who has cargo." >&2; exit 1; }
+	install -D -m 755 "$(LIBRARY)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libcacheguard.so"
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cacheguard" redis.conf.example README.md LICENSE

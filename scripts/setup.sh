@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the system packages that are missing for the named needs: setup.sh build server lint python node
+# Installs the system packages that are missing for the named needs: setup.sh build server lint ...
 set -euo pipefail
 
 has() { command -v "$1" >/dev/null; }
@@ -33,6 +33,10 @@ for need in "$@"; do
     lint) has shellcheck || missing+=(shellcheck) ;;
     python) python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv) ;;
     node) has npm || missing+=(nodejs npm) ;;
+    fuzz)
+        has c++ || missing+=(g++)
+        has cargo-fuzz || { echo "Installing with cargo: cargo-fuzz" && cargo install --locked cargo-fuzz; }
+        ;;
     git) has git || missing+=(git) ;;
     *)
         echo "unknown need: $need" >&2

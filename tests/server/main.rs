@@ -11,6 +11,7 @@ mod limits;
 mod locks;
 mod memory;
 mod monitoring;
+mod packaging;
 mod policies;
 mod replication;
 mod settings;

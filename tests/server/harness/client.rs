@@ -18,7 +18,7 @@ fn packed_text(command: &str) -> Vec<u8> {
 }
 
 impl Client {
-    pub(super) fn connect(port: u16, protocol: u8) -> Self {
+    pub fn connect(port: u16, protocol: u8) -> Self {
         let address = format!("redis://127.0.0.1:{port}/?protocol={protocol}");
         let connection = redis::Client::open(address).unwrap().get_connection().unwrap();
         connection.set_read_timeout(Some(PATIENCE)).unwrap();

@@ -12,6 +12,7 @@ mod server;
 use std::time::{Duration, Instant};
 
 pub use client::Client;
+pub use ports::free_port;
 pub use programs::{library, project_dir, redis_cli};
 pub use reply::{Read, Reply};
 pub use server::Server;

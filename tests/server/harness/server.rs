@@ -19,6 +19,8 @@ tcp-backlog 4096
 /// A server in a directory of its own. Dropping it ends the process, and fails the test if it crashed.
 pub struct Server {
     pub port: u16,
+    /// What the next start runs.
+    pub program: PathBuf,
     dir: TempDir,
     process: Option<Child>,
     next_speaks_resp3: AtomicBool,
@@ -38,7 +40,8 @@ impl Server {
     pub fn stopped(config: &str) -> Self {
         rlimit::increase_nofile_limit(20_000).unwrap();
         let (port, dir) = (free_port(), TempDir::new().unwrap());
-        let server = Self { port, dir, process: None, next_speaks_resp3: false.into() };
+        let server =
+            Self { port, program: redis_server(), dir, process: None, next_speaks_resp3: false.into() };
         server.configure(config);
         server
     }
@@ -63,7 +66,7 @@ impl Server {
         self.kill();
         self.check_log();
         let log = File::create(self.path("log")).unwrap();
-        let mut command = Command::new(redis_server());
+        let mut command = Command::new(&self.program);
         command.arg(self.path("redis.conf")).current_dir(self.dir.path());
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         // By the log, so that we never talk to some other process that has the port.

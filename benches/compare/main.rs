@@ -1,0 +1,50 @@
+//! cacheguard beside its alternatives, on each server named as an argument. `docs/performance.md` has the
+//! method. `PEER_BLOOM` is the path of RedisBloom, and `ONLY` runs the parts whose name holds that text.
+
+mod cache;
+mod chart;
+mod filters;
+#[allow(dead_code, unused_imports)]
+#[path = "../../tests/server/harness/mod.rs"]
+mod harness;
+mod locks;
+mod method;
+mod overhead;
+mod report;
+mod waiting;
+
+use std::path::Path;
+
+use method::Bench;
+
+type Part = (&'static str, fn(&mut Bench));
+
+const PARTS: [Part; 10] = [
+    ("hits", cache::hits),
+    ("miss, then fill", cache::miss_then_fill),
+    ("lock and release", locks::uncontended),
+    ("fill to answer", waiting::fill_to_answer),
+    ("contended lock", locks::contended),
+    ("filters", filters::beside_redisbloom),
+    ("plain commands", overhead::plain_commands),
+    ("memory", overhead::memory),
+    ("more policies", cache::more_policies),
+    ("more waiters", waiting::more_waiters),
+];
+
+fn main() {
+    let only = std::env::var("ONLY").unwrap_or_default();
+    let mut results = Vec::new();
+    for program in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
+        let mut bench = Bench::on(program.into());
+        for (name, part) in PARTS.iter().filter(|(name, _)| name.contains(&only)) {
+            eprintln!("{}: {name}", bench.name);
+            part(&mut bench);
+        }
+        results.push(bench);
+    }
+    println!("\n{}", report::table(&results));
+    let chart = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("performance.svg");
+    std::fs::write(&chart, chart::draw(&results)).unwrap();
+    println!("The chart is {}", chart.display());
+}

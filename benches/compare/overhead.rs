@@ -1,0 +1,68 @@
+//! What the module costs commands that don't use it, and what its small entries cost in memory.
+
+use crate::harness::{Server, wait_until};
+use crate::method::{Bench, POLICIES, best_of_rounds, checked, cpu_for_each, key};
+use crate::report::Target::{AtMost, AtMostMore, Reported};
+
+/// Leaves the server with whatever subscriptions waiters need and it can't drop again.
+fn after_waiters(server: Server) -> Server {
+    server.client().must(
+        "SET lock holder; LOCK.ACQUIRE lock me PX 1 BLOCK 1; DEL lock;
+         CACHE.POLICY SET closed CONCURRENT 0; CACHE.GETORMARK closed BLOCK 1",
+    );
+    server
+}
+
+pub fn plain_commands(bench: &mut Bench) {
+    let servers = [bench.bare_server(""), bench.server(), after_waiters(bench.server())];
+    let (mut clients, value) = (servers.each_ref().map(|server| server.client_speaking(2)), "v".repeat(100));
+    let keys: Vec<_> = (0..100_000).map(|id| key(id * 7919 % 100_000, POLICIES)).collect();
+    for (work, command, answer) in
+        [("plain `SET`", format!("SET | {value} EX 3600"), "OK"), ("plain `GET`", "GET |".into(), &value)]
+    {
+        let [bare, loaded, used] = best_of_rounds(|| {
+            clients.each_mut().map(|client| {
+                cpu_for_each(client, &keys, |client, keys| {
+                    checked(
+                        client,
+                        keys,
+                        |key| command.replace('|', key),
+                        |reply| reply.to_string() == answer,
+                    );
+                })
+            })
+        });
+        bench.record((work, "no module"), [loaded, bare], "µs", AtMost(1.05));
+        bench.record(
+            (&format!("{work}, once callers have queued"), "no module"),
+            [used, bare],
+            "µs",
+            Reported,
+        );
+    }
+}
+
+pub fn memory(bench: &mut Bench) {
+    const KEYS: usize = 100_000;
+    let bytes_a_key = |words: &[&str]| {
+        let server = bench.server_with(POLICIES, "latency-tracking no");
+        let (mut observer, mut writer) = (server.client(), server.client());
+        let before = observer.info_number("used_memory");
+        for key in (0..KEYS).map(|id| key(id, POLICIES)) {
+            let words: Vec<_> =
+                words.iter().map(|word| if *word == "|" { &key } else { *word }.as_bytes()).collect();
+            assert!(!writer.call(&words).is_error());
+        }
+        drop(writer);
+        wait_until("the writer is gone", || observer.info_number("connected_clients") == 1);
+        (observer.info_number("used_memory") - before) as f64 / KEYS as f64
+    };
+    let writes: [&[&str]; 3] = [
+        &["SET", "|", "", "EX", "600"],
+        &["CACHE.SETNULL", "|", "EX", "200"],
+        &["CACHE.GETORMARK", "|", "LEASE", "9m"],
+    ];
+    let [string, null, lease] = writes.map(bytes_a_key);
+    bench.record(("memory of a null", "an empty string with a TTL"), [null, string], "B", AtMostMore(64.0));
+    bench.record(("memory of a lease", "an empty string with a TTL"), [lease, string], "B", AtMostMore(64.0));
+}

@@ -1,0 +1,85 @@
+//! The ways to get a running server: the archive, `make install`, and `make run` in a new clone.
+
+use std::fs;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use tempfile::TempDir;
+
+use crate::harness::{Client, Server, free_port, project_dir};
+
+fn succeed(directory: &Path, command: &str, arguments: &[&str]) -> String {
+    let output = Command::new(command).args(arguments).current_dir(directory).output().unwrap();
+    assert!(output.status.success(), "{command} {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_archive_unpacked_elsewhere_serves_a_lease() {
+    let dist = TempDir::new().unwrap();
+    succeed(project_dir(), "make", &["dist", &format!("DIST={}", dist.path().display())]);
+    let name = format!("cacheguard-{}-linux-{}", env!("CARGO_PKG_VERSION"), std::env::consts::ARCH);
+    succeed(dist.path(), "sha256sum", &["--check", &format!("{name}.tar.gz.sha256")]);
+
+    let server = Server::stopped("");
+    let archive = dist.path().join(format!("{name}.tar.gz"));
+    succeed(&server.path(""), "tar", &["--strip-components=1", "-xzf", archive.to_str().unwrap()]);
+    assert_eq!(succeed(&server.path(""), "sha256sum", &["--check", "SHA256SUMS"]).lines().count(), 4);
+    server.configure(&format!("include redis.conf.example\nport {}", server.port));
+    assert_eq!(server.started().client().read("k").status, "lease");
+}
+
+#[test]
+fn make_install_honours_prefix_and_destdir() {
+    let root = TempDir::new().unwrap();
+    succeed(
+        project_dir(),
+        "make",
+        &["install", "PREFIX=/opt/cache guard", &format!("DESTDIR={}", root.path().display())],
+    );
+    let library = root.path().join("opt/cache guard/lib/redis/modules/libcacheguard.so");
+    assert_eq!(
+        Server::stopped(&format!("loadmodule {library:?}")).started().client().read("k").status,
+        "lease"
+    );
+}
+
+/// `make` passes the signal on to the server, which a plain kill wouldn't.
+struct Make(Child);
+
+impl Drop for Make {
+    fn drop(&mut self) {
+        _ = Command::new("sh").args(["-c", &format!("kill {}", self.0.id())]).status();
+        _ = self.0.wait();
+    }
+}
+
+#[test]
+fn make_run_in_a_new_clone_serves_a_lease() {
+    if !project_dir().join(".git").exists() {
+        return eprintln!("skipped: this copy of the project is not a git repository");
+    }
+    let (parent, port) = (TempDir::new().unwrap(), free_port());
+    succeed(
+        parent.path(),
+        "git",
+        &["clone", "--quiet", &format!("file://{}", project_dir().display()), "a clone"],
+    );
+    let log = parent.path().join("log");
+    let mut make = Command::new("make");
+    make.args(["run", &format!("PORT={port}")]).current_dir(parent.path().join("a clone"));
+    let output = fs::File::create(&log).unwrap();
+    make.env_remove("CARGO_TARGET_DIR").stdout(output.try_clone().unwrap()).stderr(output);
+    let mut make = Make(make.spawn().unwrap());
+
+    // No deadline: a build from nothing takes as long as the machine needs.
+    let printed = || fs::read_to_string(&log).unwrap();
+    while !printed().contains("eady to accept connections") {
+        assert!(make.0.try_wait().unwrap().is_none(), "{}", printed());
+        std::thread::sleep(std::time::Duration::from_millis(100));
+    }
+    assert!(printed().contains(&format!("redis-cli -p {port} CACHE.GETORMARK")));
+    let mut client = Client::connect(port, 2);
+    assert_eq!(client.read("k").status, "lease");
+    client.expect("BF.ADD f x", "1");
+}
