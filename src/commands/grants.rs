@@ -63,7 +63,7 @@ pub fn take_back_orphans(ctx: &Ctx) -> Vec<Place> {
         ctx.check_key_is_served(&key).and_then(|()| ctx.check_timer_may_write()).ok()?;
         let undone = match grant.undo {
             Undo::Lease(token) => write::abort_lease(ctx, &key, token, 0),
-            Undo::Lock(owner) => lock::if_held(ctx, &key, &owner, |key| key.release()),
+            Undo::Lock(owner) => lock::if_held(ctx, &key, &owner, |key| key.take_back()),
         };
         undone.ok().map(|_| place)
     };

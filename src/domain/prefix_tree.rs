@@ -1,20 +1,46 @@
 //! Finds a key's longest policy prefix without allocating, in one table step for each fork along the key.
+//!
+//! It is three flat arrays, so that the tree of a thousand policies stays in the processor's cache.
+
+use std::ops::Range;
 
 use super::policy::{PolicyId, Scope};
 
 #[derive(Default)]
 pub struct PrefixTree {
     nodes: Vec<Node>,
+    bytes: Vec<u8>,
+    /// Node numbers. The root is nobody's child, so 0 is a gap.
+    children: Vec<u16>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Node {
     /// The bytes that all prefixes below share, after the one that led here.
-    shared: Box<[u8]>,
-    policy: Scope,
+    shared: Span,
+    /// By next byte, from `lowest_byte` on.
+    children: Span,
     lowest_byte: u8,
-    /// Node numbers by next byte, from `lowest_byte` on. The root is nobody's child, so 0 is a gap.
-    children: Box<[u16]>,
+    policy: Scope,
+}
+
+#[derive(Clone, Copy, Default)]
+#[repr(Rust, packed)]
+struct Span {
+    start: u32,
+    length: u16,
+}
+
+impl Span {
+    fn appended<T: Copy>(to: &mut Vec<T>, items: &[T]) -> Self {
+        to.extend_from_slice(items);
+        Self { start: (to.len() - items.len()) as u32, length: items.len() as u16 }
+    }
+
+    #[inline]
+    fn range(self) -> Range<usize> {
+        self.start as usize..self.start as usize + usize::from(self.length)
+    }
 }
 
 impl PrefixTree {
@@ -41,8 +67,9 @@ impl PrefixTree {
             children.resize(usize::from(branch[0].0[fork] - lowest_byte), 0);
             children.push(self.add_node(branch, fork + 1));
         }
-        self.nodes[number] =
-            Node { shared: first[depth..fork].into(), policy, lowest_byte, children: children.into() };
+        let shared = Span::appended(&mut self.bytes, &first[depth..fork]);
+        let children = Span::appended(&mut self.children, &children);
+        self.nodes[number] = Node { shared, children, lowest_byte, policy };
         number as u16
     }
 
@@ -51,13 +78,13 @@ impl PrefixTree {
         let (mut node, mut found) = (self.nodes.first()?, None);
         loop {
             // Compared in place: these runs are a few bytes long, and a call to memcmp costs more.
-            let Some((start, rest)) = key.split_at_checked(node.shared.len()) else { return found };
-            if start.iter().zip(&node.shared).any(|(a, b)| a != b) {
+            let Some((start, rest)) = key.split_at_checked(node.shared.length.into()) else { return found };
+            if !start.is_empty() && start.iter().zip(&self.bytes[node.shared.range()]).any(|(a, b)| a != b) {
                 return found;
             }
             found = node.policy.or(found);
             let Some((next, rest)) = rest.split_first() else { return found };
-            match node.children.get(usize::from(next.wrapping_sub(node.lowest_byte))) {
+            match self.children[node.children.range()].get(usize::from(next.wrapping_sub(node.lowest_byte))) {
                 None | Some(0) => return found,
                 Some(&child) => (node, key) = (&self.nodes[usize::from(child)], rest),
             }

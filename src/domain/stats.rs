@@ -42,7 +42,8 @@ struct Reads {
 pub struct Stats {
     counters: [u64; NAMES.len()],
     /// The totals when each recent second began, newest first. A read only has to bump its counter.
-    history: [Reads; HISTORY_SECONDS + 1],
+    /// Boxed, to keep the counters of many policies on few pages.
+    history: Box<[Reads; HISTORY_SECONDS + 1]>,
     /// The current window and the one before it.
     load_times: [Option<Box<Histogram<u32>>>; 2],
 }
@@ -51,7 +52,7 @@ impl Default for Stats {
     fn default() -> Self {
         Self {
             counters: Default::default(),
-            history: [Reads::default(); HISTORY_SECONDS + 1],
+            history: [Reads::default(); HISTORY_SECONDS + 1].into(),
             load_times: [None, None],
         }
     }
@@ -119,7 +120,7 @@ impl Stats {
 
     pub fn absorb(&mut self, other: &Self) {
         self.counters.iter_mut().zip(other.counters).for_each(|(own, other)| *own += other);
-        for (own, other) in self.history.iter_mut().zip(other.history) {
+        for (own, other) in self.history.iter_mut().zip(other.history.iter()) {
             *own = Reads { served: own.served + other.served, all: own.all + other.all };
         }
         for (own, other) in self.load_times.iter_mut().zip(&other.load_times) {

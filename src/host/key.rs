@@ -164,6 +164,10 @@ pub(super) fn delete(ctx: &Ctx, name: &Str, mut key: Key) {
     drop(key);
     // SAFETY: the format takes the one string that follows it.
     unsafe { api!(RedisModule_Replicate)(ctx.0, c"DEL".as_ptr(), c"s".as_ptr(), name.raw()) };
+    announce_del(ctx, name);
+}
+
+pub(super) fn announce_del(ctx: &Ctx, name: &Str) {
     ctx.announce(name, &[(raw::REDISMODULE_NOTIFY_GENERIC, c"del")]);
 }
 

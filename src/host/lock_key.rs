@@ -53,7 +53,17 @@ impl<'a> LockKey<'a> {
         key::expire_at(self.ctx, self.name, self.key, expires);
     }
 
-    pub fn release(self) {
+    pub fn take_back(self) {
         key::delete(self.ctx, self.name, self.key);
+    }
+
+    /// Only for `LOCK.RELEASE`, which has the same effect wherever it is replayed. Passing it on as it came
+    /// spares the server building a `DEL`, a tenth of the cost of taking and releasing a lock.
+    pub fn release(self) {
+        let Self { ctx, name, mut key } = self;
+        key.delete();
+        drop(key);
+        ctx.replicate_verbatim();
+        key::announce_del(ctx, name);
     }
 }

@@ -49,7 +49,7 @@ impl Seed {
 
 impl Probe {
     #[inline]
-    pub fn position(self, round: u32, bits: u64) -> usize {
+    pub fn position(self, round: u32, bits: Modulus) -> usize {
         const LARGEST_PRIME: u64 = 0xFFFF_FFFF_FFFF_FFC5;
         let [first, second] = self.0;
         let hash = match round {
@@ -57,6 +57,27 @@ impl Probe {
             1 => second,
             _ => first.wrapping_add(second.wrapping_mul(round.into())) % LARGEST_PRIME,
         };
-        (hash % bits) as usize
+        bits.reduce(hash) as usize
+    }
+}
+
+/// Takes remainders by multiplying, which is several times faster than dividing.
+#[derive(Clone, Copy)]
+pub struct Modulus {
+    divisor: u64,
+    reciprocal: u64,
+}
+
+impl Modulus {
+    pub fn new(divisor: u64) -> Self {
+        Self { divisor, reciprocal: u64::MAX / divisor }
+    }
+
+    #[inline]
+    pub fn reduce(self, number: u64) -> u64 {
+        // The true quotient, or one less.
+        let quotient = ((u128::from(number) * u128::from(self.reciprocal)) >> 64) as u64;
+        let rest = number - quotient * self.divisor;
+        rest.min(rest.wrapping_sub(self.divisor))
     }
 }

@@ -6,7 +6,7 @@
 use bloomfilter::Bloom;
 use bytes::BufMut;
 
-use super::hashing::{Digest, Probe, Seed};
+use super::hashing::{Digest, Modulus, Probe, Seed};
 use super::sizing::{MAX_HASHES, Shape};
 
 /// Items handled together; sets of them are bit masks in a `u64`.
@@ -78,7 +78,7 @@ impl Layer {
 
     /// The probes outside `skipped` that this layer contains. Each round drops those that met a zero.
     fn find(&self, probes: &[Probe], skipped: u64) -> u64 {
-        let (bits, size) = (self.bits(), self.shape.bytes * 8);
+        let (bits, size) = (self.bits(), Modulus::new(self.shape.bytes * 8));
         let (mut candidates, mut positions, mut left) = ([0u8; BATCH], [0; BATCH], 0);
         for index in 0..probes.len() {
             candidates[left % BATCH] = index as u8;
@@ -105,12 +105,13 @@ impl Layer {
         const POSITIONS: usize = 256;
         const _: () = assert!(POSITIONS >= MAX_HASHES as usize);
         let Shape { capacity, bytes, hashes } = self.shape;
+        let size = Modulus::new(bytes * 8);
         self.edit_bits(|bits, count| {
             let (mut positions, mut index) = ([0; POSITIONS], 0);
             for probes in probes.chunks(POSITIONS / hashes as usize) {
                 let positions = &mut positions[..probes.len() * hashes as usize];
                 for (probe, own) in probes.iter().zip(positions.chunks_exact_mut(hashes as usize)) {
-                    (0..).zip(own).for_each(|(round, position)| *position = probe.position(round, bytes * 8));
+                    (0..).zip(own).for_each(|(round, position)| *position = probe.position(round, size));
                 }
                 std::hint::black_box(positions.iter().fold(0, |sum, position| sum ^ bits[position / 8]));
                 for own in positions.chunks_exact(hashes as usize) {

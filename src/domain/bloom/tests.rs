@@ -36,6 +36,14 @@ proptest! {
     #![proptest_config(crate::domain::seeded())]
 
     #[test]
+    fn a_modulus_gives_the_remainder(random: u64, divisor in 1..=sizing::MAX_BYTES * 8, shift in 0..43u32) {
+        let divisor = (divisor >> shift).max(1);
+        for number in [random, random - random % divisor, u64::MAX, u64::MAX - u64::MAX % divisor] {
+            prop_assert_eq!(hashing::Modulus::new(divisor).reduce(number), number % divisor);
+        }
+    }
+
+    #[test]
     fn the_batch_path_agrees_with_the_crate(
         items in prop::collection::vec(prop::collection::vec(0..4u8, 0..6), 0..300),
         (capacity, error_rate, seed) in (1..100u64, 0.0001..0.25f64, any::<u8>()),
