@@ -13,8 +13,8 @@ from cacheguard import Connections
 from local_server import REPOSITORY, StartError, running_server
 
 from .database import POOL_SIZE, open_postgresql, open_sqlite
-from .measure import STEP_SECONDS, THREADS, Run, measure
-from .report import picture, table
+from .measure import STEP_SECONDS, THREADS, Run, measure, open_connections
+from .report import picture, table, warnings
 from .services import CONCURRENT, SERVICES, WAIT_MS
 from .traffic import cases
 
@@ -36,7 +36,7 @@ def parse_options() -> argparse.Namespace:
     )
     option = parser.add_argument
     option("--seconds", type=whole_number(1, 60), default=6, help="length of each of eight runs")
-    option("--rate", type=whole_number(1, 10_000), default=1_000, help="requests a second")
+    option("--rate", type=whole_number(1, 10_000), default=500, help="requests a second")
     option("--delay-ms", type=whole_number(0, 1_000), default=50, help="added to each query")
     option("--picture", type=Path, default=REPOSITORY / "target/demo.svg", help="SVG to write")
     return parser.parse_args()
@@ -59,6 +59,7 @@ def run_demo(options: argparse.Namespace, url: str | None) -> None:
         print(
             f"cacheguard allows {CONCURRENT} loads at once, and sheds after a {WAIT_MS} ms wait.\n"
         )
+        open_connections(redis)
         results: dict[str, dict[str, Run]] = {}
         all_cases = cases(options.seconds, options.rate)
         for number, case in enumerate(all_cases, start=1):
@@ -71,6 +72,8 @@ def run_demo(options: argparse.Namespace, url: str | None) -> None:
     print(f"\n{table(results)}\n")
     print(f"Peak/s is the rate of queries in the busiest {STEP_SECONDS} s.")
     print("A shed request got no row. p99 is over the requests that were answered.")
+    for warning in warnings(results):
+        print(warning)
     options.picture.write_text(picture(results, conditions))
     print(f"Picture: {options.picture.resolve()}")
 

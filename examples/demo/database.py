@@ -16,7 +16,7 @@ import psycopg
 
 from .traffic import REAL_IDS, row_for
 
-POOL_SIZE = 24
+POOL_SIZE = 12
 
 
 class Database:

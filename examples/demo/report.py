@@ -9,6 +9,7 @@ from .measure import STEP_SECONDS, Run
 # By case, then by service.
 Results = Mapping[str, Mapping[str, Run]]
 
+TOLERATED_LAG_SECONDS = 0.1
 COLUMNS = "{:<17}{:<12}{:>9}{:>9}{:>8}{:>7}{:>8}"
 COLOURS = ("#c2410c", "#0369a1")
 WIDTH, HEADER, PANEL_WIDTH, PANEL_HEIGHT = 880, 66, 430, 240
@@ -22,6 +23,16 @@ def table(results: Results) -> str:
             figures = (run.requests, len(run.query_times), f"{run.peak:.0f}", run.shed)
             lines.append(COLUMNS.format(case, service, *figures, f"{run.p99_ms:.0f}"))
     return "\n".join(lines)
+
+
+def warnings(results: Results) -> list[str]:
+    return [
+        f"{case}, {service}: requests were sent up to {run.lag * 1000:.0f} ms late. "
+        "The machine was too busy to trust this row; try a lower --rate."
+        for case, runs in results.items()
+        for service, run in runs.items()
+        if run.lag > TOLERATED_LAG_SECONDS
+    ]
 
 
 def picture(results: Results, conditions: str) -> str:

@@ -10,7 +10,7 @@ from .traffic import REAL_IDS, Case, row_for
 Handler = Callable[[int], bytes | None]
 Service = Callable[[Connections, Database, Case], Handler]
 
-CONCURRENT = 16
+CONCURRENT = 8
 WAIT_MS = 250
 GATE_KEY = "ids:goods"
 

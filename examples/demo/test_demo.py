@@ -13,6 +13,7 @@ from local_server import running_server
 
 from .database import Database, open_sqlite
 from .measure import Run, measure
+from .report import warnings
 from .services import Handler, guarded, plain
 from .traffic import REAL_IDS, Case, cases
 
@@ -48,10 +49,16 @@ def test_the_traffic_is_the_same_every_time() -> None:
 
 def test_figures_come_from_the_times_recorded() -> None:
     latencies = [ms / 1000 for ms in range(200, 0, -1)]
-    run = Run(0.5, query_times=[0.0, 0.1, 0.2, 0.8], latencies=latencies, shed=5)
+    run = Run(0.5, query_times=[0.0, 0.1, 0.2, 0.8], latencies=latencies, shed=5, lag=0)
     assert run.queries_per_second == [12, 0, 0, 4]
     assert (run.peak, run.requests) == (12, 205)
     assert run.p99_ms == pytest.approx(198)
+
+
+def test_a_run_that_fell_behind_is_flagged() -> None:
+    runs = {"punctual": Run(1, [], [], 0, lag=0.01), "late": Run(1, [], [], 0, lag=0.5)}
+    [warning] = warnings({"Case": runs})
+    assert warning.startswith("Case, late: requests were sent up to 500 ms late")
 
 
 def test_a_stampede_is_one_query(redis: Connections, database: Database) -> None:

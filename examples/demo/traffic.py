@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 # Odd ids don't exist, so no range check could tell a made-up id from a real one.
-REAL_IDS = range(2, 4_002, 2)
+REAL_IDS = range(2, 2_002, 2)
 LASTING_MS = 600_000
 
 
@@ -34,7 +34,7 @@ def cases(seconds: float, rate: int) -> list[Case]:
         made_up = chance.random() < 0.4
         return chance.randrange(1, 10**9, 2) if made_up else chance.choice(REAL_IDS)
 
-    hot, batch = REAL_IDS[:1], REAL_IDS[:500]
+    hot, batch = REAL_IDS[:1], REAL_IDS[:250]
     hot_ttl_ms = round(run_ms / 4)
     zipf = list(accumulate(1 / rank for rank in range(1, len(REAL_IDS) + 1)))
     return [
