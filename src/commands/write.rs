@@ -144,6 +144,8 @@ pub fn invalidate(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     let held_anything = key.exists();
     if held_anything {
         if keep > 0 && matches!(key.state(now)?.content, Content::Fresh { .. } | Content::Stale { .. }) {
+            // An `EXPIRE` may have made the key end before its entry does.
+            let keep = keep.min(key.expires().since(now));
             key.edit(Event::Invalidate, |entry| {
                 entry.soften(keep, now);
                 true

@@ -49,6 +49,10 @@ impl<'a> CacheKey<'a> {
         !self.key.is_empty()
     }
 
+    pub fn expires(&self) -> Time {
+        self.key.expires()
+    }
+
     pub fn is_string(&self) -> bool {
         matches!(self.key.holds::<Entry>(), Ok(Holds::String))
     }

@@ -49,6 +49,15 @@ fn a_newer_write_survives_a_late_fill() {
 }
 
 #[test]
+fn a_soft_invalidation_does_not_undo_an_expire() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("CACHE.SETJ k v EX 7200 STALE 1h; EXPIRE k 600; CACHE.INVALIDATE k SOFT 1h");
+    assert!((1..=600_000).contains(&client.run("PTTL k").int()));
+    assert_eq!(client.read("k").summary(), "refresh v");
+}
+
+#[test]
 fn a_token_fills_only_its_own_key_and_only_once() {
     let server = Server::start();
     let mut client = server.client();
