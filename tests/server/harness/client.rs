@@ -83,6 +83,14 @@ impl Client {
         assert!(reply.is_error() && reply.to_string().contains(part), "{command}: {reply} lacks {part:?}");
     }
 
+    /// A blocked client gets an error or loses its connection, and doesn't hang.
+    pub fn expect_to_be_sent_away(&mut self) {
+        match self.try_receive() {
+            Ok(reply) => assert!(reply.is_error(), "a waiter got {reply}"),
+            Err(error) => assert!(!error.is_timeout(), "a waiter hangs"),
+        }
+    }
+
     /// `CACHE.GETORMARK` with these arguments.
     #[track_caller]
     pub fn read(&mut self, arguments: &str) -> Read {

@@ -3,18 +3,25 @@
 //! `REDIS_SERVER` names the server to test, and `CACHEGUARD_LIB` a library to load instead of the release
 //! build.
 
+mod chance;
 mod client;
+mod cluster;
+mod copies;
 mod ports;
 mod programs;
 mod reply;
+mod sentinel;
 mod server;
 
 use std::time::{Duration, Instant};
 
+pub use chance::{Chance, soak};
 pub use client::Client;
+pub use cluster::{Cluster, Shard};
 pub use ports::free_port;
 pub use programs::{library, project_dir, redis_cli};
 pub use reply::{Read, Reply};
+pub use sentinel::Sentinel;
 pub use server::Server;
 
 /// Far longer than anything takes on a busy machine: running out of it means a hang.
