@@ -10,6 +10,7 @@ mod leases;
 mod limits;
 mod locks;
 mod memory;
+mod model;
 mod monitoring;
 mod packaging;
 mod policies;

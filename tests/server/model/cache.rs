@@ -1,0 +1,240 @@
+//! The model of cache reads and writes.
+
+use super::command::{Command, HOUR, NEVER, duration};
+use super::keys::{Answer, Data, Model, WRONGTYPE, flag, show};
+use super::protection::Flight;
+
+pub const LEASE_MS: i64 = 2 * HOUR;
+pub const NULL_MS: i64 = 3 * HOUR;
+pub const NULL_MAX_MS: i64 = 8 * HOUR;
+const JITTER_PERCENT: i64 = 10;
+
+#[derive(Clone)]
+struct Value {
+    bytes: Vec<u8>,
+    fresh_until: i64,
+    ends: i64,
+}
+
+#[derive(Clone)]
+struct Lease {
+    token: String,
+    ends: i64,
+    /// Later than `ends` if it was cut short. The reference doesn't say from which of them late fills count.
+    latest_end: i64,
+    is_aborted: bool,
+}
+
+/// What a cache key holds. A time that doesn't apply is 0.
+#[derive(Clone, Default)]
+pub struct Entry {
+    value: Option<Value>,
+    null_until: i64,
+    /// Since the last fill or invalidation, oldest first.
+    leases: Vec<Lease>,
+    retry_at: i64,
+}
+
+impl Entry {
+    fn of_value(bytes: &[u8], fresh_until: i64, ends: i64) -> Self {
+        Self { value: Some(Value { bytes: bytes.into(), fresh_until, ends }), ..Self::default() }
+    }
+
+    fn lease_end(&self) -> i64 {
+        self.leases.last().map_or(0, |lease| lease.ends)
+    }
+}
+
+/// The server's draw if it is in the range, and otherwise something that won't match it.
+fn draw(command: &Command, ttl: i64, most: i64, actual: &[String]) -> i64 {
+    let jitter = command.option("JITTER").map_or(ttl * JITTER_PERCENT / 100, |text| {
+        text.strip_suffix('%').map_or_else(|| duration(text), |percent| ttl * duration(percent) / 100)
+    });
+    let range = if ttl + jitter > most { ((most - jitter).max(most / 2), most) } else { (ttl, ttl + jitter) };
+    actual[0].parse().unwrap_or(0).clamp(range.0, range.1)
+}
+
+impl Model {
+    fn entry(&self, key: &str) -> Result<Entry, &'static str> {
+        let mut entry = match self.data(key) {
+            None => Entry::default(),
+            Some(Data::Text(bytes)) => Entry::of_value(bytes, self.keys[key].expires, self.keys[key].expires),
+            Some(Data::Entry(entry)) => entry.clone(),
+            Some(_) => return Err(WRONGTYPE),
+        };
+        entry.value.take_if(|value| value.ends <= self.now);
+        Ok(entry)
+    }
+
+    fn store(&mut self, key: &str, entry: Entry) {
+        let load_ends = entry.lease_end().max(entry.retry_at) + self.late_fill_ms;
+        let expires = entry.value.as_ref().map_or(entry.null_until, |value| value.ends).max(load_ends);
+        self.put(key, Data::Entry(entry), expires);
+    }
+
+    pub fn cache_command(&mut self, command: &Command, actual: &[String]) -> Answer {
+        let key = command.key();
+        let entry = self.entry(key)?;
+        if let Some(until) = command.option("CALLER").and_then(|id| self.protection.denied_until.get(id)) {
+            return Ok(format!("denied nil nil {}", self.left(*until)));
+        }
+        match command.name {
+            "CACHE.GET" => Ok(self.stored_reply(&entry).unwrap_or("miss nil nil 0".into())),
+            "CACHE.GETORMARK" | "CACHE.GETORMARKIF" => self.read(command, entry, actual),
+            "CACHE.INSPECT" => Ok(self.inspect(key, &entry)),
+            "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, &entry, actual)),
+            "CACHE.ABORT" => flag(self.abort(command, entry)),
+            "CACHE.EXTEND" => flag(self.extend(command, entry)),
+            "CACHE.INVALIDATE" => flag(self.invalidate(command, entry)),
+            "CACHE.EXPIREJ" => Ok(self.renew(command, entry, actual)),
+            other => panic!("the model has no {other}"),
+        }
+    }
+
+    fn stored_reply(&self, entry: &Entry) -> Option<String> {
+        match &entry.value {
+            Some(value) if value.fresh_until > self.now => {
+                Some(format!("hit {} nil {}", show(&value.bytes), self.left(value.fresh_until)))
+            }
+            Some(value) => Some(format!("stale {} nil 0", show(&value.bytes))),
+            None => {
+                (entry.null_until > self.now).then(|| format!("null nil nil {}", self.left(entry.null_until)))
+            }
+        }
+    }
+
+    fn read(&mut self, command: &Command, entry: Entry, actual: &[String]) -> Answer {
+        let (key, protection) = (command.key(), &self.protection);
+        let is_leased = entry.lease_end() > self.now;
+        let refusal = protection.refusal(command, entry.retry_at > self.now);
+        if let Some(value) = &entry.value {
+            let is_due = value.fresh_until <= self.after(command.number("REFRESH").unwrap_or(0));
+            if is_due && !is_leased && refusal.is_none() && !protection.never_loads(key) {
+                return Ok(format!("refresh {} {}", show(&value.bytes), self.grant(command, entry, actual)));
+            }
+        }
+        if let Some(reply) = self.stored_reply(&entry) {
+            return Ok(reply);
+        }
+        if is_leased {
+            return Ok(format!("wait nil nil {}", self.left(entry.lease_end())));
+        }
+        let has_gate = command.name == "CACHE.GETORMARKIF";
+        if protection.never_loads(key)
+            || protection.is_out_of_range(key)
+            || has_gate && !self.gate_passes(command.arguments[1], command.arguments[2], &actual[0])?
+        {
+            return Ok("null nil nil 0".into());
+        }
+        Ok(refusal.unwrap_or_else(|| format!("lease nil {}", self.grant(command, entry, actual))))
+    }
+
+    fn grant(&mut self, command: &Command, mut entry: Entry, actual: &[String]) -> String {
+        let is_new = |token: &&String| *token != "nil" && self.tokens.iter().all(|(_, old)| old != *token);
+        let token = actual.get(2).filter(is_new).map_or("a-new-token".into(), String::clone);
+        let (key, length) = (command.key(), command.number("LEASE").unwrap_or(LEASE_MS));
+        let (ends, group) = (self.after(length), command.option("GROUP").map(String::from));
+        entry.leases.push(Lease { token: token.clone(), ends, latest_end: ends, is_aborted: false });
+        self.store(key, entry);
+        self.protection.flights.push(Flight { key: key.into(), token: token.clone(), group, ends });
+        self.tokens.push((key.into(), token.clone()));
+        format!("{token} {length}")
+    }
+
+    fn inspect(&self, key: &str, entry: &Entry) -> String {
+        let left = |end| if end > self.now { self.left(end) } else { "nil".into() };
+        let (state, fresh, stale) = match &entry.value {
+            Some(value) if value.fresh_until <= self.now => ("stale", 0, left(value.ends)),
+            Some(value) if value.ends == value.fresh_until => ("fresh", value.fresh_until, "nil".into()),
+            Some(value) if value.ends == NEVER => ("fresh", value.fresh_until, "-1".into()),
+            Some(value) => ("fresh", value.fresh_until, (value.ends - value.fresh_until).to_string()),
+            None if entry.null_until > self.now => ("null", entry.null_until, "nil".into()),
+            None if entry.lease_end() > self.now => ("loading", 0, "nil".into()),
+            None if entry.retry_at > self.now => ("backoff", 0, "nil".into()),
+            None => ("absent", 0, "nil".into()),
+        };
+        let [fresh, lease, retry] = [fresh, entry.lease_end(), entry.retry_at].map(left);
+        let policy = self.protection.longest_prefix(key).unwrap_or("nil");
+        format!(
+            "state {state} fresh_ms {fresh} stale_ms {stale} lease_ms {lease} retry_ms {retry} \
+             waiters 0 policy {policy}"
+        )
+    }
+
+    fn fill(&mut self, command: &Command, entry: &Entry, actual: &[String]) -> String {
+        let (key, token) = (command.key(), command.option("TOKEN"));
+        self.protection.flights.retain(|flight| Some(&flight.token[..]) != token);
+        let fills = |lease: &Lease| {
+            let end = if actual[0] == "nil" { lease.ends } else { lease.latest_end };
+            Some(&lease.token[..]) == token && end + self.late_fill_ms > self.now
+        };
+        if token.is_some() && !entry.leases.iter().any(fills)
+            || command.has(&["NX"]) && self.data(key).is_some()
+        {
+            return "nil".into();
+        }
+        if command.name == "CACHE.SETNULL" {
+            let length = draw(command, command.ttl().unwrap_or(NULL_MS), NULL_MAX_MS, actual);
+            self.store(key, Entry { null_until: self.after(length), ..Entry::default() });
+            return length.to_string();
+        }
+        let fresh = command.ttl().map(|ttl| draw(command, ttl, NEVER, actual));
+        let (bytes, fresh_until) = (command.arguments[1].as_bytes(), self.after(fresh.unwrap_or(NEVER)));
+        match command.number("STALE").unwrap_or(0) {
+            0 => self.put(key, Data::Text(bytes.into()), fresh_until),
+            window => {
+                self.store(key, Entry::of_value(bytes, fresh_until, fresh_until.saturating_add(window)))
+            }
+        }
+        fresh.unwrap_or(-1).to_string()
+    }
+
+    fn abort(&mut self, command: &Command, mut entry: Entry) -> bool {
+        let token = command.arguments[1];
+        self.protection.flights.retain(|flight| flight.token != token);
+        let is_open = |lease: &Lease| !lease.is_aborted && lease.ends + self.late_fill_ms > self.now;
+        let Some(lease) = entry.leases.last_mut().filter(|it| it.token == token && is_open(it)) else {
+            return false;
+        };
+        (lease.is_aborted, lease.ends) = (true, self.now);
+        entry.retry_at = command.number("RETRY").filter(|time| *time > 0).map_or(0, |time| self.after(time));
+        lease.latest_end = lease.latest_end.max(entry.retry_at).max(self.now);
+        self.store(command.key(), entry);
+        true
+    }
+
+    fn extend(&mut self, command: &Command, mut entry: Entry) -> bool {
+        let (token, ends) = (command.arguments[1], self.after(duration(command.arguments[2])));
+        let Some(lease) = entry.leases.last_mut().filter(|it| it.token == token && it.ends > self.now) else {
+            return false;
+        };
+        (lease.ends, lease.latest_end) = (ends, lease.latest_end.max(ends));
+        self.protection.flights.iter_mut().filter(|it| it.token == token).for_each(|it| it.ends = ends);
+        self.store(command.key(), entry);
+        true
+    }
+
+    fn invalidate(&mut self, command: &Command, entry: Entry) -> bool {
+        let old = self.keys.remove(command.key());
+        if let (Some(old), Some(value), Some(time @ 1..)) = (&old, entry.value, command.number("SOFT")) {
+            let ends = value.ends.min(self.after(time)).min(old.expires);
+            self.store(command.key(), Entry::of_value(&value.bytes, 0, ends));
+        }
+        old.is_some()
+    }
+
+    fn renew(&mut self, command: &Command, mut entry: Entry, actual: &[String]) -> String {
+        let Some(value) = entry.value.as_mut().filter(|value| value.fresh_until > self.now) else {
+            return "nil".into();
+        };
+        let (key, fresh) = (command.key(), draw(command, command.ttl().unwrap(), NEVER, actual));
+        let is_endless = value.ends == NEVER && value.fresh_until != NEVER;
+        let window = if is_endless { NEVER } else { value.ends - value.fresh_until };
+        (value.fresh_until, value.ends) = (self.after(fresh), self.after(fresh).saturating_add(window));
+        match self.text(key) {
+            Ok(_) => self.put(key, Data::Text(value.bytes.clone()), value.ends),
+            Err(_) => self.store(key, entry),
+        }
+        fresh.to_string()
+    }
+}

@@ -1,0 +1,151 @@
+//! The model's keyspace, and the server's own commands on it.
+
+use std::collections::BTreeMap;
+
+use super::cache::Entry;
+use super::command::{Command, NEVER, duration};
+use super::filters::{FalsePositives, Filter};
+use super::protection::Protection;
+
+/// The words of a reply, or an error's code.
+pub type Answer = Result<String, &'static str>;
+pub const WRONGTYPE: &str = "WRONGTYPE";
+
+#[derive(Clone)]
+pub enum Data {
+    Text(Vec<u8>),
+    Entry(Entry),
+    Filter(Filter),
+    Unrelated,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    pub data: Data,
+    pub expires: i64,
+}
+
+#[derive(Default)]
+pub struct Model {
+    pub now: i64,
+    pub late_fill_ms: i64,
+    pub fence: i64,
+    pub false_positives: FalsePositives,
+    pub keys: BTreeMap<String, Key>,
+    pub protection: Protection,
+    /// Every token so far, with the key that it was granted for.
+    pub tokens: Vec<(String, String)>,
+}
+
+/// Any bytes as one word.
+pub fn show(bytes: &[u8]) -> String {
+    bytes.escape_ascii().to_string().replace(' ', "\\x20").replace('~', "\\x7e")
+}
+
+pub fn flag(truth: bool) -> Answer {
+    Ok(u8::from(truth).to_string())
+}
+
+pub fn bit(bytes: &[u8], index: usize) -> bool {
+    bytes.get(index / 8).is_some_and(|byte| byte & (0x80 >> (index % 8)) != 0)
+}
+
+impl Model {
+    pub fn new(late_fill_ms: i64) -> Self {
+        Self { late_fill_ms, ..Self::default() }
+    }
+
+    /// `actual` supplies only what is left to the server, such as a token, a jitter or a fencing number.
+    pub fn answer(&mut self, command: &Command, now: i64, actual: &[String]) -> String {
+        self.now = now;
+        self.keys.retain(|_, key| key.expires > now);
+        self.protection.forget_before(now);
+        let answer = match command.name {
+            "CACHE.POLICY" => self.protection.policy(command),
+            "CACHE.DENY" => self.protection.deny(command, now),
+            name if name.starts_with("CACHE.BF.") => self.filter_command(command, actual),
+            name if name.starts_with("CACHE.") => self.cache_command(command, actual),
+            name if name.starts_with("LOCK.") => self.lock_command(command, actual),
+            _ => self.plain_command(command),
+        };
+        answer.unwrap_or_else(String::from)
+    }
+
+    pub fn data(&self, key: &str) -> Option<&Data> {
+        self.keys.get(key).map(|key| &key.data)
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&[u8]>, &'static str> {
+        match self.data(key) {
+            None => Ok(None),
+            Some(Data::Text(bytes)) => Ok(Some(bytes)),
+            Some(_) => Err(WRONGTYPE),
+        }
+    }
+
+    pub fn put(&mut self, key: &str, data: Data, expires: i64) {
+        self.keys.insert(key.into(), Key { data, expires });
+    }
+
+    pub fn put_keeping_ttl(&mut self, key: &str, data: Data) {
+        self.put(key, data, self.keys.get(key).map_or(NEVER, |key| key.expires));
+    }
+
+    pub fn after(&self, duration: i64) -> i64 {
+        self.now.saturating_add(duration)
+    }
+
+    pub fn left(&self, end: i64) -> String {
+        if end == NEVER { "-1".into() } else { format!("~{}", end - self.now) }
+    }
+
+    fn plain_command(&mut self, command: &Command) -> Answer {
+        let (key, arguments, now) = (command.key(), &command.arguments, self.now);
+        match command.name {
+            "GET" => return Ok(self.text(key)?.map_or("nil".into(), show)),
+            "PTTL" => return Ok(self.keys.get(key).map_or("-2".into(), |key| self.left(key.expires))),
+            "DEL" | "UNLINK" => return flag(self.keys.remove(key).is_some()),
+            "EXPIRE" | "PEXPIRE" => {
+                let end = now + duration(arguments[1]) * if command.name == "EXPIRE" { 1000 } else { 1 };
+                return flag(self.keys.get_mut(key).map(|key| key.expires = end).is_some());
+            }
+            "PERSIST" => {
+                let old = self.keys.get_mut(key).map(|key| std::mem::replace(&mut key.expires, NEVER));
+                return flag(old.is_some_and(|old| old != NEVER));
+            }
+            "COPY" if key == arguments[1] => return Err("ERR"),
+            "COPY" => {
+                let copy = self.keys.get(key).cloned();
+                return flag(copy.map(|copy| self.keys.insert(arguments[1].into(), copy)).is_some());
+            }
+            "SETBIT" => {
+                let mut bytes = self.text(key)?.unwrap_or_default().to_vec();
+                let index = arguments[1].parse().unwrap();
+                let was_set = bit(&bytes, index);
+                bytes.resize(bytes.len().max(index / 8 + 1), 0);
+                bytes[index / 8] |= 0x80 >> (index % 8);
+                self.put_keeping_ttl(key, Data::Text(bytes));
+                return flag(was_set);
+            }
+            "SADD" => {
+                return match self.data(key) {
+                    None => flag(
+                        self.keys.insert(key.into(), Key { data: Data::Unrelated, expires: NEVER }).is_none(),
+                    ),
+                    Some(Data::Unrelated) => flag(false),
+                    Some(_) => Err(WRONGTYPE),
+                };
+            }
+            "SET" => {
+                self.put(key, Data::Text(arguments[1].into()), self.after(command.ttl().unwrap_or(NEVER)))
+            }
+            "RENAME" => {
+                let moved = self.keys.remove(key).ok_or("ERR")?;
+                self.keys.insert(arguments[1].into(), moved);
+            }
+            "FLUSHALL" => self.keys.clear(),
+            other => panic!("the model has no {other}"),
+        }
+        Ok("OK".into())
+    }
+}

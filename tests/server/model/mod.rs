@@ -1,0 +1,138 @@
+//! Random commands against a model written from the command reference, which shares no code with the module.
+//!
+//! No reply depends on the machine's speed. A duration is either hours long, and outlasts the test, or
+//! [`BRIEF`], and then the next command waits until the server's clock has passed it.
+
+mod cache;
+mod command;
+mod filters;
+mod generator;
+mod keys;
+mod locks;
+mod protection;
+
+use std::collections::BTreeSet;
+
+use crate::harness::{Chance, Client, Reply, Server, soak, wait_until};
+use command::Command;
+use generator::{BRIEF, Generator, KEYS, LIMITED_POLICY};
+use keys::Model;
+
+const STEPS_BETWEEN_COPIES: usize = 500;
+
+struct Run {
+    client: Client,
+    model: Model,
+    generator: Generator,
+    /// The longest that a command took, which bounds how far the model's times are from the server's.
+    slack: i64,
+    history: Vec<String>,
+    outcomes: BTreeSet<String>,
+}
+
+fn millis(time: &Reply) -> i64 {
+    let parts: Vec<i64> = time.list().iter().map(|part| part.text().parse().unwrap()).collect();
+    parts[0] * 1000 + parts[1] / 1000
+}
+
+/// A reply's words, of an error only its code.
+fn words(reply: &Reply) -> Vec<String> {
+    match &reply.0 {
+        redis::Value::Array(_) | redis::Value::Map(_) => reply.list().iter().flat_map(words).collect(),
+        redis::Value::ServerError(error) => vec![error.code().into()],
+        redis::Value::BulkString(bytes) => vec![keys::show(bytes)],
+        _ => reply.to_string().split(' ').map(String::from).collect(),
+    }
+}
+
+impl Run {
+    /// In `expected`, `~n` is a time left of about `n`, and `+` any number above 0.
+    fn agrees(&self, expected: &str, actual: &[String]) -> bool {
+        let word_agrees = |(expected, actual): (&str, &String)| match (expected, actual.parse::<i64>()) {
+            ("+", Ok(number)) => number > 0,
+            (_, Ok(number)) if expected.starts_with('~') => {
+                (expected[1..].parse::<i64>().unwrap() - number).abs() <= self.slack + 1
+            }
+            _ => expected == actual,
+        };
+        expected.split_whitespace().count() == actual.len()
+            && expected.split_whitespace().zip(actual).all(word_agrees)
+    }
+
+    fn check(&mut self, text: &str, in_transaction: bool) {
+        let commands = if in_transaction {
+            &["TIME", "MULTI", text, "EXEC", "TIME"][..]
+        } else {
+            &["TIME", text, "TIME"]
+        };
+        let replies = self.client.pipeline(commands);
+        let (before, after) = (millis(&replies[0]), millis(replies.last().unwrap()));
+        let actual = words(&replies[replies.len() - 2]);
+        self.slack = self.slack.max(after - before);
+        self.history.push(format!("{text} -> {}", actual.join(" ")));
+
+        let command = Command::parse(text);
+        let expected = self.model.answer(&command, before, &actual);
+        assert!(self.agrees(&expected, &actual), "expected {expected} after:\n{}", self.story(&command));
+        self.outcomes.insert(format!("{} {}", command.name, expected.split(' ').next().unwrap()));
+        // A lease that is brief or aborted may be followed by a brief time for late fills.
+        let is_brief = command.has(BRIEF) || command.name == "CACHE.ABORT";
+        wait_until("it is over", || !is_brief || millis(&self.client.run("TIME")) > after + 2);
+    }
+
+    /// The last commands that bear on this one.
+    fn story(&self, command: &Command) -> String {
+        let names = [command.key(), "FLUSHALL", "CACHE.POLICY", "CACHE.DENY"];
+        let bears = |line: &&String| line.split(' ').any(|word| names.contains(&word));
+        let lines: Vec<_> = self.history.iter().filter(bears).cloned().collect();
+        lines[lines.len().saturating_sub(40)..].join("\n")
+    }
+
+    fn step(&mut self) {
+        let (text, in_transaction) = self.generator.next(&self.model);
+        self.check(&text, in_transaction);
+        let key = Command::parse(&text).key();
+        if KEYS.contains(&key) {
+            self.check(&format!("CACHE.INSPECT {key}"), false);
+            self.check(&format!("PTTL {key}"), false);
+        }
+    }
+}
+
+/// Returns the kinds of reply that came up.
+fn run_with(late_fill_ms: i64, chance: Chance) -> BTreeSet<String> {
+    let primary = Server::with(&format!(
+        "appendonly yes\nappendfsync no\nhz 100\ncacheguard.late-fill-ms {late_fill_ms}
+         cacheguard.lease-ms {}\ncacheguard.lease-max-ms {}\ncacheguard.null-ms {}\ncacheguard.null-max-ms {}",
+        cache::LEASE_MS,
+        24 * command::HOUR,
+        cache::NULL_MS,
+        cache::NULL_MAX_MS,
+    ));
+    let replica = primary.replica("");
+    let (client, model, generator) = (primary.client(), Model::new(late_fill_ms), Generator::new(chance));
+    let mut run = Run { client, model, generator, slack: 0, history: vec![], outcomes: BTreeSet::new() };
+    run.check(LIMITED_POLICY, false);
+    for preamble in ["yes", "no"].repeat(2) {
+        (0..STEPS_BETWEEN_COPIES).for_each(|_| run.step());
+        primary.assert_replica_matches(&replica);
+        primary.assert_aof_matches();
+        primary.assert_rdb_matches();
+        // The next commands go to reloaded keys, on a new connection, and into the tail of a rewritten AOF.
+        run.client = primary.client();
+        run.client.must(&format!("DEBUG RELOAD; CONFIG SET aof-use-rdb-preamble {preamble}"));
+        run.client.rewrite_aof();
+        primary.assert_aof_matches();
+    }
+    run.outcomes
+}
+
+#[test]
+fn random_commands_agree_with_the_model_and_every_copy_with_the_primary() {
+    let mut chance = Chance::seeded();
+    let late_fill_times = [12 * command::HOUR, 1].repeat(soak() as usize);
+    let outcomes: BTreeSet<_> = late_fill_times.iter().flat_map(|ms| run_with(*ms, chance.split())).collect();
+    for status in ["hit", "null", "lease", "refresh", "stale", "wait", "shed", "denied"] {
+        assert!(outcomes.contains(&format!("CACHE.GETORMARK {status}")), "no read got {status}");
+    }
+}
