@@ -6,6 +6,7 @@ mod filters;
 mod formats;
 mod gates;
 mod harness;
+mod history;
 mod leases;
 mod limits;
 mod locks;
