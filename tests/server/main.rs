@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod cluster;
 mod filters;
 mod formats;
 mod gates;
