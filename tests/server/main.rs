@@ -3,6 +3,7 @@
 mod access;
 mod arguments;
 mod cluster;
+mod failover;
 mod filters;
 mod formats;
 mod gates;
