@@ -46,7 +46,7 @@ test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valke
 
 soak: build ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
 	@scripts/setup.sh server
-	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) cargo test --locked --test server -- model:: history:: cluster:: failover::
+	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) cargo test --locked --test server -- model:: history:: under_load mid_stream
 
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=)
 	@scripts/setup.sh build fuzz
