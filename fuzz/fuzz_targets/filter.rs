@@ -2,7 +2,8 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::bloom::Filter;
+use cacheguard_fuzz::domain::bloom::sizing::Params;
+use cacheguard_fuzz::domain::bloom::{Filter, Seed};
 use cacheguard_fuzz::domain::error::{Error, FormatError, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -21,11 +22,23 @@ fn exercise(mut filter: Filter) {
         .for_each(|chunk| copy.load_chunk(chunk.iterator(), &filter.sealed(&chunk)).unwrap());
 }
 
-libfuzzer_sys::fuzz_target!(|input: (&[u8], Vec<(i64, &[u8])>)| {
-    let (header, chunks) = input;
-    _ = Filter::from_header(header, &small);
-    // With true checksums, which no fuzzer could guess.
-    let header = [header, &xxh3_64(header).to_le_bytes()].concat();
+/// A real header with some bytes replaced and a true checksum, which no fuzzer could guess.
+fn patched_header(items: u8, patches: &[(u8, u8)]) -> Vec<u8> {
+    let params = Params { capacity: 2, ..Params::default() };
+    let mut filter = Filter::new(params, Seed([7; 32]), &small).unwrap();
+    _ = filter.add(&(0..items % 8).map(|item| [item]).collect::<Vec<_>>(), &mut Vec::new(), &small);
+    let mut header = filter.header();
+    let length = header.len() - 8;
+    patches.iter().for_each(|(place, byte)| header[usize::from(*place) % length] = *byte);
+    [&header[..length], &xxh3_64(&header[..length]).to_le_bytes()].concat()
+}
+
+type Input<'a> = (u8, Vec<(u8, u8)>, Vec<(i64, &'a [u8])>);
+
+libfuzzer_sys::fuzz_target!(|input: Input<'_>| {
+    let (items, patches, chunks) = input;
+    chunks.iter().for_each(|(_, bytes)| _ = Filter::from_header(bytes, &small));
+    let header = patched_header(items, &patches);
     if let Ok(mut filter) = Filter::from_header(&header, &small) {
         let seed = u64::from_le_bytes(header[26..34].try_into().unwrap());
         for (iterator, bits) in &chunks {

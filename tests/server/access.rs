@@ -75,7 +75,7 @@ fn a_limited_users_waiters_are_granted_like_any_other() {
     client.must("CACHE.GETORMARK k LEASE 9m");
     let limited = user(&server, "+cache.getormark +client|id ~k");
     let mut waiter = server.blocked(limited, "CACHE.GETORMARK k BLOCK 0");
-    client.must("ACL SETUSER default -@all +del +acl|log; DEL k");
+    client.must("ACL SETUSER default -@all +del +acl|log +shutdown; DEL k");
     assert_eq!(waiter.receive().read().status, "lease");
     client.expect("ACL LOG", "[]");
 }
