@@ -48,10 +48,11 @@ soak: build ## Run the random and fault tests for longer, with a new seed (SOAK=
 	@scripts/setup.sh server
 	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) cargo test --locked --test server -- model:: history:: under_load mid_stream
 
-fuzz: ## Fuzz each parser (FUZZ_SECONDS=)
+fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	@scripts/setup.sh build fuzz
 	@set -e; for target in $$(cargo fuzz list); do \
-	    cargo fuzz run --sanitizer none $$target -- -dict=fuzz/words.dict -max_total_time=$(FUZZ_SECONDS); \
+	    cargo fuzz run --sanitizer none $$target -- -dict=fuzz/words.dict -max_total_time=$(FUZZ_SECONDS) \
+	        -seed=$(or $(SEED),0) -verbosity=0 -print_final_stats=1; \
 	done
 
 lint: ## Check formatting, lints and types, as CI does

@@ -12,7 +12,8 @@ fail() {
 }
 
 info=$(cli INFO)
-[[ $info == *role:master* ]] || fail "this is not a primary that answers INFO: ${info:0:80}"
+[[ $info == *role:* ]] || fail "INFO answered $info"
+[[ $info == *role:master* ]] || fail "this is a replica; run it on the primary"
 
 removed=0
 while read -r db; do

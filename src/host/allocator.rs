@@ -70,7 +70,8 @@ unsafe impl GlobalAlloc for ServerHeap {
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         // SAFETY: the caller passes memory from `alloc`, with its layout.
         unsafe {
-            match raw::RedisModule_Free {
+            // Redis 6 can free but not try to allocate, and must survive being refused.
+            match raw::RedisModule_TryAlloc.and(raw::RedisModule_Free) {
                 Some(free) if layout.align() <= WORD => free(memory.cast()),
                 Some(free) => free(memory.cast::<*mut c_void>().sub(1).read()),
                 None => System.dealloc(memory, layout),

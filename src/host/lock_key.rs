@@ -57,7 +57,7 @@ impl<'a> LockKey<'a> {
         key::delete(self.ctx, self.name, self.key);
     }
 
-    /// Only for `LOCK.RELEASE`, which has the same effect wherever it is replayed. Passing it on as it came
+    /// Only for `LOCK.RELEASE`, which has the same effect on any copy of the key. Passing it on as it came
     /// spares the server building a `DEL`, a tenth of the cost of taking and releasing a lock.
     pub fn release(self) {
         let Self { ctx, name, mut key } = self;
