@@ -68,7 +68,7 @@ bench: build ## Measure against GET, Lua, polling and RedisBloom (PEER_BLOOM=, O
 	@scripts/setup.sh server
 	@set -e; set -- "$(REDIS_SERVER)"; for package in redis-server=8.8 valkey-server=9.1; do \
 	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
-	done; cargo bench --locked --profile test --bench compare -- "$$@"
+	done; cargo bench --locked --profile client --bench compare -- "$$@"
 
 dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
 	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"

@@ -2,37 +2,37 @@
 
 use std::ops::Range;
 
-use crate::harness::Client;
-use crate::method::{Bench, POLICIES, best_of_rounds, checked, micros_a_call};
+use crate::harness::{Client, Reply};
+use crate::method::{Bench, POLICIES, best_of, micros_a_call};
 use crate::report::Target::{AtMost, Cheaper};
+use crate::wire::Wire;
 
 const SIDES: [&str; 2] = ["cache.bf", "bf"];
-const BATCHES: usize = 100;
+const ROUNDS: usize = 40;
+const CALLS: usize = 50;
 
 fn items(ids: impl Iterator<Item = usize>) -> String {
     ids.map(|id| format!(" user:{id:012}")).collect()
 }
 
-fn batches(ids: Range<usize>) -> Vec<String> {
-    ids.step_by(100).map(|start| items(start..start + 100)).collect()
+fn hundreds(ids: Range<usize>) -> impl Iterator<Item = String> {
+    ids.step_by(100).map(|start| items(start..start + 100))
 }
 
-/// Microseconds inside a call, where `true_answers` of each hundred must be true.
+/// Microseconds inside a call on each side, where `true_answers` of each hundred must be true.
 fn time_inside(
     client: &mut Client,
-    side: &str,
+    wire: &mut Wire,
     verb: &str,
-    batches: &[String],
+    calls: &[String],
     true_answers: Range<i64>,
-) -> f64 {
-    client.must("CONFIG RESETSTAT");
-    checked(
-        client,
-        batches,
-        |items| format!("{side}.{verb} {side}{items}"),
-        |reply| true_answers.contains(&reply.list().iter().map(|answer| answer.int()).sum()),
-    );
-    micros_a_call(client, &format!("{side}.{verb}"))
+) -> [f64; 2] {
+    let is_right = |reply: &Reply| true_answers.contains(&reply.list().iter().map(Reply::int).sum());
+    SIDES.map(|side| {
+        client.must("CONFIG RESETSTAT");
+        wire.timed(calls, |items| format!("{side}.{verb} {side}{items}"), is_right);
+        micros_a_call(client, &format!("{side}.{verb}"))
+    })
 }
 
 pub fn beside_redisbloom(bench: &mut Bench) {
@@ -44,25 +44,21 @@ pub fn beside_redisbloom(bench: &mut Bench) {
     }
     for (size, label, speed_up) in [(1_000_000, "1M", 1.0), (20_000_000, "20M", 1.5)] {
         let server = bench.server_with(POLICIES, &format!("cacheguard.bf-names no\nloadmodule {peer:?}"));
-        let mut client = server.client_speaking(2);
-        // The timed adds bring the filters to just under their capacity.
-        let mut held = size - 16 * BATCHES * 100;
-        SIDES.iter().for_each(|side| drop(client.must(&format!("{side}.reserve {side} 0.01 {size}"))));
-        for start in (0..held).step_by(10_000) {
-            let items = items(start..start + 10_000);
-            client.must(&SIDES.map(|side| format!("{side}.madd {side}{items}")).join(";"));
-        }
-        let adds = best_of_rounds(|| {
-            let new = batches(held..held + BATCHES * 100);
-            held += BATCHES * 100;
-            SIDES.map(|side| time_inside(&mut client, side, "madd", &new, 90..101))
+        let (mut client, mut wire) = (server.client_speaking(2), Wire::to(&server));
+        // The timed adds bring the filters to their capacity.
+        let mut held = size - ROUNDS * CALLS * 100;
+        wire.send(SIDES.map(|side| format!("{side}.reserve {side} 0.01 {size}")));
+        wire.send(hundreds(0..held).flat_map(|items| SIDES.map(|side| format!("{side}.madd {side}{items}"))));
+        let adds = best_of(ROUNDS, || {
+            let new: Vec<_> = hundreds(held..held + CALLS * 100).collect();
+            held += CALLS * 100;
+            time_inside(&mut client, &mut wire, "madd", &new, 90..101)
         });
         let mut checks = |ids: Range<usize>, true_answers: Range<i64>| {
-            best_of_rounds(|| {
-                let sample: Vec<_> = (0..BATCHES * 3)
-                    .map(|_| items((0..100).map(|_| rand::random_range(ids.clone()))))
-                    .collect();
-                SIDES.map(|side| time_inside(&mut client, side, "mexists", &sample, true_answers.clone()))
+            best_of(2 * ROUNDS, || {
+                let calls =
+                    [(); 2 * CALLS].map(|()| items((0..100).map(|_| rand::random_range(ids.clone()))));
+                time_inside(&mut client, &mut wire, "mexists", &calls, true_answers.clone())
             })
         };
         let (present, absent) = (checks(0..held, 100..101), checks(size..size * 100, 0..10));

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use crate::harness::{Client, Server};
 use crate::method::{
-    Bench, POLICIES, best_of_rounds, checked, cpu_for_each, is_ok, key, load_script, quantile,
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, is_ok, load_script, populated, quantile,
+    random_keys,
 };
 use crate::report::Target::{AtMost, Cheaper, More};
 
@@ -15,28 +16,20 @@ const OWNER: &str = "5f0c6d1e9b7a4c328d44e1a07b9f3c65";
 
 pub fn uncontended(bench: &mut Bench) {
     let server = bench.server();
-    let mut client = server.client_speaking(2);
-    let script = load_script(&mut client, LUA_RELEASE);
-    let keys: Vec<_> = (0..20_000).map(|id| key(id, POLICIES)).collect();
+    let (mut wire, script) = (populated(&server, 0, KEYS, POLICIES, "v"), load_script(&server, LUA_RELEASE));
     let mut cost = |is_ours: bool, release: &dyn Fn(&String) -> String| {
-        cpu_for_each(&mut client, &keys, |client, keys| {
-            match is_ours {
-                true => checked(
-                    client,
-                    keys,
-                    |key| format!("LOCK.ACQUIRE {key} {OWNER} PX 30000"),
-                    |it| it.int() > 0,
-                ),
-                false => checked(client, keys, |key| format!("SET {key} {OWNER} NX PX 30000"), is_ok),
-            };
-            checked(client, keys, release, |reply| reply.int() == 1);
-        })
+        let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
+        let acquiring = match is_ours {
+            true => wire.cost(&keys, |key| format!("LOCK.ACQUIRE {key} {OWNER} PX 30000"), |it| it.int() > 0),
+            false => wire.cost(&keys, |key| format!("SET {key} {OWNER} NX PX 30000"), is_ok),
+        };
+        acquiring + wire.cost(&keys, release, |reply| reply.int() == 1)
     };
     let conditional = |key: &String| match bench.is_valkey {
         true => format!("DELIFEQ {key} {OWNER}"),
         false => format!("DELEX {key} IFEQ {OWNER}"),
     };
-    let [ours, lua, native] = best_of_rounds(|| {
+    let [ours, lua, native] = best_of(ROUNDS, || {
         [
             cost(true, &|key| format!("LOCK.RELEASE {key} {OWNER}")),
             cost(false, &|key| format!("EVALSHA {script} 1 {key} {OWNER}")),
@@ -79,7 +72,7 @@ fn contend(server: &Server, acquire: impl Fn(&mut Client, &str) + Sync, release:
 
 pub fn contended(bench: &mut Bench) {
     let server = bench.server();
-    let by_script = format!("EVALSHA {} 1 lock", load_script(&mut server.client(), LUA_RELEASE));
+    let by_script = format!("EVALSHA {} 1 lock", load_script(&server, LUA_RELEASE));
     let block = |client: &mut Client, owner: &str| {
         assert!(client.run(&format!("LOCK.ACQUIRE lock {owner} PX 30000 BLOCK 0")).int() > 0);
     };

@@ -12,6 +12,7 @@ mod method;
 mod overhead;
 mod report;
 mod waiting;
+mod wire;
 
 use std::path::Path;
 

@@ -1,13 +1,17 @@
-//! How a cost is measured: the server's CPU time, under pipelined load, with contenders taking turns.
+//! What the parts of the benchmark share: servers, keys, and rounds in which contenders take turns.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::harness::{Client, Reply, Server, library};
 use crate::report::{Comparison, Target};
+use crate::wire::Wire;
 
 pub const POLICIES: usize = 100;
-const PIPELINE: usize = 100;
-const ROUNDS: usize = 15;
+pub const KEYS: usize = 100_000;
+/// Many short rounds, so that every contender meets the same quiet moments of a noisy machine.
+pub const ROUNDS: usize = 100;
+pub const OPERATIONS_A_ROUND: usize = 3000;
 
 /// One server program, and what has been measured on it.
 pub struct Bench {
@@ -71,41 +75,27 @@ pub fn key(id: usize, policies: usize) -> String {
     format!("table{:04}:{id:07}", id % policies)
 }
 
-fn cpu_micros(client: &mut Client) -> f64 {
-    let info = client.run("INFO cpu").text();
-    let seconds = info
-        .lines()
-        .filter_map(|line| line.strip_prefix("used_cpu_sys:").or(line.strip_prefix("used_cpu_user:")));
-    seconds.map(|seconds| seconds.parse::<f64>().unwrap() * 1e6).sum()
+pub fn random_keys(count: usize, ids: Range<usize>, policies: usize) -> Vec<String> {
+    let offsets = rand::seq::index::sample(&mut rand::rng(), ids.len(), count);
+    offsets.iter().map(|offset| key(ids.start + offset, policies)).collect()
 }
 
-/// Microseconds of the server's CPU for each item. `work` gets them a pipeline's worth at a time.
-pub fn cpu_for_each<T>(client: &mut Client, items: &[T], mut work: impl FnMut(&mut Client, &[T])) -> f64 {
-    let before = cpu_micros(client);
-    items.chunks(PIPELINE).for_each(|batch| work(client, batch));
-    (cpu_micros(client) - before) / items.len() as f64
-}
-
-/// Pipelines a command for each item, and checks every reply.
-pub fn checked<T>(
-    client: &mut Client,
-    items: &[T],
-    command: impl Fn(&T) -> String,
-    is_right: impl Fn(&Reply) -> bool,
-) -> Vec<Reply> {
-    let replies = client.pipeline(items.iter().map(command));
-    replies.iter().for_each(|reply| assert!(is_right(reply), "wrong reply: {reply}"));
-    replies
+/// A connection to a database that holds this many keys.
+pub fn populated(server: &Server, db: u8, keys: usize, policies: usize, value: &str) -> Wire {
+    let mut wire = Wire::to(server);
+    wire.send([format!("SELECT {db}")]);
+    wire.send((0..keys).map(|id| format!("SET {} {value} EX 3600", key(id, policies))));
+    wire
 }
 
 /// The least that each contender costs in any round. `round` runs each of them once.
-pub fn best_of_rounds<const N: usize>(round: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let rounds = std::iter::repeat_with(round).take(ROUNDS);
+pub fn best_of<const N: usize>(rounds: usize, round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let rounds = std::iter::repeat_with(round).take(rounds);
     rounds.fold([f64::INFINITY; N], |best, costs| std::array::from_fn(|index| best[index].min(costs[index])))
 }
 
-pub fn load_script(client: &mut Client, script: &str) -> String {
-    client.call(&[b"SCRIPT", b"LOAD", script.as_bytes()]).text()
+pub fn load_script(server: &Server, script: &str) -> String {
+    server.client().call(&[b"SCRIPT", b"LOAD", script.as_bytes()]).text()
 }
 
 pub fn quantile(samples: &mut [f64], quantile: f64) -> f64 {

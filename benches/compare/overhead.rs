@@ -1,7 +1,9 @@
 //! What the module costs commands that don't use it, and what its small entries cost in memory.
 
 use crate::harness::{Server, wait_until};
-use crate::method::{Bench, POLICIES, best_of_rounds, checked, cpu_for_each, key};
+use crate::method::{
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, key, populated, random_keys,
+};
 use crate::report::Target::{AtMost, AtMostMore, Reported};
 
 /// Leaves the server with whatever subscriptions waiters need and it can't drop again.
@@ -15,22 +17,16 @@ fn after_waiters(server: Server) -> Server {
 
 pub fn plain_commands(bench: &mut Bench) {
     let servers = [bench.bare_server(""), bench.server(), after_waiters(bench.server())];
-    let (mut clients, value) = (servers.each_ref().map(|server| server.client_speaking(2)), "v".repeat(100));
-    let keys: Vec<_> = (0..100_000).map(|id| key(id * 7919 % 100_000, POLICIES)).collect();
+    let value = "v".repeat(100);
+    let mut wires = servers.each_ref().map(|server| populated(server, 0, KEYS, POLICIES, &value));
     for (work, command, answer) in
         [("plain `SET`", format!("SET | {value} EX 3600"), "OK"), ("plain `GET`", "GET |".into(), &value)]
     {
-        let [bare, loaded, used] = best_of_rounds(|| {
-            clients.each_mut().map(|client| {
-                cpu_for_each(client, &keys, |client, keys| {
-                    checked(
-                        client,
-                        keys,
-                        |key| command.replace('|', key),
-                        |reply| reply.to_string() == answer,
-                    );
-                })
-            })
+        let [bare, loaded, used] = best_of(ROUNDS, || {
+            let keys = random_keys(OPERATIONS_A_ROUND, 0..KEYS, POLICIES);
+            wires
+                .each_mut()
+                .map(|wire| wire.cost(&keys, |key| command.replace('|', key), |it| it.to_string() == answer))
         });
         bench.record((work, "no module"), [loaded, bare], "µs", AtMost(1.05));
         bench.record(
@@ -43,7 +39,6 @@ pub fn plain_commands(bench: &mut Bench) {
 }
 
 pub fn memory(bench: &mut Bench) {
-    const KEYS: usize = 100_000;
     let bytes_a_key = |words: &[&str]| {
         let server = bench.server_with(POLICIES, "latency-tracking no");
         let (mut observer, mut writer) = (server.client(), server.client());

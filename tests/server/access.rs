@@ -27,7 +27,9 @@ fn the_documented_application_user_can_do_its_work_and_no_more() {
          CACHE.BF.ADD goods:ids 2; CACHE.BF.MADD goods:ids 3; CACHE.GETORMARKIF goods:2 goods:ids 2;
          LOCK.ACQUIRE lock:a me EX 9; LOCK.EXTEND lock:a me EX 9; LOCK.INFO lock:a; LOCK.RELEASE lock:a me"
     ));
-    for command in ADMINISTRATION.into_iter().chain(["CACHE.TOP hits", "CACHE.GETORMARK secret", "CLIENT PAUSE 1"]) {
+    for command in
+        ADMINISTRATION.into_iter().chain(["CACHE.TOP hits", "CACHE.GETORMARK secret", "CLIENT PAUSE 1"])
+    {
         client.expect_error(command, "NOPERM");
     }
 }
