@@ -84,9 +84,11 @@ impl Read<'_> {
     ) -> Result<Progress> {
         let key = CacheKey::open(ctx, name, if turn.is_first_look() { Access::Read } else { Access::Peek });
         let (now, key_bytes) = (turn.now, name.bytes());
+        // Before the policy look-up, which then runs while the value is on its way from memory.
+        let held = key.state(now)?;
         let scope = STATE.with(|state| state.protection.policies.scope(key_bytes));
         let mut guards = LiveGuards { ctx, read: self, key: key_bytes, scope, turn, gate_was_unready: false };
-        let outcome = match decision::decide(key.state(now)?, self.options.refresh, now, &mut guards) {
+        let outcome = match decision::decide(held, self.options.refresh, now, &mut guards) {
             Err(Error::Paused) if may_wait() => return Ok(Progress::Held(Hold::Paused)),
             Err(Error::Paused) => Outcome::Wait { until: now.plus(waiting::PAUSE_RETRY) },
             outcome => outcome?,

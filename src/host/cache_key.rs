@@ -22,6 +22,18 @@ pub struct CacheKey<'a> {
     key: Key<'a>,
 }
 
+/// Starts a value on its way from memory, so that it is there by the time that it is copied into a reply.
+#[inline]
+fn prefetched(value: &[u8]) -> &[u8] {
+    #[cfg(target_arch = "x86_64")]
+    for byte in [value.get(63), value.get(127), value.last()].into_iter().flatten() {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: every x86-64 processor has the instruction, which changes nothing.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) };
+    }
+    value
+}
+
 impl<'a> CacheKey<'a> {
     #[inline]
     pub fn open(ctx: &'a Ctx, name: &'a Str, access: Access) -> Self {
@@ -31,7 +43,7 @@ impl<'a> CacheKey<'a> {
     #[inline]
     pub fn state(&self, now: Time) -> Result<KeyState<'_>> {
         Ok(match self.key.holds::<Entry>()? {
-            Holds::String => KeyState::of_string(self.key.string_bytes(), self.key.expires()),
+            Holds::String => KeyState::of_string(prefetched(self.key.string_bytes()), self.key.expires()),
             Holds::Module(entry) => entry.state(now),
             Holds::Nothing => KeyState::ABSENT,
         })

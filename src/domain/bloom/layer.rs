@@ -12,6 +12,10 @@ use super::sizing::{MAX_HASHES, Shape};
 /// Items handled together; sets of them are bit masks in a `u64`.
 pub const BATCH: usize = 64;
 
+/// How many hashes' bits are read at once. That pays only in a layer too large for the processor's caches.
+const WIDEST_STRIDE: usize = 8;
+const CACHED_BYTES: u64 = 4 << 20;
+
 /// The crate keeps a version, the length, the number of hashes and the seed in front of the bits.
 const CRATE_HEADER: usize = 1 + 8 + 4 + 32;
 pub const OVERHEAD: usize = size_of::<Layer>() + CRATE_HEADER;
@@ -79,23 +83,33 @@ impl Layer {
     /// The probes outside `skipped` that this layer contains. Each round drops those that met a zero.
     fn find(&self, probes: &[Probe], skipped: u64) -> u64 {
         let (bits, size) = (self.bits(), Modulus::new(self.shape.bytes * 8));
-        let (mut candidates, mut positions, mut left) = ([0u8; BATCH], [0; BATCH], 0);
+        let (mut candidates, mut positions, mut left) = ([0u8; BATCH], [0; WIDEST_STRIDE * BATCH], 0);
         for index in 0..probes.len() {
             candidates[left % BATCH] = index as u8;
             left += usize::from(skipped >> index & 1 == 0);
         }
-        for round in 0..self.shape.hashes {
-            for (position, index) in positions.iter_mut().zip(&candidates[..left]) {
-                *position = probes[usize::from(*index)].position(round, size);
+        let widest = if self.shape.bytes > CACHED_BYTES { WIDEST_STRIDE as u32 } else { 1 };
+        let (mut round, mut stride) = (0, 1);
+        while round < self.shape.hashes && left > 0 {
+            let rounds = round..self.shape.hashes.min(round + stride);
+            let positions = &mut positions[..left * rounds.len()];
+            for (row, round) in positions.chunks_exact_mut(left).zip(rounds.clone()) {
+                for (position, index) in row.iter_mut().zip(&candidates) {
+                    *position = probes[usize::from(*index)].position(round, size);
+                }
             }
-            positions[..left].iter_mut().for_each(|position| *position = bit(bits, *position).into());
-            for seat in 0..std::mem::take(&mut left) {
+            positions.iter_mut().for_each(|position| *position = bit(bits, *position).into());
+            let before = std::mem::take(&mut left);
+            let (answers, later) = positions.split_at_mut(before);
+            later
+                .chunks_exact(before)
+                .for_each(|row| answers.iter_mut().zip(row).for_each(|(all, bit)| *all &= bit));
+            for (seat, answer) in answers.iter().enumerate() {
                 candidates[left % BATCH] = candidates[seat];
-                left += positions[seat];
+                left += answer;
             }
-            if left == 0 {
-                break;
-            }
+            // Once nearly all survive a round they are probably present, and need all their reads anyway.
+            (round, stride) = (rounds.end, if left * 8 >= before * 7 { widest } else { 1 });
         }
         candidates[..left].iter().fold(0, |found, index| found | 1 << index)
     }

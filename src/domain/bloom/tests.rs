@@ -63,6 +63,21 @@ proptest! {
 }
 
 #[test]
+fn the_batch_path_agrees_with_the_crate_in_a_large_and_nearly_full_layer() {
+    let mut filter = filter(0.0001, 3_000_000, 0, 0);
+    let layer = filter.layers.remove(0).edit_bits(|bits, _| {
+        bits.iter_mut()
+            .enumerate()
+            .for_each(|(index, byte)| *byte = if index % 3 == 0 { 0xef } else { 0xff });
+    });
+    filter.layers.push(layer);
+    let (items, mut answers) = (ids(0..10_000, false), Vec::new());
+    filter.may_contain_each(&items, |present| answers.push(present));
+    assert!(answers.contains(&true) && answers.contains(&false));
+    assert!(items.iter().map(|item| filter.may_contain(item.as_bytes())).eq(answers));
+}
+
+#[test]
 fn hashing_and_sizing_never_change() {
     let mut filter = filter(0.01, 100, 2, 0);
     add(&mut filter, &["cacheguard"]);
