@@ -25,7 +25,7 @@ help: ## List the targets
 
 run: build ## Start a server with the module on loopback (PORT=, REDIS_SERVER=)
 	@scripts/setup.sh server
-	@scripts/run.sh "$(LIBRARY)" "$(TARGET)/run" "$(PORT)"
+	@exec scripts/run.sh "$(LIBRARY)" "$(TARGET)/run" "$(PORT)"
 
 demo: build ## Send the same traffic to a database with and without cacheguard (DATABASE_URL=)
 	@scripts/setup.sh server

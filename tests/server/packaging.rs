@@ -82,4 +82,6 @@ fn make_run_in_a_new_clone_serves_a_lease() {
     let mut client = Client::connect(port, 2);
     assert_eq!(client.read("k").status, "lease");
     client.expect("BF.ADD f x", "1");
+    drop(make);
+    assert!(client.try_receive().is_err_and(|error| !error.is_timeout()), "the server outlived make");
 }
