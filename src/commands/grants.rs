@@ -30,7 +30,7 @@ pub fn remember(place: Place, ticket: Ticket, undo: Undo) -> Box<dyn FnOnce(bool
         UNCONFIRMED.with(|grants| match grants.get_mut(&id) {
             Some(grant) if !was_sent => {
                 grant.is_orphan = true;
-                timer::ring_by(Time(0));
+                timer::ring_by(Time::AT_ONCE);
             }
             _ => drop(grants.remove(&id)),
         });

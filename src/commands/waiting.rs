@@ -27,7 +27,6 @@ use crate::host::{Ctx, OwnedStr, Shared, Str, server, timer};
 /// Some changes raise no event that we can afford to hear: a slot that moves away, a shortened TTL.
 const LONGEST_SILENCE: Millis = 200;
 pub const PAUSE_RETRY: Millis = 50;
-const AT_ONCE: Time = Time(0);
 
 pub enum Request {
     Read(WaitingRead),
@@ -264,26 +263,26 @@ pub fn answer_same_owner(
 /// The group is taking a slot, so its queued members need none.
 pub fn wake_group(group: &[u8]) {
     if QUEUE.with(|queue| queue.has_slot_lines() && queue.nudge_party(&Party::Group(group.into()))) {
-        timer::ring_by(AT_ONCE);
+        timer::ring_by(Time::AT_ONCE);
     }
 }
 
 #[inline]
 pub fn wake_slot_lines() {
     if QUEUE.with(|queue| queue.has_slot_lines()) {
-        timer::ring_by(AT_ONCE);
+        timer::ring_by(Time::AT_ONCE);
     }
 }
 
 pub fn wake_all() {
     if QUEUE.with(Queue::touch_all) {
-        timer::ring_by(AT_ONCE);
+        timer::ring_by(Time::AT_ONCE);
     }
 }
 
 pub fn on_key_changed(db: i32, key: &Str) {
     if QUEUE.with(|queue| !queue.is_empty() && queue.touch_key(db, key.bytes())) {
-        timer::ring_by(AT_ONCE);
+        timer::ring_by(Time::AT_ONCE);
     }
 }
 
@@ -291,7 +290,7 @@ pub fn on_key_changed(db: i32, key: &Str) {
 pub fn on_client_gone(ticket: Ticket) {
     if let Some(waiter) = QUEUE.with(|queue| queue.leave(ticket)) {
         QUEUE.with(|queue| queue.touch(&waiter.place));
-        timer::ring_by(AT_ONCE);
+        timer::ring_by(Time::AT_ONCE);
     }
 }
 

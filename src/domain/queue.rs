@@ -60,8 +60,6 @@ pub struct Queue<T> {
     issued: u64,
 }
 
-const AT_ONCE: Time = Time(0);
-
 fn leave_set<K: Ord>(sets: &mut BTreeMap<K, BTreeSet<Ticket>>, name: &K, ticket: Ticket) {
     if sets.get_mut(name).is_some_and(|set| set.remove(&ticket) && set.is_empty()) {
         sets.remove(name);
@@ -182,7 +180,7 @@ impl<T> Queue<T> {
     }
 
     pub fn touch(&mut self, place: &Place) {
-        self.check_line_at(place, AT_ONCE);
+        self.check_line_at(place, Time::AT_ONCE);
     }
 
     /// Returns whether anyone waits on the key.
@@ -204,9 +202,9 @@ impl<T> Queue<T> {
 
     /// Returns whether anyone waits.
     pub fn touch_all(&mut self) -> bool {
-        self.lines.values_mut().flatten().for_each(|line| line.check_at = AT_ONCE);
+        self.lines.values_mut().flatten().for_each(|line| line.check_at = Time::AT_ONCE);
         self.checks =
-            std::mem::take(&mut self.checks).into_iter().map(|(_, place)| (AT_ONCE, place)).collect();
+            std::mem::take(&mut self.checks).into_iter().map(|(_, place)| (Time::AT_ONCE, place)).collect();
         !self.is_empty()
     }
 

@@ -14,6 +14,8 @@ pub const ENDLESS: Millis = -1;
 pub struct Time(pub i64);
 
 impl Time {
+    /// A deadline that has always passed.
+    pub const AT_ONCE: Self = Self(0);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn plus(self, duration: Millis) -> Self {

@@ -122,7 +122,7 @@ pub fn write_callers<'a>(callers: impl Iterator<Item = &'a [u8]>) -> String {
 
 /// A size as `redis.conf` writes it: `512mb`, `1g`, `4096`.
 pub fn parse_bytes(text: &[u8]) -> Option<i64> {
-    let (digits, unit) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
+    let (number, unit) = values::split_number(text)?;
     let unit = match &*unit.to_ascii_lowercase() {
         b"" | b"b" => 1,
         b"k" => 1000,
@@ -133,7 +133,7 @@ pub fn parse_bytes(text: &[u8]) -> Option<i64> {
         b"gb" => 1 << 30,
         _ => return None,
     };
-    values::parse::<i64>(digits)?.checked_mul(unit)
+    number.checked_mul(unit)
 }
 
 #[cfg(test)]

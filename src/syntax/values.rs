@@ -21,7 +21,7 @@ pub fn is(text: &[u8], word: &str) -> bool {
 }
 
 /// The leading digits as a number, which saturates, and what follows them.
-fn split_number(text: &[u8]) -> Option<(i64, &[u8])> {
+pub fn split_number(text: &[u8]) -> Option<(i64, &[u8])> {
     let (digits, rest) = text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count());
     let add_digit = |sum: i64, digit: &u8| sum.saturating_mul(10).saturating_add((digit - b'0').into());
     (!digits.is_empty()).then(|| (digits.iter().fold(0, add_digit), rest))

@@ -3,11 +3,7 @@
 use crate::harness::{Client, Server, wait_until};
 
 fn server_ms(client: &mut Client) -> i64 {
-    let [seconds, micros] = [0, 1].map({
-        let time = client.run("TIME").list();
-        move |index| time[index].text().parse::<i64>().unwrap()
-    });
-    seconds * 1000 + micros / 1000
+    client.info_number("server_time_usec") / 1000
 }
 
 /// Reads without pause until `loads` refreshes were granted. Each is ended by `finish` and the token, after
