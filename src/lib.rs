@@ -4,8 +4,9 @@ mod commands;
 mod domain;
 mod host;
 mod syntax;
+mod waiting;
 
-use commands::{config, state, stats, table, waiting};
+use commands::{background, config, state, stats, table};
 use domain::error::Result;
 use host::events::Hooks;
 use host::{Ctx, Str};
@@ -13,14 +14,14 @@ use host::{Ctx, Str};
 fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     state::initialize();
     host::settings::register(ctx, arguments, &config::SETTINGS)?;
-    table::register(ctx, config::wants_bf_names())?;
+    table::register(ctx, config::wants_bf_names(ctx))?;
     host::info::register(ctx, stats::info_fields);
     let hooks = Hooks {
         key_changed: waiting::on_key_changed,
         all_keys_changed: waiting::wake_all,
         client_gone: waiting::on_client_gone,
-        timer: waiting::on_timer,
-        housekeeping: state::housekeeping,
+        timer: background::on_timer,
+        housekeeping: background::housekeeping,
     };
     host::module::start(ctx, hooks)
 }

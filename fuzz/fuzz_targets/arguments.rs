@@ -3,9 +3,9 @@
 #![no_main]
 
 use cacheguard_fuzz::domain::bloom::{Filter, Seed};
+use cacheguard_fuzz::domain::cache::{gate, jitter};
 use cacheguard_fuzz::domain::error::{Error, Result};
-use cacheguard_fuzz::domain::time::MAX_DURATION;
-use cacheguard_fuzz::domain::{gate, jitter};
+use cacheguard_fuzz::domain::time::Millis;
 use cacheguard_fuzz::syntax::{bloom, cache, load_arguments, lock, policy};
 
 fn accepted<T>(result: Result<T>) -> Option<T> {
@@ -14,7 +14,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     let words: &[_] = &line.split(|byte| *byte == b' ').collect::<Vec<_>>();
-    accepted(cache::read(words, 600_000));
+    accepted(cache::read(words, Millis(600_000)));
     accepted(cache::expire(words));
     accepted(lock::acquire(words));
     accepted(policy::options(words));
@@ -24,9 +24,9 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
 
     for fill in [cache::set_value(words), cache::set_null(words)].into_iter().filter_map(accepted) {
         let Some((ttl, spread)) = fill.ttl.zip(fill.jitter) else { continue };
-        assert!((1..=MAX_DURATION).contains(&ttl));
+        assert!((Millis(1)..=Millis::LONGEST).contains(&ttl));
         if let Some(range) = accepted(jitter::spread(ttl, spread)) {
-            assert!(!range.is_empty() && !jitter::capped(range, 300_000).is_empty());
+            assert!(!range.is_empty() && !jitter::capped(range, Millis(300_000)).is_empty());
         }
     }
     let inserted = accepted(bloom::insert(words)).and_then(|(params, _)| params);

@@ -2,8 +2,8 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::protection::{Applicant, Protection};
-use cacheguard_fuzz::domain::time::Time;
+use cacheguard_fuzz::domain::limits::protection::{Applicant, Protection};
+use cacheguard_fuzz::domain::time::{Millis, Time};
 use cacheguard_fuzz::syntax::setting_text::{parse_callers, parse_policies, write_callers, write_policies};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         };
         assert_eq!(&protection.policies.get(applicant.scope.unwrap()).prefix, prefix);
         if protection.refusal(applicant, now, |_, _| false).is_none() {
-            protection.start_load(applicant, 1, 100, now);
+            protection.start_load(applicant, 1, Millis(100), now);
         }
     }
 });

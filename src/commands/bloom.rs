@@ -11,7 +11,7 @@ use crate::domain::bloom::{Filter, Seed};
 use crate::domain::error::{Error, Result, invalid};
 use crate::host::filter_key::FilterKey;
 use crate::host::settings::BF_MAX_BYTES;
-use crate::host::{Access, Ctx, Str};
+use crate::host::{Call, Ctx, Read, Str, Write};
 use crate::syntax::{bloom, values};
 
 const NOT_FOUND: Error = Error::exact("ERR not found");
@@ -30,36 +30,36 @@ fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
     }
 }
 
-fn create(ctx: &Ctx, key: &mut FilterKey, params: Params) -> Result<()> {
-    let seed = Seed(STATE.with(|state| state.random.random()));
+fn create(ctx: &Ctx, key: &mut FilterKey<Write>, params: Params) -> Result<()> {
+    let seed = Seed(STATE.with(ctx, |state| state.random.random()));
     key.create(Filter::new(params, seed, &allowance(ctx))?);
     Ok(())
 }
 
-pub fn reserve(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn reserve(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, words @ ..] = arguments else { return Err(Error::Arity) };
     let params = bloom::reserve(words)?;
-    FilterKey::write(ctx, name, |key| match key.filter()? {
+    call.keys.write_filter(name, |key| match key.filter()? {
         Some(_) => Err(Error::exact("ERR item exists")),
-        None => create(ctx, key, params),
+        None => create(call.ctx, key, params),
     })?;
-    ctx.reply_ok();
+    call.reply.ok();
     Ok(())
 }
 
 /// Whether each item was new, up to the one that the filter refused, and that refusal.
 fn add_items(
-    ctx: &Ctx,
+    call: &mut Call,
     name: &Str,
     params: Option<Params>,
     items: &[Str],
 ) -> Result<(Vec<bool>, Result<()>)> {
-    FilterKey::write(ctx, name, |key| {
+    call.keys.write_filter(name, |key| {
         if key.filter()?.is_none() {
-            create(ctx, key, params.ok_or(NOT_FOUND)?)?;
+            create(call.ctx, key, params.ok_or(NOT_FOUND)?)?;
         }
         let mut were_new = Vec::with_capacity(items.len());
-        let outcome = key.filter_mut()?.ok_or(NOT_FOUND)?.add(items, &mut were_new, &allowance(ctx));
+        let outcome = key.filter_mut()?.ok_or(NOT_FOUND)?.add(items, &mut were_new, &allowance(call.ctx));
         if were_new.contains(&true) {
             key.publish_added(&items[..were_new.len()]);
         }
@@ -71,59 +71,59 @@ fn add_items(
     })
 }
 
-fn add_and_reply(ctx: &Ctx, name: &Str, params: Option<Params>, items: &[Str]) -> Result<()> {
-    let (were_new, outcome) = add_items(ctx, name, params, items)?;
-    ctx.reply_array(were_new.len() + usize::from(outcome.is_err()));
-    were_new.into_iter().for_each(|was_new| ctx.reply_bool(was_new));
+fn add_and_reply(call: &mut Call, name: &Str, params: Option<Params>, items: &[Str]) -> Result<()> {
+    let (were_new, outcome) = add_items(call, name, params, items)?;
+    call.reply.array(were_new.len() + usize::from(outcome.is_err()));
+    were_new.into_iter().for_each(|was_new| call.reply.bool(was_new));
     // A refusal becomes the array's last element.
     outcome
 }
 
-pub fn add(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn add(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, item @ ..] = arguments else { return Err(Error::Arity) };
-    let (were_new, outcome) = add_items(ctx, name, Some(Params::default()), item)?;
-    outcome.map(|()| ctx.reply_bool(were_new == [true]))
+    let (were_new, outcome) = add_items(call, name, Some(Params::default()), item)?;
+    outcome.map(|()| call.reply.bool(were_new == [true]))
 }
 
-pub fn add_many(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn add_many(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, items @ ..] = arguments else { return Err(Error::Arity) };
-    add_and_reply(ctx, name, Some(Params::default()), items)
+    add_and_reply(call, name, Some(Params::default()), items)
 }
 
-pub fn insert(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn insert(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, words @ ..] = arguments else { return Err(Error::Arity) };
     let (params, items) = bloom::insert(words)?;
-    add_and_reply(ctx, name, params, items)
+    add_and_reply(call, name, params, items)
 }
 
-pub fn exists(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn exists(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, item] = arguments else { return Err(Error::Arity) };
-    let key = FilterKey::open(ctx, name, Access::Read);
-    ctx.reply_bool(key.filter()?.is_some_and(|filter| filter.may_contain(item.bytes())));
+    let key = call.keys.filter(name, Read::Counted);
+    call.reply.bool(key.filter()?.is_some_and(|filter| filter.may_contain(item.bytes())));
     Ok(())
 }
 
-pub fn exists_many(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn exists_many(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, items @ ..] = arguments else { return Err(Error::Arity) };
-    let key = FilterKey::open(ctx, name, Access::Read);
+    let key = call.keys.filter(name, Read::Counted);
     let filter = key.filter()?;
-    ctx.reply_array(items.len());
+    call.reply.array(items.len());
     match filter {
-        Some(filter) => filter.may_contain_each(items, |present| ctx.reply_bool(present)),
-        None => items.iter().for_each(|_| ctx.reply_bool(false)),
+        Some(filter) => filter.may_contain_each(items, |present| call.reply.bool(present)),
+        None => items.iter().for_each(|_| call.reply.bool(false)),
     }
     Ok(())
 }
 
-pub fn card(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn card(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    ctx.reply_integer(FilterKey::open(ctx, name, Access::Read).filter()?.map_or(0, Filter::count) as i64);
+    call.reply.integer(call.keys.filter(name, Read::Counted).filter()?.map_or(0, Filter::count) as i64);
     Ok(())
 }
 
-pub fn info(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn info(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let ([name, selector @ ..], ..=2) = (arguments, arguments.len()) else { return Err(Error::Arity) };
-    let key = FilterKey::open(ctx, name, Access::Read);
+    let key = call.keys.filter(name, Read::Counted);
     let filter = key.filter()?.ok_or(NOT_FOUND)?;
     let mut fields: Vec<(&str, &CStr, Option<u64>)> = vec![
         ("CAPACITY", c"Capacity", Some(filter.capacity())),
@@ -133,55 +133,55 @@ pub fn info(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
         ("EXPANSION", c"Expansion rate", filter.expansion().map(u64::from)),
     ];
     fields.retain(|(field, ..)| selector.iter().all(|selector| values::is(selector.bytes(), field)));
-    let has_labels = selector.is_empty() || ctx.speaks_resp3();
+    let has_labels = selector.is_empty() || call.reply.speaks_resp3();
     match fields.len() {
         0 => return Err(Error::exact("Invalid information value")),
-        length if has_labels => ctx.reply_map(length),
-        length => ctx.reply_array(length),
+        length if has_labels => call.reply.map(length),
+        length => call.reply.array(length),
     }
     for (_, label, value) in fields {
         if has_labels {
-            ctx.reply_simple(label);
+            call.reply.simple(label);
         }
-        ctx.reply_optional_integer(value.map(|value| value as i64));
+        call.reply.optional_integer(value.map(|value| value as i64));
     }
     Ok(())
 }
 
-pub fn debug(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn debug(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    let key = FilterKey::open(ctx, name, Access::Read);
+    let key = call.keys.filter(name, Read::Counted);
     let filter = key.filter()?.ok_or(NOT_FOUND)?;
-    ctx.reply_array(1 + filter.layers().len());
-    ctx.reply_bulk(format!("size:{}", filter.count()));
+    call.reply.array(1 + filter.layers().len());
+    call.reply.bulk(format!("size:{}", filter.count()));
     for (shape, count, rate) in filter.layers() {
         let (bytes, bits, hashes, capacity) = (shape.bytes, shape.bytes * 8, shape.hashes, shape.capacity);
-        ctx.reply_bulk(format!(
+        call.reply.bulk(format!(
             "bytes:{bytes} bits:{bits} hashes:{hashes} hashwidth:64 capacity:{capacity} size:{count} ratio:{rate:?}"
         ));
     }
     Ok(())
 }
 
-pub fn scan_dump(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn scan_dump(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, iterator] = arguments else { return Err(Error::Arity) };
-    let key = FilterKey::open(ctx, name, Access::Read);
+    let key = call.keys.filter(name, Read::Counted);
     let filter = key.filter()?.ok_or(NOT_FOUND)?;
     let iterator = values::parse(iterator.bytes()).ok_or(Error::exact("Second argument must be numeric"))?;
     let (next, data) = filter.dump_after(iterator)?.unwrap_or_default();
-    ctx.reply_array(2);
-    ctx.reply_integer(next);
-    ctx.reply_bulk(data);
+    call.reply.array(2);
+    call.reply.integer(next);
+    call.reply.bulk(data);
     Ok(())
 }
 
-pub fn load_chunk(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn load_chunk(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, iterator, data] = arguments else { return Err(Error::Arity) };
     let iterator =
         values::parse(iterator.bytes()).ok_or(Error::exact("ERR Second argument must be numeric"))?;
-    FilterKey::write(ctx, name, |key| {
+    call.keys.write_filter(name, |key| {
         match (key.filter_mut()?, iterator) {
-            (None, HEADER_ITERATOR) => key.create(Filter::from_header(data.bytes(), &allowance(ctx))?),
+            (None, HEADER_ITERATOR) => key.create(Filter::from_header(data.bytes(), &allowance(call.ctx))?),
             (None, _) => return Err(NOT_FOUND),
             (Some(_), HEADER_ITERATOR) => return Err(BAD_DATA),
             (Some(filter), _) => {
@@ -191,15 +191,15 @@ pub fn load_chunk(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
         }
         Ok(())
     })?;
-    ctx.reply_ok();
+    call.reply.ok();
     Ok(())
 }
 
-pub fn ready(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    FilterKey::write(ctx, name, |key| {
+    call.keys.write_filter(name, |key| {
         key.filter()?.ok_or(NOT_FOUND)?.check_complete().map(|()| key.set_ready(true))
     })?;
-    ctx.reply_ok();
+    call.reply.ok();
     Ok(())
 }

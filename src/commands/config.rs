@@ -1,12 +1,12 @@
 //! The settings that are text: policies, lasting denials, and whether to take the `BF.*` names.
 
 use super::state::STATE;
-use super::waiting;
 use crate::domain::error::{Quoted, Result, invalid};
 use crate::domain::time::Time;
 use crate::host::settings::Text;
-use crate::host::{Shared, server};
+use crate::host::{InServer, Shared, server};
 use crate::syntax::{setting_text, values};
+use crate::waiting;
 
 pub static SETTINGS: [Text; 3] = [
     Text { name: c"policies", default: b"", is_fixed_at_start: false, get: policies, set: set_policies },
@@ -16,46 +16,46 @@ pub static SETTINGS: [Text; 3] = [
 
 static BF_NAMES: Shared<&str> = Shared::new("auto");
 
-fn policies() -> String {
-    STATE.with(|state| {
+fn policies(server: &InServer) -> String {
+    STATE.with(server, |state| {
         let policies = state.protection.policies.iter();
         setting_text::write_policies(policies.map(|policy| (&*policy.prefix, &policy.options)))
     })
 }
 
-fn set_policies(text: &[u8]) -> Result<()> {
+fn set_policies(server: &InServer, text: &[u8]) -> Result<()> {
     let policies = setting_text::parse_policies(text)?;
-    STATE.with(|state| state.protection.replace_policies(policies))?;
-    waiting::wake_all();
+    STATE.with(server, |state| state.protection.replace_policies(policies))?;
+    waiting::wake_all(server);
     Ok(())
 }
 
-fn denied() -> String {
-    let denials = STATE.with(|state| state.denials.list(server::now()));
+fn denied(server: &InServer) -> String {
+    let denials = STATE.with(server, |state| state.denials.list(server::now()));
     setting_text::write_callers(
         denials.iter().filter(|(_, ends)| *ends == Time::NEVER).map(|(caller, _)| &**caller),
     )
 }
 
-fn set_denied(text: &[u8]) -> Result<()> {
+fn set_denied(server: &InServer, text: &[u8]) -> Result<()> {
     let callers = setting_text::parse_callers(text)?;
-    STATE.with(|state| state.denials.replace_lasting(&callers, server::now()))
+    STATE.with(server, |state| state.denials.replace_lasting(&callers, server::now()))
 }
 
-fn bf_names() -> String {
-    BF_NAMES.with(|choice| (*choice).to_owned())
+fn bf_names(server: &InServer) -> String {
+    BF_NAMES.with(server, |choice| (*choice).to_owned())
 }
 
-fn set_bf_names(text: &[u8]) -> Result<()> {
+fn set_bf_names(server: &InServer, text: &[u8]) -> Result<()> {
     let choice = ["auto", "yes", "no"].into_iter().find(|choice| values::is(text.trim_ascii(), choice));
     let choice = choice.ok_or_else(|| invalid!("bf-names must be auto, yes or no, not {}", Quoted(text)))?;
-    BF_NAMES.with(|setting| *setting = choice);
+    BF_NAMES.with(server, |setting| *setting = choice);
     Ok(())
 }
 
 /// Redis 8's official builds load RedisBloom after the user's modules, and don't start if its names are taken.
-pub fn wants_bf_names() -> bool {
-    match BF_NAMES.with(|choice| *choice) {
+pub fn wants_bf_names(server: &InServer) -> bool {
+    match BF_NAMES.with(server, |choice| *choice) {
         "auto" => server::is_valkey() || server::major_version() < 8,
         choice => choice == "yes",
     }

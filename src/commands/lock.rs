@@ -1,142 +1,184 @@
 //! `LOCK.*`.
 
-use super::grants::{self, Undo};
 use super::state::STATE;
-use super::waiting::{self, Attempt, Hold, Request, Turn};
 use crate::domain::error::{Error, Result, invalid};
-use crate::domain::queue::{Kind, Party};
+use crate::domain::locks::{self, LockDecision};
 use crate::domain::time::Millis;
+use crate::host::blocking::Reply;
+use crate::host::events::Watch;
 use crate::host::lock_key::LockKey;
 use crate::host::settings::MAX_WAITERS;
-use crate::host::{Access, Ctx, OwnedStr, Str, server};
+use crate::host::{Call, Ctx, Flags, Keyspace, OwnedStr, Read, Str, Write, server};
 use crate::syntax::lock;
+use crate::waiting::{self, Attempt, Hold, Kind, Label, Turn, ValueCopy, Waitable};
 
-pub struct WaitingLock {
+/// A lock is a plain string, so only a subscription tells that it was deleted or has expired.
+pub const LOCKERS: Kind = Kind { name: "lockers", watch: Some(Watch::Removals) };
+
+struct WaitingLock {
     owner: OwnedStr,
-    pub ttl: Millis,
+    ttl: Millis,
 }
 
 enum Progress {
-    Granted { fence: i64, was_free: bool, is_shared: bool },
+    Granted { fence: i64, may_be_taken_back: bool },
     Held(Hold),
 }
 
-/// Grants the lock if it is free or already the owner's, and with it answers every waiter of that owner.
-fn try_acquire(ctx: &Ctx, name: &Str, owner: &Str, ttl: Millis, turn: &Turn) -> Result<Progress> {
-    let key = LockKey::open(ctx, name, Access::Write);
-    let was_free = match key.holder()? {
-        // The server removes a key once its time is past, not when it is reached.
-        Some(holder) if holder != owner.bytes() => {
-            return Ok(Progress::Held(Hold::Until(key.expires().plus(1))));
-        }
-        holder => holder.is_none(),
-    };
-    match turn.check_may_write(ctx) {
-        Err(Error::Paused) => return Ok(Progress::Held(Hold::Paused)),
-        allowed => allowed?,
-    }
-    let flags = ctx.flags();
-    if was_free {
-        ctx.check_memory(flags)?;
-    }
-    let (fence, warns) = STATE.with(|state| {
-        let warns = flags.evicts() && !std::mem::replace(&mut state.warned_of_lock_eviction, true);
-        (state.fence.next(server::now_micros()), warns)
-    });
-    if warns {
+fn fence_reply(fence: i64) -> Reply {
+    Box::new(move |reply| reply.integer(fence))
+}
+
+fn warn_once_of_eviction(ctx: &Ctx, flags: Flags) {
+    if flags.evicts() && !STATE.with(ctx, |state| std::mem::replace(&mut state.warned_of_lock_eviction, true))
+    {
         server::log_warning(
             "locks are in use under a maxmemory-policy that can evict them; \
              check fencing numbers, or keep locks on a server with noeviction",
         );
     }
-    // Each of those answered believes in its own TTL, so the lock gets the longest.
-    let others = waiting::answer_same_owner(ctx, name, owner, turn.ticket, fence);
-    key.grant(owner, turn.now.plus(ttl.max(others.unwrap_or(0))), fence);
-    grants::confirm(ctx, name);
-    Ok(Progress::Granted { fence, was_free, is_shared: others.is_some() })
 }
 
-impl WaitingLock {
-    pub fn attempt(&self, ctx: &Ctx, name: &Str, turn: &Turn) -> Result<Attempt> {
-        Ok(match try_acquire(ctx, name, &self.owner, self.ttl, turn)? {
-            Progress::Granted { fence, was_free, is_shared } => {
-                let undo = (was_free && !is_shared).then(|| Undo::Lock(self.owner.bytes().into()));
-                Attempt::Answered(Box::new(move |ctx| ctx.reply_integer(fence)), undo)
+/// The owner may have retried on another connection, and so know that it holds the lock. A grant that
+/// failed to reach its first connection must then stay.
+fn note_owner_knows(ctx: &Ctx, name: &Str) {
+    waiting::keep_grants(ctx, LOCKERS, name);
+}
+
+fn try_acquire(keys: &mut Keyspace, name: &Str, owner: &Str, ttl: Millis, turn: &Turn) -> Result<Progress> {
+    let (ctx, key) = (keys.ctx(), keys.lock(name, Write));
+    let decision = locks::decide(key.holder()?, owner.bytes());
+    if let LockDecision::Wait { until } = decision {
+        return Ok(Progress::Held(Hold::Until(until)));
+    }
+    match turn.check_may_write(ctx) {
+        Err(Error::Paused) => return Ok(Progress::Held(Hold::Paused)),
+        allowed => allowed?,
+    }
+    let flags = ctx.flags();
+    if decision == LockDecision::Take {
+        ctx.check_memory(flags)?;
+    }
+    warn_once_of_eviction(ctx, flags);
+    let fence = STATE.with(ctx, |state| state.fence.next(server::now_micros()));
+    let others =
+        waiting::answer_labelled::<WaitingLock>(ctx, (LOCKERS, name), owner.bytes(), turn.ticket, || {
+            fence_reply(fence)
+        });
+    let their_ttls: Vec<_> = others.iter().map(|other| other.ttl).collect();
+    key.grant(owner, turn.now.plus(locks::shared_ttl(ttl, &their_ttls)), fence);
+    note_owner_knows(ctx, name);
+    Ok(Progress::Granted { fence, may_be_taken_back: decision.may_be_taken_back(others.len()) })
+}
+
+impl Waitable for WaitingLock {
+    fn kind(&self) -> Kind {
+        LOCKERS
+    }
+
+    fn labels(&self) -> Vec<Label> {
+        vec![Label::InLine(self.owner.bytes().into())]
+    }
+
+    fn attempt(&self, keys: &mut Keyspace, name: &Str, turn: &Turn, _: &mut ValueCopy) -> Result<Attempt> {
+        Ok(match try_acquire(keys, name, &self.owner, self.ttl, turn)? {
+            Progress::Granted { fence, may_be_taken_back: true } => {
+                let owner = self.owner.bytes().to_vec();
+                Attempt::Granted(
+                    fence_reply(fence),
+                    Box::new(move |keys, name| if_held(keys, name, &owner, |key| key.take_back()).map(drop)),
+                )
             }
-            Progress::Held(_) if turn.is_last => Attempt::Answered(Box::new(Ctx::reply_nil), None),
+            Progress::Granted { fence, .. } => Attempt::Answered(fence_reply(fence)),
+            Progress::Held(_) if turn.is_last => Attempt::Answered(Box::new(|reply| reply.nil())),
             Progress::Held(hold) => Attempt::Held(hold),
         })
     }
 }
 
-pub fn acquire(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn acquire(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, owner, options @ ..] = arguments else { return Err(Error::Arity) };
     let (owner_bytes, (ttl, block)) = (lock::owner(owner.bytes())?, lock::acquire(options)?);
-    waiting::serve_key(ctx, Kind::Lock, name);
-    match try_acquire(ctx, name, owner, ttl, &Turn::of_newcomer())? {
+    waiting::serve_key(&mut call.keys, LOCKERS, name);
+    match try_acquire(&mut call.keys, name, owner, ttl, &Turn::of_newcomer())? {
         Progress::Granted { fence, .. } => {
             // The holder may have shortened its TTL.
-            waiting::serve_key(ctx, Kind::Lock, name);
-            ctx.reply_integer(fence);
+            waiting::serve_key(&mut call.keys, LOCKERS, name);
+            call.reply.integer(fence);
         }
-        Progress::Held(_) if block.is_none() || !ctx.flags().may_block() => ctx.reply_nil(),
-        Progress::Held(hold) if waiting::has_room(Kind::Lock) => {
-            let request = Request::Lock(WaitingLock { owner: OwnedStr::new(owner_bytes), ttl });
-            waiting::block(ctx, name, request, block, hold, |place| {
-                Some(Party::Owner(place, owner_bytes.into()))
-            });
-        }
-        Progress::Held(_) => {
-            let limit = MAX_WAITERS.get();
-            return Err(invalid!("max-waiters ({limit}) callers already wait for locks; retry later"));
-        }
+        Progress::Held(hold) => match block.filter(|_| call.ctx.flags().may_block()) {
+            None => call.reply.nil(),
+            Some(limit) if waiting::has_room(call.ctx, LOCKERS) => {
+                waiting::block(
+                    call,
+                    name,
+                    WaitingLock { owner: OwnedStr::new(owner_bytes), ttl },
+                    limit,
+                    hold,
+                );
+            }
+            Some(_) => {
+                let limit = MAX_WAITERS.get();
+                return Err(invalid!("max-waiters ({limit}) callers already wait for locks; retry later"));
+            }
+        },
     }
     Ok(())
 }
 
 /// Runs `change` if the owner holds the lock, and returns whether it does.
-pub fn if_held(ctx: &Ctx, name: &Str, owner: &[u8], change: impl FnOnce(LockKey)) -> Result<bool> {
-    let key = LockKey::open(ctx, name, Access::Write);
-    let holds = key.holder()? == Some(owner);
+fn if_held(
+    keys: &mut Keyspace,
+    name: &Str,
+    owner: &[u8],
+    change: impl FnOnce(LockKey<Write>),
+) -> Result<bool> {
+    let (ctx, key) = (keys.ctx(), keys.lock(name, Write));
+    let holds = key.owner()? == Some(owner);
     if holds {
         change(key);
-        grants::confirm(ctx, name);
+        note_owner_knows(ctx, name);
     }
     Ok(holds)
 }
 
-fn change_as_owner(ctx: &Ctx, name: &Str, owner: &Str, change: impl FnOnce(LockKey)) -> Result<()> {
-    let holds = if_held(ctx, name, lock::owner(owner.bytes())?, change)?;
+fn change_as_owner(
+    call: &mut Call,
+    name: &Str,
+    owner: &Str,
+    change: impl FnOnce(LockKey<Write>),
+) -> Result<()> {
+    let holds = if_held(&mut call.keys, name, lock::owner(owner.bytes())?, change)?;
     // Even inside a transaction, so that a `SET NX` later in it can't overtake the waiters.
-    waiting::serve_key(ctx, Kind::Lock, name);
-    ctx.reply_integer(holds.into());
+    waiting::serve_key(&mut call.keys, LOCKERS, name);
+    call.reply.integer(holds.into());
     Ok(())
 }
 
-pub fn extend(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn extend(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, owner, options @ ..] = arguments else { return Err(Error::Arity) };
     let expires = server::now().plus(lock::extend(options)?);
-    change_as_owner(ctx, name, owner, |key| key.extend(expires))
+    change_as_owner(call, name, owner, |key| key.extend(expires))
 }
 
-pub fn release(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn release(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, owner] = arguments else { return Err(Error::Arity) };
-    change_as_owner(ctx, name, owner, |key| key.release())
+    change_as_owner(call, name, owner, |key| key.release())
 }
 
-pub fn info(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn info(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    let key = LockKey::open(ctx, name, Access::Peek);
-    let Some(holder) = key.holder()? else {
-        ctx.reply_nil();
+    let (key, reply) = (call.keys.lock(name, Read::Unnoticed), call.reply);
+    let Some((owner, expires)) = key.holder()? else {
+        reply.nil();
         return Ok(());
     };
-    ctx.reply_map(3);
-    ctx.reply_bulk("owner");
-    ctx.reply_bulk(holder);
-    ctx.reply_bulk("ttl_ms");
-    ctx.reply_integer(key.expires().left(server::now()));
-    ctx.reply_bulk("waiters");
-    ctx.reply_integer(waiting::line_length(ctx, Kind::Lock, name) as i64);
+    reply.map(3);
+    reply.bulk("owner");
+    reply.bulk(owner);
+    reply.bulk("ttl_ms");
+    reply.integer(expires.left(server::now()).for_reply());
+    reply.bulk("waiters");
+    reply.integer(waiting::line_length(call.ctx, LOCKERS, name) as i64);
     Ok(())
 }

@@ -1,16 +1,13 @@
 //! The commands: arguments in, rules from `domain`, keys through `host`, reply out.
 
+pub mod background;
 mod bloom;
+mod cache;
 pub mod config;
-mod grants;
-mod guards;
+mod loads;
 mod lock;
 mod policy;
-mod read;
-mod read_reply;
 mod replay;
 pub mod state;
 pub mod stats;
 pub mod table;
-pub mod waiting;
-mod write;

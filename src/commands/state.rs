@@ -4,12 +4,12 @@ use lazy_static::lazy_static;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::domain::denials::Denials;
-use crate::domain::fence::Fence;
-use crate::domain::protection::Protection;
-use crate::domain::stats::Stats;
+use crate::domain::limits::denials::Denials;
+use crate::domain::limits::protection::Protection;
+use crate::domain::locks::fence::Fence;
+use crate::domain::monitoring::stats::{Counter, Stats};
+use crate::domain::monitoring::top::Top;
 use crate::domain::time::Time;
-use crate::domain::top::Top;
 use crate::host::{Shared, server};
 
 /// `TOP` and load times cover the current window and the one before: 40 to 80 seconds.
@@ -57,6 +57,10 @@ pub fn initialize() {
 }
 
 impl State {
+    pub fn count(&mut self, key: &[u8], counter: Counter) {
+        self.protection.count(self.protection.policies.scope(key), counter);
+    }
+
     #[inline]
     pub fn top(&mut self, ranking: Ranking) -> &mut Top {
         &mut self.rankings[ranking as usize]
@@ -71,7 +75,7 @@ impl State {
         self.rankings.iter_mut().for_each(Top::reset);
     }
 
-    fn pass_time(&mut self, now: Time) {
+    pub fn pass_time(&mut self, now: Time) {
         self.protection.expire_loads(now);
         self.denials.expire(now);
         let (before, second) = (self.second, now.0 / 1000);
@@ -86,8 +90,4 @@ impl State {
             self.rankings.iter_mut().for_each(Top::start_window);
         }
     }
-}
-
-pub fn housekeeping() {
-    STATE.with(|state| state.pass_time(server::now()));
 }

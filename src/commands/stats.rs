@@ -1,12 +1,13 @@
 //! `CACHE.STATS`, `CACHE.RESETSTATS`, `CACHE.TOP` and the figures of `INFO cacheguard`.
 
-use super::state::{self, Ranking, STATE};
-use super::waiting;
+use super::cache::READERS;
+use super::lock::LOCKERS;
+use super::state::{Ranking, STATE};
 use crate::domain::error::{Error, Quoted, Result, invalid};
-use crate::domain::queue::Kind;
-use crate::domain::stats::Stats;
-use crate::host::{Ctx, Str};
+use crate::domain::monitoring::stats::Stats;
+use crate::host::{Call, InServer, Str, server};
 use crate::syntax::{options, values};
+use crate::waiting::{self, Kind};
 
 const DEFAULT_TOP_COUNT: u64 = 10;
 const RANKINGS: [(&str, Ranking); 5] = [
@@ -27,8 +28,8 @@ type Figures = Vec<(&'static str, Option<Figure>)>;
 fn figures(stats: &Stats, loads: u64, waiters: impl Fn(Kind) -> usize) -> Figures {
     let [p50, p99] = stats.load_quantiles([0.5, 0.99]);
     let gauges = [
-        ("waiters", waiters(Kind::Cache) as u64),
-        ("lock_waiters", waiters(Kind::Lock) as u64),
+        ("waiters", waiters(READERS) as u64),
+        ("lock_waiters", waiters(LOCKERS) as u64),
         ("loads_in_flight", loads),
     ];
     let recent = [
@@ -45,17 +46,19 @@ fn figures(stats: &Stats, loads: u64, waiters: impl Fn(Kind) -> usize) -> Figure
         .collect()
 }
 
-fn server_figures() -> Figures {
-    state::housekeeping();
-    STATE.with(|state| {
-        figures(&state.protection.server_stats, state.protection.loads_in_flight(), waiting::count)
+fn server_figures(server: &InServer) -> Figures {
+    STATE.with(server, |state| {
+        state.pass_time(server::now());
+        figures(&state.protection.server_stats, state.protection.loads_in_flight(), |kind| {
+            waiting::count(server, kind)
+        })
     })
 }
 
 /// A read is counted under its longest policy only, so the longer policies are added in here.
-fn prefix_figures(prefix: &[u8]) -> Result<Figures> {
-    state::housekeeping();
-    STATE.with(|state| {
+fn prefix_figures(server: &InServer, prefix: &[u8]) -> Result<Figures> {
+    STATE.with(server, |state| {
+        state.pass_time(server::now());
         let policies = &state.protection.policies;
         if policies.find(prefix).is_none() {
             return Err(invalid!(
@@ -68,45 +71,47 @@ fn prefix_figures(prefix: &[u8]) -> Result<Figures> {
             stats.absorb(&policy.stats);
             loads += policy.loads;
         }
-        Ok(figures(&stats, loads, |kind| waiting::count_under(kind, prefix)))
+        Ok(figures(&stats, loads, |kind| waiting::count_under(server, kind, prefix)))
     })
 }
 
-pub fn stats(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn stats(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let figures = match arguments {
-        [] => server_figures(),
-        [prefix] => prefix_figures(prefix.bytes())?,
+        [] => server_figures(call.ctx),
+        [prefix] => prefix_figures(call.ctx, prefix.bytes())?,
         _ => return Err(Error::Arity),
     };
-    ctx.reply_map(figures.len());
+    call.reply.map(figures.len());
     for (name, figure) in figures {
-        ctx.reply_bulk(name);
+        call.reply.bulk(name);
         match figure {
-            Some(Figure::Count(count)) => ctx.reply_integer(count as i64),
-            Some(Figure::Percent(percent)) => ctx.reply_double(percent),
-            None => ctx.reply_nil(),
+            Some(Figure::Count(count)) => call.reply.integer(count as i64),
+            Some(Figure::Percent(percent)) => call.reply.double(percent),
+            None => call.reply.nil(),
         }
     }
     Ok(())
 }
 
 /// `INFO` has no nil, so a figure without a value is left out.
-pub fn info_fields() -> Vec<(&'static str, String)> {
+pub fn info_fields(server: &InServer) -> Vec<(&'static str, String)> {
     let text = |figure| match figure {
         Figure::Count(count) => count.to_string(),
         Figure::Percent(percent) => percent.to_string(),
     };
-    server_figures().into_iter().filter_map(|(name, figure)| Some((name, text(figure?)))).collect()
+    server_figures(server).into_iter().filter_map(|(name, figure)| Some((name, text(figure?)))).collect()
 }
 
-pub fn reset(ctx: &Ctx, _: &[Str]) -> Result<()> {
-    state::housekeeping();
-    STATE.with(|state| state.reset_stats());
-    ctx.reply_ok();
+pub fn reset(call: &mut Call, _: &[Str]) -> Result<()> {
+    STATE.with(call.ctx, |state| {
+        state.pass_time(server::now());
+        state.reset_stats();
+    });
+    call.reply.ok();
     Ok(())
 }
 
-pub fn top(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+pub fn top(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [ranking, options @ ..] = arguments else { return Err(Error::Arity) };
     let Some((_, ranking)) = RANKINGS.iter().find(|(name, _)| values::is(ranking.bytes(), name)) else {
         let names = RANKINGS.map(|(name, _)| name).join(", ");
@@ -114,12 +119,12 @@ pub fn top(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     };
     let [count] = options::scan(options, [("COUNT", 1)])?;
     let count = count.parse(|text| values::count("COUNT", text, 1))?.unwrap_or(DEFAULT_TOP_COUNT);
-    let list = STATE.with(|state| state.top(*ranking).list(count as usize));
-    ctx.reply_array(list.len());
+    let list = STATE.with(call.ctx, |state| state.top(*ranking).list(count as usize));
+    call.reply.array(list.len());
     for (name, count) in list {
-        ctx.reply_array(2);
-        ctx.reply_bulk(name);
-        ctx.reply_integer(count as i64);
+        call.reply.array(2);
+        call.reply.bulk(name);
+        call.reply.integer(count as i64);
     }
     Ok(())
 }

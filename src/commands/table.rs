@@ -2,12 +2,13 @@
 
 use std::ffi::CStr;
 
-use super::{bloom, lock, policy, read, replay, stats, write};
+use super::cache::{expire, fill, inspect, invalidate, lease, read};
+use super::{bloom, lock, policy, replay, stats};
 use crate::domain::error::Result;
 use crate::host::command::Argument::{Block, Flag, Integer, Key, Named, OneOf, Optional, Repeated, Text};
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
 use crate::host::command::{Argument, Command, EntryPoint, entry_point};
-use crate::host::{Ctx, cache_key, filter_key, lock_key, server};
+use crate::host::{Ctx, cache_key, checks, filter_key, lock_key, server};
 
 /// Command flags, and the ACL categories that go with them.
 struct Class(&'static CStr, &'static CStr);
@@ -86,7 +87,7 @@ const CACHE: &[Command] = &[
     ),
     command(
         (c"cache.inspect", 2),
-        entry_point!(read::inspect),
+        entry_point!(inspect::inspect),
         READS,
         c"Describes a cache key.",
         &[Key(c"key", Read)],
@@ -94,7 +95,7 @@ const CACHE: &[Command] = &[
     command(
         // One word short of a valid call, so that a missing TTL gets an error that names it.
         (c"cache.setj", -3),
-        entry_point!(write::set_value),
+        entry_point!(fill::set_value),
         STORES,
         c"Stores a value with a jittered TTL.",
         &[
@@ -108,35 +109,35 @@ const CACHE: &[Command] = &[
     ),
     command(
         (c"cache.setnull", -2),
-        entry_point!(write::set_null),
+        entry_point!(fill::set_null),
         STORES,
         c"Stores that a row doesn't exist.",
         &[Key(c"key", Update), Optional(&TTL), JITTER, Optional(&TOKEN)],
     ),
     command(
         (c"cache.abort", -3),
-        entry_point!(write::abort),
+        entry_point!(lease::abort),
         WRITES,
         c"Gives up a lease after a failed load.",
         &[Key(c"key", Update), Text(c"token"), Optional(&Named(c"RETRY", &DURATION))],
     ),
     command(
         (c"cache.extend", 4),
-        entry_point!(write::extend),
+        entry_point!(lease::extend),
         WRITES,
         c"Moves the end of a live lease.",
         &[Key(c"key", Update), Text(c"token"), DURATION],
     ),
     command(
         (c"cache.invalidate", -2),
-        entry_point!(write::invalidate),
+        entry_point!(invalidate::invalidate),
         WRITES,
         c"Voids a key's leases, and removes its value or makes it stale.",
         &[Key(c"key", Delete), Optional(&Named(c"SOFT", &DURATION))],
     ),
     command(
         (c"cache.expirej", -2),
-        entry_point!(write::expire),
+        entry_point!(expire::expire),
         WRITES,
         c"Gives a fresh value a new, jittered fresh time.",
         &[Key(c"key", Update), TTL, JITTER],
@@ -373,7 +374,7 @@ const INTERNAL: &[Command] = &[
         FOR_REPLICATION,
         &[Key(c"key", Update)],
     ),
-    command((server::PROBE_COMMAND, 1), entry_point!(replay::probe), PROBES, FOR_REPLICATION, &[]),
+    command((checks::PROBE_COMMAND, 1), entry_point!(replay::probe), PROBES, FOR_REPLICATION, &[]),
 ];
 
 pub fn register(ctx: &Ctx, wants_bf_names: bool) -> Result<()> {

@@ -84,7 +84,19 @@ impl FormatError {
         if sound { Ok(()) } else { Err(Self::Damaged) }
     }
 
-    pub fn check_version(found: u8, current: u8) -> Result<(), Self> {
-        if found > current { Err(Self::Newer(found)) } else { Self::unless(found == current) }
+    /// Versions count from 1, and a reader understands all of them up to `newest`.
+    pub fn check_version(found: u8, newest: u8) -> Result<(), Self> {
+        if found > newest { Err(Self::Newer(found)) } else { Self::unless(found > 0) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_older_version_is_read_and_only_a_newer_one_is_refused() {
+        let verdicts = [0, 1, 2, 3, 4].map(|found| FormatError::check_version(found, 3));
+        assert_eq!(verdicts, [Err(FormatError::Damaged), Ok(()), Ok(()), Ok(()), Err(FormatError::Newer(4))]);
     }
 }

@@ -1,13 +1,34 @@
 //! Instants and durations. Clients and files supply both, so all arithmetic saturates.
 
-/// A duration in milliseconds.
-pub type Millis = i64;
+use std::fmt;
 
-/// The longest duration a command accepts. A TTL, its jitter and a stale window still add up to a time.
-pub const MAX_DURATION: Millis = 1 << 60;
+/// A duration in milliseconds. It is never negative.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Millis(pub i64);
 
-/// What replies say in place of a duration that has no end.
-pub const ENDLESS: Millis = -1;
+impl Millis {
+    pub const ZERO: Self = Self(0);
+    /// The longest that a command accepts. A TTL, its jitter and a stale window still add up to a time.
+    pub const LONGEST: Self = Self(1 << 60);
+    /// `PERSIST`, `STALE forever`, `BLOCK 0` and a lasting denial.
+    pub const FOREVER: Self = Self(i64::MAX);
+
+    pub fn plus(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+
+    /// As replies give it, where -1 means for ever.
+    #[inline]
+    pub fn for_reply(self) -> i64 {
+        if self == Self::FOREVER { -1 } else { self.0 }
+    }
+}
+
+impl fmt::Display for Millis {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
 
 /// Milliseconds since the Unix epoch.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,16 +40,29 @@ impl Time {
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn plus(self, duration: Millis) -> Self {
-        Self(self.0.saturating_add(duration))
+        Self(self.0.saturating_add(duration.0))
     }
 
     /// Zero if `earlier` is in fact later.
     pub fn since(self, earlier: Self) -> Millis {
-        self.0.saturating_sub(earlier.0).max(0)
+        Millis(self.0.saturating_sub(earlier.0).max(0))
     }
 
-    /// The time left until this deadline, as replies report it.
+    /// The time left until this deadline.
     pub fn left(self, now: Self) -> Millis {
-        if self == Self::NEVER { ENDLESS } else { self.since(now) }
+        if self == Self::NEVER { Millis::FOREVER } else { self.since(now) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn for_ever_survives_a_round_trip_through_a_time() {
+        let now = Time(1000);
+        assert_eq!(now.plus(Millis::FOREVER).left(now).for_reply(), -1);
+        assert_eq!(now.plus(Millis::LONGEST).left(now).for_reply(), 1 << 60);
+        assert_eq!(Time(400).left(now), Millis::ZERO);
     }
 }

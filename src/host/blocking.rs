@@ -9,22 +9,29 @@ use std::ptr::null_mut;
 
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
-use super::{Ctx, Shared, events, guard};
-use crate::domain::queue::Ticket;
+use super::{Ctx, InServer, Replier, Shared, events, guard};
+
+/// Names a blocked client. Tickets rise with arrival.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
 
 static TICKETS: Shared<BTreeMap<usize, Ticket>> = Shared::new(BTreeMap::new());
 
-/// Dropping it releases the server's handle, without a reply.
+/// Dropping it without an answer sends the client an error.
 pub struct BlockedClient {
     handle: *mut RedisModuleBlockedClient,
     answer: Option<Answer>,
 }
 
+/// Runs later in this turn of the event loop, when a pause may have begun. So it can only reply.
+pub type Reply = Box<dyn Fn(&Replier)>;
+
+/// Learns whether a reply was sent. `false` is certain; `true` can't promise that it arrives.
+pub type Receipt = Box<dyn FnOnce(&InServer, bool)>;
+
 pub struct Answer {
-    /// Runs later in this turn of the event loop, and must not write: a pause may have begun by then.
-    pub reply: Box<dyn Fn(&Ctx)>,
-    /// Learns whether the reply was sent. `false` is certain; `true` can't promise that it arrives.
-    pub receipt: Option<Box<dyn FnOnce(bool)>>,
+    pub reply: Reply,
+    pub receipt: Option<Receipt>,
 }
 
 struct Delivery {
@@ -33,15 +40,15 @@ struct Delivery {
 }
 
 impl BlockedClient {
-    /// The context is that of a command for which [`super::Flags::may_block`] holds.
-    pub fn block(ctx: &Ctx, ticket: Ticket) -> Self {
+    /// Takes over the reply of a command for which [`super::Flags::may_block`] holds.
+    pub fn block(server: &InServer, reply: &Replier, ticket: Ticket) -> Self {
         // SAFETY: the context is live, and the handle stays valid until it is unblocked, in `drop`.
         let handle = unsafe {
-            let handle = api!(RedisModule_BlockClient)(ctx.0, Some(on_reply), None, Some(on_free), 0);
+            let handle = api!(RedisModule_BlockClient)(reply.next(0), Some(on_reply), None, Some(on_free), 0);
             api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
             handle
         };
-        TICKETS.with(|tickets| tickets.insert(handle as usize, ticket));
+        TICKETS.with(server, |tickets| tickets.insert(handle as usize, ticket));
         Self { handle, answer: None }
     }
 
@@ -52,7 +59,8 @@ impl BlockedClient {
 
 impl Drop for BlockedClient {
     fn drop(&mut self) {
-        TICKETS.with(|tickets| tickets.remove(&(self.handle as usize)));
+        // SAFETY: a blocked client is made in a callback and can't be sent to another thread.
+        TICKETS.with(unsafe { InServer::assume() }, |tickets| tickets.remove(&(self.handle as usize)));
         let delivery = self.answer.take().map(|answer| Box::new(Delivery { answer, sent: false }));
         // SAFETY: the handle is unblocked once, here. `on_free` takes the box back.
         unsafe {
@@ -62,34 +70,31 @@ impl Drop for BlockedClient {
 }
 
 unsafe extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
-    guard(|| {
-        // SAFETY: the private data is null or the box from `drop`, which nothing else uses now.
-        let delivery =
-            unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx).cast::<Delivery>().as_mut() };
-        let ctx = Ctx(ctx);
-        match delivery {
-            Some(Delivery { answer, sent }) => {
-                // A connection that closed in this turn of the event loop is freed only after this callback.
-                *sent = answer.receipt.is_none() || !ctx.client_is_closing();
-                (answer.reply)(&ctx);
-            }
-            None => ctx.reply_error(&super::command::INTERNAL_ERROR),
-        }
+    // SAFETY: the private data is null or the box from `drop`, which nothing else uses now.
+    let delivery = unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx).cast::<Delivery>().as_mut() };
+    let ctx = Ctx(ctx);
+    Replier::exactly_once(&ctx, |reply| {
+        let Delivery { answer, sent } = delivery.ok_or(super::INTERNAL_ERROR)?;
+        // A connection that closed in this turn of the event loop is freed only after this callback.
+        *sent = answer.receipt.is_none() || !ctx.client_is_closing();
+        (answer.reply)(reply);
+        Ok(())
     });
     raw::REDISMODULE_OK as c_int
 }
 
-unsafe extern "C" fn on_free(_: *mut RedisModuleCtx, delivery: *mut c_void) {
+unsafe extern "C" fn on_free(ctx: *mut RedisModuleCtx, delivery: *mut c_void) {
     if !delivery.is_null() {
         // SAFETY: this is the box from `drop`, and the server passes it here once.
         let Delivery { answer, sent } = *unsafe { Box::from_raw(delivery.cast()) };
-        guard(|| answer.receipt.map(|receipt| receipt(sent)));
+        guard(|| answer.receipt.map(|receipt| receipt(&Ctx(ctx), sent)));
     }
 }
 
-unsafe extern "C" fn on_disconnect(_: *mut RedisModuleCtx, handle: *mut RedisModuleBlockedClient) {
+unsafe extern "C" fn on_disconnect(ctx: *mut RedisModuleCtx, handle: *mut RedisModuleBlockedClient) {
+    let ctx = Ctx(ctx);
     guard(|| {
-        let ticket = TICKETS.with(|tickets| tickets.get(&(handle as usize)).copied());
-        ticket.map(events::hooks().client_gone)
+        let ticket = TICKETS.with(&ctx, |tickets| tickets.get(&(handle as usize)).copied());
+        ticket.map(|ticket| (events::hooks().client_gone)(&ctx, ticket))
     });
 }

@@ -7,16 +7,14 @@ use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
 
-use super::{Ctx, Str, guard};
+use super::{Call, Ctx, Keyspace, Replier, Str};
 use crate::domain::error::{Error, Result, invalid};
 
-pub(super) const INTERNAL_ERROR: Error =
-    Error::exact("ERR cacheguard failed; the server's log has the cause");
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 
 /// Gets the words after the command's name, and replies unless it fails.
 pub trait Handler {
-    fn run(ctx: &Ctx, arguments: &[Str]) -> Result<()>;
+    fn run(call: &mut Call, arguments: &[Str]) -> Result<()>;
 }
 
 #[derive(Clone, Copy)]
@@ -34,12 +32,12 @@ impl EntryPoint {
 /// The entry point for a handler function. Each needs its own, since the server passes a command no data.
 macro_rules! entry_point {
     ($handler:expr) => {{
-        use $crate::host::{Ctx, Str, command};
+        use $crate::host::{Call, Str, command};
         struct This;
         impl command::Handler for This {
             #[inline]
-            fn run(ctx: &Ctx, arguments: &[Str]) -> $crate::domain::error::Result<()> {
-                $handler(ctx, arguments)
+            fn run(call: &mut Call, arguments: &[Str]) -> $crate::domain::error::Result<()> {
+                $handler(call, arguments)
             }
         }
         command::EntryPoint::of::<This>()
@@ -54,22 +52,21 @@ unsafe extern "C" fn enter<H: Handler>(
 ) -> c_int {
     // SAFETY: the server passes the command's name and arguments, which outlive this call.
     let (ctx, words) = (Ctx(ctx), unsafe { Str::slice(argv, argc) });
-    let run = || {
-        if let Err(error) = H::run(&ctx, &words[1..]) {
-            fail(&ctx, &words[0], error);
-        }
-    };
-    if guard(run).is_none() {
-        guard(|| ctx.reply_error(&INTERNAL_ERROR));
-    }
+    Replier::exactly_once(&ctx, |reply| {
+        // SAFETY: this is the command's only one.
+        let keys = unsafe { Keyspace::new(&ctx) };
+        H::run(&mut Call { ctx: &ctx, keys, reply }, &words[1..]).map_err(|error| with_name(error, &words[0]))
+    });
     OK
 }
 
 #[cold]
-fn fail(ctx: &Ctx, command: &Str, error: Error) {
+fn with_name(error: Error, command: &Str) -> Error {
     let name = command.bytes().to_ascii_lowercase();
-    let arity = || invalid!("wrong number of arguments for '{}' command", name.escape_ascii());
-    ctx.reply_error(&if error == Error::Arity { arity() } else { error });
+    match error {
+        Error::Arity => invalid!("wrong number of arguments for '{}' command", name.escape_ascii()),
+        other => other,
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -1,12 +1,23 @@
 //! The context of one call from the server.
 
-use std::ffi::CStr;
+use std::ops::Deref;
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::Str;
+use super::InServer;
 
+/// Made only in callbacks that run under the server's global lock, and only ever lent.
 pub struct Ctx(pub(super) *mut RedisModuleCtx);
+
+impl Deref for Ctx {
+    type Target = InServer;
+
+    #[inline]
+    fn deref(&self) -> &InServer {
+        // SAFETY: the result lives no longer than this context.
+        unsafe { InServer::assume() }
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct Flags(u32);
@@ -65,25 +76,7 @@ impl Ctx {
         unsafe { api!(RedisModule_GetSelectedDb)(self.0) }
     }
 
-    /// For timers. In a command it would move the client to that database.
-    pub fn select_db(&self, db: i32) {
-        // SAFETY: the context is live, and the server checks the number.
-        unsafe { api!(RedisModule_SelectDb)(self.0, db) };
-    }
-
-    /// Tells `WATCH`, client tracking and keyspace subscribers of a write. Subscribers can be other modules
-    /// that use the key, so no handle to it may be open.
-    pub(super) fn announce(&self, key: &Str, events: &[(i32, &CStr)]) {
-        // SAFETY: the context and the strings are live.
-        unsafe {
-            api!(RedisModule_SignalModifiedKey)(self.0, key.raw());
-            for (class, event) in events {
-                api!(RedisModule_NotifyKeyspaceEvent)(self.0, *class, event.as_ptr(), key.raw());
-            }
-        }
-    }
-
-    pub fn replicate_verbatim(&self) {
+    pub(super) fn replicate_verbatim(&self) {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_ReplicateVerbatim)(self.0) };
     }

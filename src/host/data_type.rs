@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
 
-use super::{Ctx, Str, events, guard, server};
+use super::{Ctx, InServer, Str, events, guard, server};
 use crate::domain::error::{FormatError, Result, invalid};
 
 /// `Send`, because the server may free a value on another thread.
@@ -114,7 +114,7 @@ unsafe extern "C" fn mem_usage<T: DataType>(value: *const c_void) -> usize {
     guard(|| unsafe { &*value.cast::<T>() }.heap_bytes()).unwrap_or(0)
 }
 
-/// The server frees in the background above an effort of 64, which this makes a megabyte.
+/// The server frees a value in the background if its effort is above 64. Here that means a megabyte.
 unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: *const c_void) -> usize {
     // SAFETY: the server passes a value of this type.
     1 + unsafe { mem_usage::<T>(value) } / (16 * 1024)
@@ -132,10 +132,11 @@ unsafe extern "C" fn copy<T: DataType>(_: *mut RedisModuleKeyOptCtx, value: *con
 
 /// Runs whenever a key stops holding one of our values, so waiters on a lease need no keyspace subscription.
 unsafe extern "C" fn unlink(key: *mut RedisModuleKeyOptCtx, _: *const c_void) {
-    // SAFETY: the server passes a live key context, whose name outlives this call.
+    // SAFETY: the server passes a live key context, whose name outlives this call. Unlike `free`, this
+    // callback never runs in the background.
     guard(|| unsafe {
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
-        events::key_changed(api!(RedisModule_GetDbIdFromOptCtx)(key), name);
+        events::key_changed(InServer::assume(), api!(RedisModule_GetDbIdFromOptCtx)(key), name);
     });
 }
 

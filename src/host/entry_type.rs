@@ -4,9 +4,9 @@ use std::ffi::CStr;
 
 use super::cache_key::SYNC_COMMAND;
 use super::data_type::{DataType, Rdb, Registration};
-use crate::domain::change::{Change, Event};
-use crate::domain::entry::Entry;
-use crate::domain::entry_format;
+use crate::domain::cache::change::{Change, Event};
+use crate::domain::cache::entry::Entry;
+use crate::domain::cache::entry_format;
 use crate::domain::error::FormatError;
 use crate::domain::time::Time;
 

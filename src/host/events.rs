@@ -1,6 +1,6 @@
 //! How the module hears of changes that its own commands didn't make.
 //!
-//! A keyspace subscription taxes every matching command on the server, even if its callback does nothing.
+//! A keyspace subscription slows every matching command on the server, even if its callback does nothing.
 //! So none is made until a waiter needs it, and each is dropped afterwards where the server allows that.
 //! Waiters on a lease need none: the entry type's `unlink` callback tells of them.
 
@@ -9,20 +9,20 @@ use std::sync::OnceLock;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleString};
 
-use super::{Ctx, Shared, Str, guard, module, server};
-use crate::domain::queue::Ticket;
+use super::blocking::Ticket;
+use super::{Ctx, InServer, Keyspace, Shared, Str, guard, module, server};
 
 /// Only `timer` may write to keys. The others run in the middle of the server's own work.
 pub struct Hooks {
-    pub key_changed: fn(db: i32, key: &Str),
-    pub all_keys_changed: fn(),
-    pub client_gone: fn(Ticket),
-    pub timer: fn(&Ctx),
+    pub key_changed: fn(&InServer, db: i32, key: &Str),
+    pub all_keys_changed: fn(&InServer),
+    pub client_gone: fn(&InServer, Ticket),
+    pub timer: fn(&mut Keyspace),
     /// Runs several times a second.
-    pub housekeeping: fn(),
+    pub housekeeping: fn(&Ctx),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Watch {
     /// For lock waiters: a string that is deleted, replaced, expired or evicted.
     Removals,
@@ -44,7 +44,7 @@ pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
     subscribe(ctx, raw::REDISMODULE_EVENT_CRON_LOOP, Some(on_cron));
 }
 
-/// Returns whether the server has the event. No callback unsubscribes.
+/// Returns whether the server has the event. A `callback` of `None` unsubscribes.
 fn subscribe(ctx: &Ctx, id: u64, callback: raw::RedisModuleEventCallback) -> bool {
     // SAFETY: the context is live, and the server checks the event.
     let status = unsafe {
@@ -54,10 +54,10 @@ fn subscribe(ctx: &Ctx, id: u64, callback: raw::RedisModuleEventCallback) -> boo
 }
 
 /// Must not be called from an event's callback, where the server is walking its subscribers.
-pub fn watch(watch: Watch, wanted: bool) {
-    WATCHING.with(|watching| {
+pub fn watch(server: &InServer, watch: Watch, wanted: bool) {
+    WATCHING.with(server, |watching| {
         let watching = &mut watching[watch as usize];
-        if *watching != wanted && change_subscription(&module::context(), watch, wanted) {
+        if *watching != wanted && change_subscription(&module::context(server), watch, wanted) {
             *watching = wanted;
         }
     });
@@ -91,9 +91,9 @@ fn change_subscription(ctx: &Ctx, watch: Watch, wanted: bool) -> bool {
     }
 }
 
-pub(super) fn key_changed(db: i32, key: Option<Str>) {
+pub(super) fn key_changed(server: &InServer, db: i32, key: Option<Str>) {
     if let Some(key) = key {
-        (hooks().key_changed)(db, &key);
+        (hooks().key_changed)(server, db, &key);
     }
 }
 
@@ -104,23 +104,28 @@ unsafe extern "C" fn on_keyspace_event(
     key: *mut RedisModuleString,
 ) -> c_int {
     // SAFETY: the key outlives this call.
-    guard(|| key_changed(Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
+    guard(|| key_changed(&Ctx(ctx), Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
     raw::REDISMODULE_OK as c_int
 }
 
-unsafe extern "C" fn on_key_event(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, info: *mut c_void) {
+unsafe extern "C" fn on_key_event(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, info: *mut c_void) {
     // SAFETY: the key event's data is a `RedisModuleKeyInfoV1` with an open key, whose name outlives this call.
     guard(|| unsafe {
         let key = (*info.cast::<raw::RedisModuleKeyInfoV1>()).key;
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromModuleKey)(key));
-        key_changed(api!(RedisModule_GetDbIdFromModuleKey)(key), name);
+        key_changed(&Ctx(ctx), api!(RedisModule_GetDbIdFromModuleKey)(key), name);
     });
 }
 
-unsafe extern "C" fn on_database_event(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
-    guard(|| (hooks().all_keys_changed)());
+unsafe extern "C" fn on_database_event(
+    ctx: *mut RedisModuleCtx,
+    _: RedisModuleEvent,
+    _: u64,
+    _: *mut c_void,
+) {
+    guard(|| (hooks().all_keys_changed)(&Ctx(ctx)));
 }
 
-unsafe extern "C" fn on_cron(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
-    guard(|| (hooks().housekeeping)());
+unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| (hooks().housekeeping)(&Ctx(ctx)));
 }

@@ -4,39 +4,26 @@ use std::ffi::CStr;
 
 use redis_module::raw;
 
-use super::key::{Holds, Key};
-use super::{Access, Ctx, Str};
+use super::key::{Holds, Key, Notice};
+use super::{Str, Write};
 use crate::domain::bloom::{Filter, dump};
+use crate::domain::cache::gate::{self, Verdict};
 use crate::domain::error::{Error, Result};
-use crate::domain::gate::{self, Verdict};
 
 pub const LOAD_COMMAND: &CStr = c"cache.bf.loadchunk";
 pub const ADD_COMMAND: &CStr = c"cache.bf.madd";
 pub const READY_COMMAND: &CStr = c"cache.bf.ready";
 pub const UNREADY_COMMAND: &CStr = c"cache.bf.unready";
 
-pub struct FilterKey<'a> {
-    ctx: &'a Ctx,
-    name: &'a Str,
-    key: Key<'a>,
+pub struct FilterKey<'a, A> {
+    key: Key<'a, A>,
     /// What was written, announced once the key is closed.
-    events: Vec<(i32, &'static CStr)>,
+    events: Vec<Notice>,
 }
 
-impl<'a> FilterKey<'a> {
-    pub fn open(ctx: &'a Ctx, name: &'a Str, access: Access) -> Self {
-        Self { ctx, name, key: Key::open(ctx, name, access), events: Vec::new() }
-    }
-
-    /// Runs `write` on the open key, and then announces whatever it published, even if it failed later.
-    pub fn write<T>(ctx: &'a Ctx, name: &'a Str, write: impl FnOnce(&mut Self) -> T) -> T {
-        let mut key = Self::open(ctx, name, Access::Write);
-        let result = write(&mut key);
-        drop(key.key);
-        if !key.events.is_empty() {
-            ctx.announce(name, &key.events);
-        }
-        result
+impl<'a, A> FilterKey<'a, A> {
+    pub(super) fn new(key: Key<'a, A>) -> Self {
+        Self { key, events: Vec::new() }
     }
 
     pub fn filter(&self) -> Result<Option<&Filter>> {
@@ -47,11 +34,6 @@ impl<'a> FilterKey<'a> {
         }
     }
 
-    pub fn filter_mut(&mut self) -> Result<Option<&mut Filter>> {
-        self.filter()?;
-        Ok(self.key.value_mut())
-    }
-
     /// Asks the key as a gate, which may also be a bitmap.
     pub fn verdict(&self, item: &[u8]) -> Result<Verdict> {
         match self.key.holds::<Filter>()? {
@@ -59,6 +41,19 @@ impl<'a> FilterKey<'a> {
             Holds::String => gate::ask_bitmap(self.key.string_bytes(), item),
             Holds::Nothing => Ok(Verdict::Unready),
         }
+    }
+}
+
+impl FilterKey<'_, Write> {
+    pub(super) fn close(self) {
+        if !self.events.is_empty() {
+            self.key.announce(&self.events);
+        }
+    }
+
+    pub fn filter_mut(&mut self) -> Result<Option<&mut Filter>> {
+        self.filter()?;
+        Ok(self.key.value_mut())
     }
 
     pub fn create(&mut self, filter: Filter) {
@@ -69,9 +64,9 @@ impl<'a> FilterKey<'a> {
     pub fn publish_chunk(&mut self, iterator: i64, data: &[u8]) {
         // SAFETY: the format takes the string, the integer and the buffer with its length that follow it.
         unsafe {
-            let (command, name) = (LOAD_COMMAND.as_ptr(), self.name.raw());
+            let (command, name) = (LOAD_COMMAND.as_ptr(), self.key.name.raw());
             api!(RedisModule_Replicate)(
-                self.ctx.0,
+                self.key.ctx.0,
                 command,
                 c"slb".as_ptr(),
                 name,
@@ -98,8 +93,15 @@ impl<'a> FilterKey<'a> {
     fn publish(&mut self, command: &CStr, arguments: &[Str], event: &'static CStr) {
         // SAFETY: the format takes the string and the vector that follow it; a `Str` is one string pointer.
         unsafe {
-            let (replicate, name) = (api!(RedisModule_Replicate), self.name.raw());
-            replicate(self.ctx.0, command.as_ptr(), c"sv".as_ptr(), name, arguments.as_ptr(), arguments.len())
+            let (replicate, name) = (api!(RedisModule_Replicate), self.key.name.raw());
+            replicate(
+                self.key.ctx.0,
+                command.as_ptr(),
+                c"sv".as_ptr(),
+                name,
+                arguments.as_ptr(),
+                arguments.len(),
+            )
         };
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
     }

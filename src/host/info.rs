@@ -5,10 +5,10 @@ use std::sync::OnceLock;
 
 use redis_module::raw::RedisModuleInfoCtx;
 
-use super::{Ctx, guard};
+use super::{Ctx, InServer, guard};
 
 /// Names and numbers only: no text of a user's reaches `INFO`.
-pub type Fields = fn() -> Vec<(&'static str, String)>;
+pub type Fields = fn(&InServer) -> Vec<(&'static str, String)>;
 
 static FIELDS: OnceLock<Fields> = OnceLock::new();
 
@@ -21,11 +21,11 @@ pub fn register(ctx: &Ctx, fields: Fields) {
 unsafe extern "C" fn on_info(info: *mut RedisModuleInfoCtx, for_crash_report: c_int) {
     // A crash report can come from any thread, with the state half changed.
     let Some(fields) = FIELDS.get().filter(|_| for_crash_report == 0) else { return };
-    // SAFETY: the context is live, and the server copies the strings.
+    // SAFETY: the context is live, this is no crash report, and the server copies the strings.
     guard(|| unsafe {
         if api!(RedisModule_InfoAddSection)(info, c"".as_ptr()) == redis_module::raw::REDISMODULE_OK as c_int
         {
-            for (name, value) in fields() {
+            for (name, value) in fields(InServer::assume()) {
                 let [name, value] =
                     [name.to_owned(), value].map(|text| CString::new(text).unwrap_or_default());
                 api!(RedisModule_InfoAddFieldCString)(info, name.as_ptr(), value.as_ptr());

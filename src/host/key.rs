@@ -1,22 +1,52 @@
 //! An open key.
 
+use std::ffi::CStr;
 use std::marker::PhantomData;
 
 use redis_module::raw::{self, RedisModuleKey};
 
 use super::data_type::DataType;
-use super::{Ctx, Str};
+use super::{Ctx, Keyspace, Str};
 use crate::domain::error::{Error, Result};
 use crate::domain::time::Time;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Access {
-    /// As a client's read: it counts in the keyspace statistics and for eviction.
-    Read,
-    /// A look that doesn't count for eviction nor, after Redis 7.0, in the keyspace statistics.
-    Peek,
-    Write,
+/// How a key is opened. Only a handle opened with [`Write`] has the methods that change a key.
+pub trait Access {
+    fn mode(self) -> u32;
 }
+
+#[derive(Clone, Copy)]
+pub enum Read {
+    /// As a client's read: it counts in the keyspace statistics and for eviction.
+    Counted,
+    /// It doesn't count for eviction nor, after Redis 7.0, in the keyspace statistics.
+    Unnoticed,
+}
+
+pub struct Write;
+
+impl Access for Read {
+    #[inline]
+    fn mode(self) -> u32 {
+        const UNNOTICED: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
+            | raw::REDISMODULE_OPEN_KEY_NONOTIFY
+            | raw::REDISMODULE_OPEN_KEY_NOSTATS;
+        match self {
+            Self::Counted => raw::REDISMODULE_READ,
+            Self::Unnoticed => raw::REDISMODULE_READ | UNNOTICED,
+        }
+    }
+}
+
+impl Access for Write {
+    #[inline]
+    fn mode(self) -> u32 {
+        raw::REDISMODULE_READ | raw::REDISMODULE_WRITE
+    }
+}
+
+/// A keyspace event's class and name.
+pub(super) type Notice = (i32, &'static CStr);
 
 pub(super) enum Holds<'a, T> {
     Nothing,
@@ -24,27 +54,24 @@ pub(super) enum Holds<'a, T> {
     Module(&'a T),
 }
 
-/// What it lends is valid while it is open, provided that the key is not opened a second time meanwhile.
-pub(super) struct Key<'a> {
+pub(super) struct Key<'a, A> {
     /// Null for a missing key that was opened for reading; the server's readers accept that.
     handle: *mut RedisModuleKey,
-    context: PhantomData<&'a Ctx>,
+    pub ctx: &'a Ctx,
+    pub name: &'a Str,
+    access: PhantomData<A>,
 }
 
-impl<'a> Key<'a> {
+impl<'a, A> Key<'a, A> {
     #[inline]
-    pub fn open(ctx: &'a Ctx, name: &'a Str, access: Access) -> Self {
-        const UNNOTICED: u32 = raw::REDISMODULE_OPEN_KEY_NOTOUCH
-            | raw::REDISMODULE_OPEN_KEY_NONOTIFY
-            | raw::REDISMODULE_OPEN_KEY_NOSTATS;
-        let mode = match access {
-            Access::Read => raw::REDISMODULE_READ,
-            Access::Peek => raw::REDISMODULE_READ | UNNOTICED,
-            Access::Write => raw::REDISMODULE_READ | raw::REDISMODULE_WRITE,
-        };
+    pub fn open(keys: &'a mut Keyspace, name: &'a Str, access: A) -> Self
+    where
+        A: Access,
+    {
+        let ctx = keys.ctx();
         // SAFETY: the context and the name are live.
-        let handle = unsafe { api!(RedisModule_OpenKey)(ctx.0, name.raw(), mode as i32) };
-        Self { handle, context: PhantomData }
+        let handle = unsafe { api!(RedisModule_OpenKey)(ctx.0, name.raw(), access.mode() as i32) };
+        Self { handle, ctx, name, access: PhantomData }
     }
 
     #[inline]
@@ -81,11 +108,6 @@ impl<'a> Key<'a> {
         }
     }
 
-    pub fn value_mut<T: DataType>(&mut self) -> Option<&mut T> {
-        // SAFETY: the value lives while the key is open, and no other key shares it.
-        unsafe { self.module_value::<T>().as_mut() }
-    }
-
     /// `None` if the key is missing; any other type is an error.
     #[inline]
     pub fn string(&self) -> Result<Option<&[u8]>> {
@@ -117,21 +139,23 @@ impl<'a> Key<'a> {
         let time = (!self.handle.is_null()).then(|| unsafe { api!(RedisModule_GetAbsExpire)(self.handle) });
         time.filter(|time| *time >= 0).map_or(Time::NEVER, Time)
     }
+}
 
-    fn writable(&mut self) -> *mut RedisModuleKey {
-        assert!(!self.handle.is_null(), "the key was opened for reading");
-        self.handle
+impl Key<'_, Write> {
+    pub fn value_mut<T: DataType>(&mut self) -> Option<&mut T> {
+        // SAFETY: the value lives while the key is open, and no other key shares it.
+        unsafe { self.module_value::<T>().as_mut() }
     }
 
     pub fn set_expires(&mut self, time: Time) {
         let time = if time == Time::NEVER { raw::REDISMODULE_NO_EXPIRE.into() } else { time.0 };
         // SAFETY: the handle is open.
-        unsafe { api!(RedisModule_SetAbsExpire)(self.writable(), time) };
+        unsafe { api!(RedisModule_SetAbsExpire)(self.handle, time) };
     }
 
     pub fn set_string(&mut self, value: &Str, expires: Time) {
         // SAFETY: the handle is open, and the server takes its own reference to the string.
-        unsafe { api!(RedisModule_StringSet)(self.writable(), value.raw()) };
+        unsafe { api!(RedisModule_StringSet)(self.handle, value.raw()) };
         if expires != Time::NEVER {
             self.set_expires(expires);
         }
@@ -139,49 +163,35 @@ impl<'a> Key<'a> {
 
     /// Clears the TTL.
     pub fn set_value<T: DataType>(&mut self, value: T) {
-        let (handle, value) = (self.writable(), Box::into_raw(Box::new(value)));
+        let value = Box::into_raw(Box::new(value));
         // SAFETY: the handle is open, and the type's `free` takes the box back.
-        unsafe { api!(RedisModule_ModuleTypeSetValue)(handle, T::registration().get(), value.cast()) };
+        unsafe { api!(RedisModule_ModuleTypeSetValue)(self.handle, T::registration().get(), value.cast()) };
     }
 
-    pub fn delete(&mut self) {
+    pub fn remove(&mut self) {
         // SAFETY: the handle is open.
-        unsafe { api!(RedisModule_DeleteKey)(self.writable()) };
+        unsafe { api!(RedisModule_DeleteKey)(self.handle) };
+    }
+
+    /// Closes the key, and tells `WATCH`, client tracking and keyspace subscribers of a write. It must be
+    /// closed first, because a subscriber can be another module that uses the key.
+    pub fn announce(self, notices: &[Notice]) {
+        let (ctx, name) = (self.ctx.0, self.name.raw());
+        drop(self);
+        // SAFETY: the context and the strings are live.
+        unsafe {
+            api!(RedisModule_SignalModifiedKey)(ctx, name);
+            for (class, event) in notices {
+                api!(RedisModule_NotifyKeyspaceEvent)(ctx, *class, event.as_ptr(), name);
+            }
+        }
     }
 }
 
-impl Drop for Key<'_> {
+impl<A> Drop for Key<'_, A> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the handle is open or null, and is not used again.
         unsafe { api!(RedisModule_CloseKey)(self.handle) }
     }
-}
-
-/// Deletes an open key, as `DEL` does.
-pub(super) fn delete(ctx: &Ctx, name: &Str, mut key: Key) {
-    key.delete();
-    drop(key);
-    // SAFETY: the format takes the one string that follows it.
-    unsafe { api!(RedisModule_Replicate)(ctx.0, c"DEL".as_ptr(), c"s".as_ptr(), name.raw()) };
-    announce_del(ctx, name);
-}
-
-pub(super) fn announce_del(ctx: &Ctx, name: &Str) {
-    ctx.announce(name, &[(raw::REDISMODULE_NOTIFY_GENERIC, c"del")]);
-}
-
-/// Gives an open key a new TTL, as `PEXPIREAT` does.
-pub(super) fn expire_at(ctx: &Ctx, name: &Str, mut key: Key, time: Time) {
-    key.set_expires(time);
-    drop(key);
-    // SAFETY: the format takes the string and the integer that follow it.
-    unsafe { api!(RedisModule_Replicate)(ctx.0, c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), name.raw(), time.0) };
-    ctx.announce(name, &[(raw::REDISMODULE_NOTIFY_GENERIC, c"expire")]);
-}
-
-/// Raises the events of `SET`.
-pub(super) fn announce_set(ctx: &Ctx, name: &Str, expires: Time) {
-    let events = [(raw::REDISMODULE_NOTIFY_STRING, c"set"), (raw::REDISMODULE_NOTIFY_GENERIC, c"expire")];
-    ctx.announce(name, &events[..if expires == Time::NEVER { 1 } else { 2 }]);
 }

@@ -1,7 +1,7 @@
 //! The server's module API, made safe. All of the crate's `unsafe` is here.
 //!
 //! It calls `redis-module`'s raw bindings: the crate's wrappers allocate for each argument and reply, have no
-//! panic guard, and can't block a client with callbacks. Three facts carry most `SAFETY` comments below:
+//! panic guard, and can't block a client with callbacks. Most `SAFETY` comments rest on three facts:
 //! the server calls in with its global lock held, the pointers it passes are valid during that call, and
 //! the handles made from them here can't outlive it or leave the thread.
 
@@ -20,6 +20,7 @@ macro_rules! api {
 mod allocator;
 pub mod blocking;
 pub mod cache_key;
+pub mod checks;
 pub mod command;
 mod context;
 mod data_type;
@@ -29,8 +30,10 @@ pub mod filter_key;
 mod filter_type;
 pub mod info;
 mod key;
+mod keyspace;
 pub mod lock_key;
 pub mod module;
+mod plain_writes;
 mod reply;
 pub mod server;
 pub mod settings;
@@ -39,9 +42,18 @@ mod string;
 pub mod timer;
 
 pub use context::{Ctx, Flags};
-pub use key::Access;
-pub use shared::Shared;
+pub use key::{Read, Write};
+pub use keyspace::Keyspace;
+pub use reply::{INTERNAL_ERROR, Replier};
+pub use shared::{InServer, Shared};
 pub use string::{OwnedStr, Str};
+
+/// What a command works with.
+pub struct Call<'a> {
+    pub ctx: &'a Ctx,
+    pub keys: Keyspace<'a>,
+    pub reply: &'a Replier<'a>,
+}
 
 #[cold]
 fn missing_function(name: &str) -> ! {
@@ -50,6 +62,6 @@ fn missing_function(name: &str) -> ! {
 
 /// Runs the body of a callback. A panic must not unwind into the server, so it is logged and gives `None`.
 #[inline]
-fn guard<T>(body: impl FnOnce() -> T) -> Option<T> {
+pub fn guard<T>(body: impl FnOnce() -> T) -> Option<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).ok()
 }

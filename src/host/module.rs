@@ -7,18 +7,18 @@ use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::events::{self, Hooks};
-use super::{Ctx, Str, data_type, guard, server};
+use super::{Ctx, InServer, Str, data_type, guard, server};
 use crate::domain::bloom::Filter;
-use crate::domain::entry::Entry;
+use crate::domain::cache::entry::Entry;
 use crate::domain::error::{Result, invalid};
 
-/// Valkey refuses atomic slot migration unless every module sets this. On Redis the bit is not ours to set.
+/// Valkey refuses atomic slot migration unless every module sets this. On Redis the bit may mean something else.
 const VALKEY_HANDLES_SLOT_MIGRATION: u32 = 1 << 5;
 
 static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
 
 /// A context for timers and subscriptions, in callbacks that come without one.
-pub(super) fn context() -> Ctx {
+pub(super) fn context(_: &InServer) -> Ctx {
     Ctx(CONTEXT.load(Relaxed))
 }
 

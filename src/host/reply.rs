@@ -1,83 +1,118 @@
 //! Replies, written straight into the client's buffer.
 
+use std::cell::Cell;
 use std::ffi::{CStr, CString};
 
-use super::Ctx;
-use crate::domain::error::Error;
+use redis_module::raw::RedisModuleCtx;
 
-impl Ctx {
+use super::{Ctx, guard};
+use crate::domain::error::{Error, Result};
+
+pub const INTERNAL_ERROR: Error = Error::exact("ERR cacheguard failed; the server's log has the cause");
+
+/// Writes one command's reply. A client matches replies to commands by their order, so one element too many
+/// or too few would give it the wrong data from then on.
+pub struct Replier<'a> {
+    ctx: &'a Ctx,
+    /// The elements that the client still expects.
+    owed: Cell<isize>,
+}
+
+impl<'a> Replier<'a> {
+    /// Runs `body`, and sees that the client gets exactly one whole reply, even after an error or a panic.
     #[inline]
-    pub fn reply_array(&self, length: usize) {
-        // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithArray)(self.0, length as _) };
+    pub(super) fn exactly_once(ctx: &'a Ctx, body: impl FnOnce(&Self) -> Result<()>) {
+        let reply = Self { ctx, owed: Cell::new(1) };
+        let outcome = guard(|| body(&reply));
+        if reply.owed.get() > 0 {
+            reply.complete_with(outcome.and_then(Result::err).unwrap_or(INTERNAL_ERROR));
+        }
     }
 
-    pub fn reply_map(&self, pairs: usize) {
-        // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithMap)(self.0, pairs as _) };
+    #[cold]
+    fn complete_with(&self, error: Error) {
+        guard(|| (0..self.owed.get()).for_each(|_| self.error(&error)));
+    }
+
+    /// Counts one element, which has this many of its own, and gives the context to write it with.
+    #[inline]
+    pub(super) fn next(&self, elements: usize) -> *mut RedisModuleCtx {
+        self.owed.set(self.owed.get() - 1 + elements as isize);
+        self.ctx.0
     }
 
     #[inline]
-    pub fn reply_bulk(&self, bytes: impl AsRef<[u8]>) {
+    pub fn array(&self, length: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithArray)(self.next(length), length as _) };
+    }
+
+    pub fn map(&self, pairs: usize) {
+        // SAFETY: the context is live.
+        unsafe { api!(RedisModule_ReplyWithMap)(self.next(2 * pairs), pairs as _) };
+    }
+
+    #[inline]
+    pub fn bulk(&self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
         // SAFETY: the context is live, and the server copies the bytes.
-        unsafe { api!(RedisModule_ReplyWithStringBuffer)(self.0, bytes.as_ptr().cast(), bytes.len()) };
+        unsafe { api!(RedisModule_ReplyWithStringBuffer)(self.next(0), bytes.as_ptr().cast(), bytes.len()) };
     }
 
     #[inline]
-    pub fn reply_integer(&self, number: i64) {
+    pub fn integer(&self, number: i64) {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithLongLong)(self.0, number) };
+        unsafe { api!(RedisModule_ReplyWithLongLong)(self.next(0), number) };
     }
 
     /// `1` or `0` in RESP2.
     #[inline]
-    pub fn reply_bool(&self, truth: bool) {
+    pub fn bool(&self, truth: bool) {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithBool)(self.0, truth.into()) };
+        unsafe { api!(RedisModule_ReplyWithBool)(self.next(0), truth.into()) };
     }
 
     #[inline]
-    pub fn reply_nil(&self) {
+    pub fn nil(&self) {
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithNull)(self.0) };
+        unsafe { api!(RedisModule_ReplyWithNull)(self.next(0)) };
     }
 
-    pub fn reply_simple(&self, text: &CStr) {
+    pub fn simple(&self, text: &CStr) {
         // SAFETY: the context is live, and the server copies the text.
-        unsafe { api!(RedisModule_ReplyWithSimpleString)(self.0, text.as_ptr()) };
+        unsafe { api!(RedisModule_ReplyWithSimpleString)(self.next(0), text.as_ptr()) };
     }
 
-    pub fn reply_ok(&self) {
-        self.reply_simple(c"OK");
+    pub fn ok(&self) {
+        self.simple(c"OK");
     }
 
-    pub fn reply_double(&self, number: f64) {
+    pub fn double(&self, number: f64) {
         if !self.speaks_resp3() {
             // The same bulk string as the server's, but Redis 7.0 would print 99.9 as 99.900000000000006.
-            return self.reply_bulk(number.to_string());
+            return self.bulk(number.to_string());
         }
         // SAFETY: the context is live.
-        unsafe { api!(RedisModule_ReplyWithDouble)(self.0, number) };
+        unsafe { api!(RedisModule_ReplyWithDouble)(self.next(0), number) };
     }
 
     #[inline]
-    pub fn reply_optional_bulk(&self, bytes: Option<impl AsRef<[u8]>>) {
-        bytes.map_or_else(|| self.reply_nil(), |bytes| self.reply_bulk(bytes));
+    pub fn optional_bulk(&self, bytes: Option<impl AsRef<[u8]>>) {
+        bytes.map_or_else(|| self.nil(), |bytes| self.bulk(bytes));
     }
 
-    pub fn reply_optional_integer(&self, number: Option<i64>) {
-        number.map_or_else(|| self.reply_nil(), |number| self.reply_integer(number));
+    pub fn optional_integer(&self, number: Option<i64>) {
+        number.map_or_else(|| self.nil(), |number| self.integer(number));
     }
 
     #[cold]
-    pub fn reply_error(&self, error: &Error) {
+    pub fn error(&self, error: &Error) {
         let text = CString::new(error.to_string()).unwrap_or_else(|_| c"ERR unprintable error".into());
         // SAFETY: the context is live, and the server copies the text.
-        unsafe { api!(RedisModule_ReplyWithError)(self.0, text.as_ptr()) };
+        unsafe { api!(RedisModule_ReplyWithError)(self.next(0), text.as_ptr()) };
     }
 
     pub fn speaks_resp3(&self) -> bool {
-        self.flags().speaks_resp3()
+        self.ctx.flags().speaks_resp3()
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleString};
 
-use super::{Ctx, OwnedStr, Shared, Str, guard};
+use super::{Ctx, InServer, OwnedStr, Shared, Str, guard};
 use crate::domain::bloom::sizing::MAX_BYTES;
+use crate::domain::cache::token::MAX_LEASE;
 use crate::domain::error::{Quoted, Result, invalid};
-use crate::domain::time::MAX_DURATION;
-use crate::domain::token::MAX_LEASE;
+use crate::domain::time::Millis;
 use crate::syntax::{load_arguments, setting_text, values};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
@@ -27,12 +27,12 @@ const fn number(name: &'static CStr, default: i64, least: i64, most: i64) -> Num
     Number { name, value: AtomicI64::new(default), least, most, flags: 0 }
 }
 
-pub static LEASE_MS: Number = number(c"lease-ms", 3000, 1, MAX_LEASE);
-pub static LEASE_MAX_MS: Number = number(c"lease-max-ms", 600_000, 1, MAX_LEASE);
-pub static LATE_FILL_MS: Number = number(c"late-fill-ms", 30_000, 0, MAX_DURATION);
+pub static LEASE_MS: Number = number(c"lease-ms", 3000, 1, MAX_LEASE.0);
+pub static LEASE_MAX_MS: Number = number(c"lease-max-ms", 600_000, 1, MAX_LEASE.0);
+pub static LATE_FILL_MS: Number = number(c"late-fill-ms", 30_000, 0, Millis::LONGEST.0);
 pub static JITTER_PERCENT: Number = number(c"jitter-percent", 10, 0, 100);
-pub static NULL_MS: Number = number(c"null-ms", 60_000, 1, MAX_DURATION);
-pub static NULL_MAX_MS: Number = number(c"null-max-ms", 300_000, 1, MAX_DURATION);
+pub static NULL_MS: Number = number(c"null-ms", 60_000, 1, Millis::LONGEST.0);
+pub static NULL_MAX_MS: Number = number(c"null-max-ms", 300_000, 1, Millis::LONGEST.0);
 pub static MAX_WAITERS: Number = number(c"max-waiters", 5000, 0, i32::MAX as i64);
 pub static BF_MAX_BYTES: Number = Number {
     flags: raw::REDISMODULE_CONFIG_MEMORY,
@@ -54,14 +54,19 @@ pub struct Text {
     pub name: &'static CStr,
     pub default: &'static [u8],
     pub is_fixed_at_start: bool,
-    pub get: fn() -> String,
-    pub set: fn(&[u8]) -> Result<()>,
+    pub get: fn(&InServer) -> String,
+    pub set: fn(&InServer, &[u8]) -> Result<()>,
 }
 
 impl Number {
     #[inline]
     pub fn get(&self) -> i64 {
         self.value.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn millis(&self) -> Millis {
+        Millis(self.get())
     }
 
     fn parse(&self, text: &[u8]) -> Result<i64> {
@@ -100,9 +105,9 @@ pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<
     }
     for text in texts {
         let default = given.get(text.name).map_or(text.default, Vec::as_slice);
-        (text.set)(default).map_err(|error| invalid!("{:?}: {}", text.name, error.reason()))?;
+        (text.set)(ctx, default).map_err(|error| invalid!("{:?}: {}", text.name, error.reason()))?;
         // In its clean form, so that CONFIG REWRITE sees when the setting still has its default.
-        let default = CString::new((text.get)()).unwrap_or_default();
+        let default = CString::new((text.get)(ctx)).unwrap_or_default();
         let flags = if text.is_fixed_at_start { raw::REDISMODULE_CONFIG_IMMUTABLE } else { 0 };
         let (name, data) = (text.name.as_ptr(), from_ref(text).cast_mut().cast());
         // SAFETY: the context is that of loading, and the callbacks get back this static `Text`.
@@ -137,10 +142,10 @@ unsafe extern "C" fn set_number(
 unsafe extern "C" fn get_text(_: *const c_char, text: *mut c_void) -> *mut RedisModuleString {
     /// The server copies the string and leaves it to us, so it is kept until the next one replaces it.
     static LENT: Shared<Option<OwnedStr>> = Shared::new(None);
-    // SAFETY: this is the `Text` that was registered.
-    let text = unsafe { &*text.cast::<Text>() };
-    let lend = |value: String| LENT.with(|lent| lent.insert(OwnedStr::new(value.as_bytes())).raw());
-    guard(|| lend((text.get)())).unwrap_or(null_mut())
+    // SAFETY: this is the `Text` that was registered, and `CONFIG` runs under the server's lock.
+    let (text, server) = unsafe { (&*text.cast::<Text>(), InServer::assume()) };
+    let lend = |value: String| LENT.with(server, |lent| lent.insert(OwnedStr::new(value.as_bytes())).raw());
+    guard(|| lend((text.get)(server))).unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn set_text(
@@ -149,10 +154,11 @@ unsafe extern "C" fn set_text(
     text: *mut c_void,
     message: *mut *mut RedisModuleString,
 ) -> c_int {
-    // SAFETY: this is the `Text` that was registered, the value outlives the call, and the server frees the
-    // message.
+    // SAFETY: this is the `Text` that was registered, `CONFIG` runs under the server's lock, the value
+    // outlives the call, and the server frees the message.
     let accepted = guard(|| unsafe {
-        let result = ((*text.cast::<Text>()).set)(Str::borrowed(value).as_ref().map_or(&[], Str::bytes));
+        let (set, value) = ((*text.cast::<Text>()).set, Str::borrowed(value));
+        let result = set(InServer::assume(), value.as_ref().map_or(&[], Str::bytes));
         result.map_err(|error| *message = OwnedStr::new(error.reason().as_bytes()).into_raw())
     });
     if accepted == Some(Ok(())) { OK } else { raw::REDISMODULE_ERR as c_int }

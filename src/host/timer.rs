@@ -5,31 +5,34 @@ use std::ptr::null_mut;
 
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 
-use super::{Ctx, Shared, events, guard, module, server};
+use super::{Ctx, InServer, Keyspace, Shared, events, guard, module, server};
 use crate::domain::time::Time;
 
 static ARMED: Shared<Option<(RedisModuleTimerID, Time)>> = Shared::new(None);
 
 /// Makes the timer hook run no later than `time`. It is safe in any callback.
-pub fn ring_by(time: Time) {
-    if ARMED.with(|armed| armed.map_or(Time::NEVER, |(_, due)| due)) <= time {
+pub fn run_by(server: &InServer, time: Time) {
+    if ARMED.with(server, |armed| armed.map_or(Time::NEVER, |(_, due)| due)) <= time {
         return;
     }
-    let ctx = module::context();
-    // SAFETY: the context lives as long as the module. A timer that has rung is no longer in `ARMED`, so it
+    let ctx = module::context(server);
+    // SAFETY: the context lives as long as the module. A timer that has fired is no longer in `ARMED`, so it
     // is never stopped from inside its own callback.
-    ARMED.with(|armed| unsafe {
+    ARMED.with(server, |armed| unsafe {
         if let Some((id, _)) = armed.take() {
             api!(RedisModule_StopTimer)(ctx.0, id, null_mut());
         }
-        let id = api!(RedisModule_CreateTimer)(ctx.0, time.since(server::now()), Some(on_ring), null_mut());
+        let id =
+            api!(RedisModule_CreateTimer)(ctx.0, time.since(server::now()).0, Some(on_timer), null_mut());
         *armed = Some((id, time));
     });
 }
 
-unsafe extern "C" fn on_ring(ctx: *mut RedisModuleCtx, _: *mut c_void) {
+unsafe extern "C" fn on_timer(ctx: *mut RedisModuleCtx, _: *mut c_void) {
     guard(|| {
-        ARMED.with(|armed| *armed = None);
-        (events::hooks().timer)(&Ctx(ctx));
+        let ctx = Ctx(ctx);
+        ARMED.with(&ctx, |armed| *armed = None);
+        // SAFETY: this is the timer's only one.
+        (events::hooks().timer)(&mut unsafe { Keyspace::new(&ctx) });
     });
 }

@@ -2,10 +2,10 @@
 
 use super::options::{self, Given, scan};
 use super::values::{self, conflict, is};
+use crate::domain::cache::fill::Condition;
+use crate::domain::cache::jitter::Jitter;
 use crate::domain::error::{Result, invalid};
-use crate::domain::jitter::Jitter;
 use crate::domain::time::Millis;
-use crate::domain::token::Token;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ReadOptions<'a> {
@@ -27,17 +27,10 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
     Ok(ReadOptions {
         lease: lease.parse(|text| values::lease("LEASE", text, longest_lease))?,
         block: options::block(&block, false)?,
-        refresh: refresh.parse(|text| values::duration("REFRESH", text))?.unwrap_or(0),
+        refresh: refresh.parse(|text| values::duration("REFRESH", text))?.unwrap_or_default(),
         caller: caller.parse(|text| values::id("CALLER", text))?,
         group: group.parse(|text| values::id("GROUP", text))?,
     })
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Condition {
-    Always,
-    IfMissing,
-    WithToken(Token),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +38,7 @@ pub struct Fill {
     /// `None` is `PERSIST` for a value, and the default for a null.
     pub ttl: Option<Millis>,
     pub jitter: Option<Jitter>,
-    /// Zero for none, `Millis::MAX` for `forever`.
+    /// Zero for none.
     pub stale: Millis,
     pub condition: Condition,
 }
@@ -77,7 +70,7 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
     }
     let window = |text| {
         if is(text, "forever") {
-            Ok(Millis::MAX)
+            Ok(Millis::FOREVER)
         } else {
             values::duration_beside("STALE", text, ex.is_set())
         }
@@ -85,7 +78,7 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
     Ok(Fill {
         ttl,
         jitter: jitter(&spread, &ex)?,
-        stale: stale.parse(window)?.unwrap_or(0),
+        stale: stale.parse(window)?.unwrap_or_default(),
         condition: condition(&token, nx.is_set())?,
     })
 }
@@ -93,7 +86,7 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
 pub fn set_null(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
     let [ex, px, token, spread] = scan(words, [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1)])?;
     let ttl = options::expiry(&ex, &px)?;
-    Ok(Fill { ttl, jitter: jitter(&spread, &ex)?, stale: 0, condition: condition(&token, false)? })
+    Ok(Fill { ttl, jitter: jitter(&spread, &ex)?, stale: Millis::ZERO, condition: condition(&token, false)? })
 }
 
 pub fn expire(words: &[impl AsRef<[u8]>]) -> Result<(Millis, Option<Jitter>)> {

@@ -52,8 +52,8 @@ pub fn scan<W: AsRef<[u8]>, const N: usize>(mut words: &[W], known: [Known; N]) 
 pub fn expiry<W: AsRef<[u8]>>(ex: &Given<W>, px: &Given<W>) -> Result<Option<Millis>> {
     match (ex.nth(0), px.nth(0)) {
         (Some(_), Some(_)) => Err(conflict("EX", "PX")),
-        (Some(seconds), None) => values::ttl("EX", seconds, 1000).map(Some),
-        (None, Some(ms)) => values::ttl("PX", ms, 1).map(Some),
+        (Some(seconds), None) => values::ttl("EX", seconds, Millis(1000)).map(Some),
+        (None, Some(ms)) => values::ttl("PX", ms, Millis(1)).map(Some),
         (None, None) => Ok(None),
     }
 }
@@ -65,7 +65,7 @@ pub fn required_expiry<W: AsRef<[u8]>>(ex: &Given<W>, px: &Given<W>) -> Result<M
 /// `BLOCK 0` waits without limit.
 pub fn block<W: AsRef<[u8]>>(block: &Given<W>, has_ex: bool) -> Result<Option<Millis>> {
     let limit = block.parse(|text| values::duration_beside("BLOCK", text, has_ex))?;
-    Ok(limit.map(|limit| if limit == 0 { Millis::MAX } else { limit }))
+    Ok(limit.map(|limit| if limit == Millis::ZERO { Millis::FOREVER } else { limit }))
 }
 
 /// The one duration option that a command has.

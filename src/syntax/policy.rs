@@ -3,7 +3,7 @@
 use super::options::{Given, scan};
 use super::values;
 use crate::domain::error::{Result, invalid};
-use crate::domain::policy::{MAX_FALLBACK_BYTES, MAX_PREFIX_BYTES, Options};
+use crate::domain::limits::policy::{MAX_FALLBACK_BYTES, MAX_PREFIX_BYTES, Options};
 
 pub fn prefix(text: &[u8]) -> Result<&[u8]> {
     values::at_most("prefix", text, MAX_PREFIX_BYTES)

@@ -13,7 +13,7 @@ use std::rc::Rc;
 
 use super::{policy, values};
 use crate::domain::error::{Error, Quoted, Result, invalid};
-use crate::domain::policy::Options;
+use crate::domain::limits::policy::Options;
 
 type Words = Vec<Vec<u8>>;
 

@@ -2,15 +2,20 @@
 
 use std::str::FromStr;
 
+use crate::domain::cache::jitter::Jitter;
+use crate::domain::cache::token::Token;
 use crate::domain::error::{Error, Quoted, Result, invalid};
-use crate::domain::jitter::Jitter;
-use crate::domain::time::{MAX_DURATION, Millis};
-use crate::domain::token::Token;
+use crate::domain::time::Millis;
 
 pub const MAX_ID_BYTES: usize = 256;
 
-const UNITS: [(&str, Millis); 5] =
-    [("ms", 1), ("s", 1000), ("m", 60_000), ("h", 3_600_000), ("d", 86_400_000)];
+const UNITS: [(&str, Millis); 5] = [
+    ("ms", Millis(1)),
+    ("s", Millis(1000)),
+    ("m", Millis(60_000)),
+    ("h", Millis(3_600_000)),
+    ("d", Millis(86_400_000)),
+];
 
 pub fn parse<T: FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
@@ -28,8 +33,12 @@ pub fn split_number(text: &[u8]) -> Option<(i64, &[u8])> {
 }
 
 fn scaled(name: &str, number: i64, unit: Millis) -> Result<Millis> {
-    let too_long = || invalid!("{name} is too large; the limit is {MAX_DURATION} ms");
-    number.checked_mul(unit).filter(|duration| *duration <= MAX_DURATION).ok_or_else(too_long)
+    let too_long = || invalid!("{name} is too large; the limit is {} ms", Millis::LONGEST);
+    number
+        .checked_mul(unit.0)
+        .map(Millis)
+        .filter(|duration| *duration <= Millis::LONGEST)
+        .ok_or_else(too_long)
 }
 
 pub fn integer(name: &str, text: &[u8]) -> Result<i64> {
@@ -64,7 +73,7 @@ pub fn duration(name: &str, text: &[u8]) -> Result<Millis> {
 
 pub fn positive_duration(name: &str, text: &[u8]) -> Result<Millis> {
     match duration(name, text)? {
-        0 => Err(invalid!("{name} must be above 0")),
+        Millis::ZERO => Err(invalid!("{name} must be above 0")),
         duration => Ok(duration),
     }
 }
@@ -72,7 +81,7 @@ pub fn positive_duration(name: &str, text: &[u8]) -> Result<Millis> {
 /// Beside `EX`, a reader can't tell whether a bare number means seconds or milliseconds.
 pub fn duration_beside(name: &str, text: &[u8], has_ex: bool) -> Result<Millis> {
     match split_number(text) {
-        Some((number @ 1..=MAX_DURATION, [])) if has_ex => {
+        Some((number @ 1.., [])) if has_ex && Millis(number) <= Millis::LONGEST => {
             Err(invalid!("{name} {number} is ambiguous beside EX; give it a unit: {number}s or {number}ms"))
         }
         _ => duration(name, text),
@@ -127,7 +136,7 @@ mod tests {
     #[test]
     fn durations_take_each_unit_in_any_case() {
         let parsed = ["7", "250ms", "2S", "5m", "1H", "7d", "0"].map(|text| duration("D", text.as_bytes()));
-        assert_eq!(parsed, [7, 250, 2000, 300_000, 3_600_000, 604_800_000, 0].map(Ok));
+        assert_eq!(parsed, [7, 250, 2000, 300_000, 3_600_000, 604_800_000, 0].map(Millis).map(Ok));
     }
 
     #[test]
@@ -140,6 +149,9 @@ mod tests {
     #[test]
     fn a_bare_number_is_ambiguous_only_beside_ex() {
         assert!(jitter(b"60", true).unwrap_err().to_string().contains("60s or 60ms"));
-        assert_eq!([jitter(b"60", false), jitter(b"0", true)], [Jitter::Fixed(60), Jitter::Fixed(0)].map(Ok));
+        assert_eq!(
+            [jitter(b"60", false), jitter(b"0", true)],
+            [60, 0].map(|ms| Ok(Jitter::Fixed(Millis(ms))))
+        );
     }
 }

@@ -73,7 +73,7 @@ export class Cache {
     );
     // Waiting only once our own leases are filled keeps two batches from blocking each other.
     const deadline = performance.now() + waitMs;
-    // `shed` is worth a wait too: with BLOCK, a load held back by CONCURRENT queues for a slot.
+    // `shed` is worth a wait too: with BLOCK, a load held back by CONCURRENT queues for a permit.
     const isPending = (key: string) => ["wait", "shed"].includes(replies.get(key)?.status ?? "");
     let pending = waitMs > 0 ? [...replies.keys()].filter(isPending) : [];
     for (let key = pending.shift(); key !== undefined; key = pending.shift()) {

@@ -241,7 +241,7 @@ for (const cluster of [false, true]) {
       assert.deepEqual([...(await batch).values()], ["theirs", "goods:2"]);
     });
 
-    it("still makes one query for a batch that queued for a slot", async () => {
+    it("still makes one query for a batch that queued for a permit", async () => {
       await servers.sendToAll("CACHE.POLICY", "SET", "{q}", "CONCURRENT", 1);
       const token = await takeLease("{q}busy");
       const keys = ["{q}1", "{q}2", "{q}3"];

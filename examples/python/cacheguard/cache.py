@@ -56,7 +56,7 @@ class Cache:
         replies = self._use_leases(self._reader(caller).read(keys), loader)
         # Waiting only once our own leases are filled keeps two batches from blocking each other.
         deadline = time.monotonic() + self.wait_ms / 1000
-        # `shed` is worth a wait too: with BLOCK, a load held back by CONCURRENT queues for a slot.
+        # `shed` is worth a wait too: with BLOCK, a load held by CONCURRENT queues for a permit.
         pending = [key for key in keys if self.wait_ms and replies[key].status in ("wait", "shed")]
         while pending:
             key, reader = pending.pop(0), self._reader(caller)

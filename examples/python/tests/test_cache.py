@@ -273,7 +273,7 @@ def test_a_batch_fills_its_own_leases_before_it_waits(
     assert batch.result() == {"goods:1": b"theirs", "goods:2": b"goods:2"}
 
 
-def test_a_batch_that_queued_for_a_slot_is_still_one_query(
+def test_a_batch_that_queued_for_a_permit_is_still_one_query(
     cache: Cache, servers: Deployment, threads: ThreadPoolExecutor
 ) -> None:
     servers.send_to_all("CACHE.POLICY", "SET", "{q}", "CONCURRENT", 1)

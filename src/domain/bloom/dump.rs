@@ -8,7 +8,7 @@
 //!
 //! `SCANDUMP`, the AOF and replication send these as they are, and no chunks for a filter without items: a
 //! header alone creates an empty one. An RDB has its own checksum and holds the header and every chunk's
-//! bits, so that a payload can't claim more memory than it brings.
+//! bits, so that a short payload can't make the server fill a large allocation.
 
 use std::collections::BTreeSet;
 

@@ -104,8 +104,8 @@ impl Layer {
             later
                 .chunks_exact(before)
                 .for_each(|row| answers.iter_mut().zip(row).for_each(|(all, bit)| *all &= bit));
-            for (seat, answer) in answers.iter().enumerate() {
-                candidates[left % BATCH] = candidates[seat];
+            for (at, answer) in answers.iter().enumerate() {
+                candidates[left % BATCH] = candidates[at];
                 left += answer;
             }
             // Once nearly all survive a round they are probably present, and need all their reads anyway.

@@ -9,8 +9,8 @@ mod tests;
 
 use std::collections::BTreeSet;
 
-use super::error::{Error, Result, invalid};
-use super::gate::Verdict;
+use crate::domain::cache::gate::Verdict;
+use crate::domain::error::{Error, Result, invalid};
 pub use hashing::Seed;
 use layer::{BATCH, Layer};
 use sizing::{MAX_LAYERS, Params, Shape};

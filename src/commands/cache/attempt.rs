@@ -1,0 +1,149 @@
+//! One try at a read that can take a lease, by a newcomer or a waiter.
+
+use super::READERS;
+use super::guards::{Gate, LiveGuards};
+use super::read_reply::ReadReply;
+use crate::commands::loads;
+use crate::commands::state::STATE;
+use crate::domain::cache::change::Event;
+use crate::domain::cache::decision::{self, Outcome};
+use crate::domain::cache::gate::Verdict;
+use crate::domain::cache::load::{Grant, Load};
+use crate::domain::cache::step::{self, LineFacts, Step, WaitFor};
+use crate::domain::error::Result;
+use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS, LEASE_MS};
+use crate::host::{Ctx, Keyspace, Read, Str, Write};
+use crate::syntax::cache::ReadOptions;
+use crate::waiting::{self, Hold, Turn};
+
+pub struct Request<'a> {
+    pub options: ReadOptions<'a>,
+    pub gate: Option<Gate<'a>>,
+}
+
+pub enum Progress {
+    Answered,
+    Held(Hold),
+    ServeLineFirst,
+}
+
+struct Line<'a> {
+    ctx: &'a Ctx,
+    key: &'a Str,
+    blocks: bool,
+    turn: &'a Turn,
+}
+
+impl LineFacts for Line<'_> {
+    fn may_wait(&self) -> bool {
+        match self.turn.ticket {
+            Some(_) => !self.turn.is_last,
+            None => self.blocks && self.ctx.flags().may_block() && waiting::has_room(self.ctx, READERS),
+        }
+    }
+
+    fn has_unserved_waiters(&self) -> bool {
+        !self.turn.line_was_served && waiting::line_length(self.ctx, READERS, self.key) > 0
+    }
+}
+
+impl Request<'_> {
+    /// Decides the read, and unless it must wait, hands `deliver` the reply and stores any lease.
+    #[inline]
+    pub fn attempt(
+        &self,
+        keys: &mut Keyspace,
+        name: &Str,
+        turn: &Turn,
+        deliver: impl FnOnce(&ReadReply),
+    ) -> Result<Progress> {
+        let (ctx, now, options) = (keys.ctx(), turn.now, &self.options);
+        let key = keys.cache(name, if turn.line_was_served { Read::Unnoticed } else { Read::Counted });
+        // This asks the processor for the value, which then arrives during the policy look-up.
+        let held = key.state(now)?;
+        let key_bytes = name.bytes();
+        let scope = STATE.with(ctx, |state| state.protection.policies.scope(key_bytes));
+        let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn };
+        let line = Line { ctx, key: name, blocks: options.block.is_some(), turn };
+
+        let (progress, grant) = match decision::decide(held, options.refresh, now, &mut guards) {
+            Some(outcome) => match step::next_step(Ok(outcome), now, &line)? {
+                // Every hit ends here.
+                Step::Reply(outcome) => {
+                    answer(&ReadReply::of(outcome, now), &guards, deliver);
+                    return Ok(Progress::Answered);
+                }
+                step => {
+                    let taken = take(step, &guards, key.load()?.map(Load::secret), deliver);
+                    drop(key);
+                    taken
+                }
+            },
+            None => {
+                let (loading, secret) = (held.loading, key.load()?.map(Load::secret));
+                drop(key);
+                let (asker, mut verdict) = (guards, Verdict::MayExist);
+                let outcome = decision::decide_miss(loading, now, &mut guards, || {
+                    verdict = asker.verdict(keys, self.gate)?;
+                    Ok(verdict == Verdict::CannotExist)
+                });
+                let step = step::next_step(outcome, now, &line)?;
+                if let (Some((gate, _)), Verdict::Unready, Step::Reply(_) | Step::Grant(_)) =
+                    (self.gate, verdict, step)
+                {
+                    guards.report_unready(gate);
+                }
+                take(step, &guards, secret, deliver)
+            }
+        };
+        if let Some(grant) = grant {
+            keys.cache(name, Write).edit(Event::Lease, |entry| entry.lease(grant, LATE_FILL_MS.millis()));
+        }
+        Ok(progress)
+    }
+}
+
+#[inline]
+fn answer(reply: &ReadReply, guards: &LiveGuards, deliver: impl FnOnce(&ReadReply)) {
+    STATE.with(guards.ctx, |state| reply.count(state, guards.scope, guards.key, guards.options.caller));
+    deliver(reply);
+}
+
+/// Takes a step. A grant that it returns has yet to be stored.
+fn take(
+    step: Step,
+    guards: &LiveGuards,
+    secret: Option<u64>,
+    deliver: impl FnOnce(&ReadReply),
+) -> (Progress, Option<Grant>) {
+    let LiveGuards { ctx, options, scope, turn, .. } = *guards;
+    let (fallback, mut grant) = (&mut None, None);
+    let reply = match step {
+        Step::ServeLineFirst => return (Progress::ServeLineFirst, None),
+        Step::Hold(reason) => return (Progress::Held(hold(reason, guards)), None),
+        Step::Reply(outcome @ Outcome::Shed { .. }) => {
+            *fallback = STATE.with(ctx, |state| state.protection.policies.rules(scope).fallback.clone());
+            ReadReply { value: fallback.as_deref(), ..ReadReply::of(outcome, turn.now) }
+        }
+        Step::Reply(outcome) => ReadReply::of(outcome, turn.now),
+        Step::Grant(outcome) => {
+            let lease = options.lease.unwrap_or(LEASE_MS.millis().min(LEASE_MAX_MS.millis()));
+            let started = grant.insert(loads::start(ctx, guards.applicant(), secret, lease, turn.now));
+            ReadReply { token: Some(started.token), ms: lease, ..ReadReply::of(outcome, turn.now) }
+        }
+    };
+    answer(&reply, guards, deliver);
+    (Progress::Answered, grant)
+}
+
+fn hold(reason: WaitFor, LiveGuards { ctx, scope, turn, .. }: &LiveGuards) -> Hold {
+    match reason {
+        WaitFor::Lease { until } => Hold::Until(until),
+        WaitFor::EndOfPause => Hold::Paused,
+        WaitFor::Permit => {
+            loads::watch_for_lease_ends(ctx);
+            let limit = STATE.with(ctx, |state| state.protection.policies.rules(*scope).concurrent);
+            limit.map_or(Hold::Until(turn.now), |limit| Hold::ForPermit(limit.owner))
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! The live answers to the questions that the decision table asks.
+
+use crate::commands::state::STATE;
+use crate::domain::cache::decision::{Guards, Refusal};
+use crate::domain::cache::gate::{self, Verdict};
+use crate::domain::error::{Quoted, Result};
+use crate::domain::limits::policy::Scope;
+use crate::domain::limits::protection::Applicant;
+use crate::domain::monitoring::stats::Counter;
+use crate::domain::time::Millis;
+use crate::host::{Ctx, Keyspace, Read, Str, server};
+use crate::syntax::cache::ReadOptions;
+use crate::waiting::{self, Turn};
+
+const GATE_WARNING_INTERVAL: Millis = Millis(60_000);
+
+/// The gate's key, and the item to look for.
+pub type Gate<'a> = (&'a Str, &'a [u8]);
+
+#[derive(Clone, Copy)]
+pub struct LiveGuards<'a> {
+    pub ctx: &'a Ctx,
+    pub options: &'a ReadOptions<'a>,
+    pub key: &'a [u8],
+    pub scope: Scope,
+    pub turn: &'a Turn,
+}
+
+impl LiveGuards<'_> {
+    pub fn applicant(&self) -> Applicant<'_> {
+        let ReadOptions { caller, group, .. } = *self.options;
+        let is_queued = !self.turn.is_last
+            && self.turn.ticket.is_some_and(|ticket| waiting::is_queued_for_permit(self.ctx, ticket));
+        Applicant { scope: self.scope, caller, group, is_queued }
+    }
+
+    /// Asks the policy's id range, and then the read's gate.
+    pub fn verdict(&self, keys: &mut Keyspace, gate: Option<Gate>) -> Result<Verdict> {
+        let range = STATE.with(self.ctx, |state| state.protection.policies.rules(self.scope).id_range);
+        if range.is_some_and(|range| gate::is_outside_range(&self.key[range.offset..], range.bounds)) {
+            return Ok(Verdict::CannotExist);
+        }
+        match gate {
+            None => Ok(Verdict::MayExist),
+            // The key has just missed, so it holds no gate.
+            Some((gate, _)) if gate.bytes() == self.key => Ok(Verdict::Unready),
+            // A gate must look recently used, or an evicting server would drop it first.
+            Some((gate, item)) => keys.filter(gate, Read::Counted).verdict(item),
+        }
+    }
+
+    pub fn report_unready(&self, gate: &Str) {
+        let now = self.turn.now;
+        let is_time_to_warn = STATE.with(self.ctx, |state| {
+            state.protection.count(self.scope, Counter::GateUnready);
+            let is_time = now.since(state.last_gate_warning) >= GATE_WARNING_INTERVAL;
+            if is_time {
+                state.last_gate_warning = now;
+            }
+            is_time
+        });
+        if is_time_to_warn {
+            let gate = Quoted(gate.bytes());
+            server::log_warning(&format!(
+                "the gate {gate} is missing or not marked ready, so it passes everything; \
+                 mark a filter with CACHE.BF.READY, or set a bitmap's bit 0"
+            ));
+        }
+    }
+}
+
+impl Guards for LiveGuards<'_> {
+    #[inline]
+    fn denial(&mut self) -> Option<Millis> {
+        let caller = self.options.caller?;
+        STATE.with(self.ctx, |state| state.denials.left(caller, self.turn.now))
+    }
+
+    fn never_loads(&mut self) -> bool {
+        STATE.with(self.ctx, |state| state.protection.policies.rules(self.scope).no_load)
+    }
+
+    fn refusal(&mut self) -> Option<Refusal> {
+        let queued_ahead = |policy, count| waiting::has_ahead(self.ctx, policy, self.turn.ticket, count);
+        STATE.with(self.ctx, |state| state.protection.refusal(self.applicant(), self.turn.now, queued_ahead))
+    }
+
+    fn may_store_lease(&mut self) -> Result<()> {
+        self.turn.check_may_write(self.ctx)?;
+        self.ctx.check_memory(self.ctx.flags())
+    }
+}

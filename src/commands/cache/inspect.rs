@@ -1,0 +1,48 @@
+//! `CACHE.INSPECT`.
+
+use super::READERS;
+use crate::commands::state::STATE;
+use crate::domain::cache::entry::{Content, KeyState};
+use crate::domain::cache::load::Loading;
+use crate::domain::error::{Error, Result};
+use crate::domain::time::Time;
+use crate::host::{Call, Read, Str, server};
+use crate::waiting;
+
+pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    let (key, now) = (call.keys.cache(name, Read::Unnoticed), server::now());
+    let KeyState { content, loading } = key.state(now)?;
+    let left = |time: Time| Some(time.left(now).for_reply());
+    let (state_without_content, lease_ms, retry_ms) = match loading {
+        Loading::Idle => ("absent", None, None),
+        Loading::Leased { until } => ("loading", left(until), None),
+        Loading::BackingOff { until } => ("backoff", None, left(until)),
+    };
+    let (state, fresh_ms, stale_ms) = match content {
+        Content::Nothing => (state_without_content, None, None),
+        Content::Null { until } => ("null", left(until), None),
+        Content::Fresh { until, ends, .. } => {
+            ("fresh", left(until), (ends > until).then(|| ends.left(until).for_reply()))
+        }
+        Content::Stale { ends, .. } => ("stale", None, left(ends)),
+    };
+    let waiters = Some(waiting::line_length(call.ctx, READERS, name) as i64);
+    let policy = STATE.with(call.ctx, |state| {
+        let policies = &state.protection.policies;
+        policies.scope(name.bytes()).map(|id| policies.get(id).prefix.clone())
+    });
+
+    let reply = call.reply;
+    reply.map(7);
+    reply.bulk("state");
+    reply.bulk(state);
+    let names = ["fresh_ms", "stale_ms", "lease_ms", "retry_ms", "waiters"];
+    for (name, number) in names.into_iter().zip([fresh_ms, stale_ms, lease_ms, retry_ms, waiters]) {
+        reply.bulk(name);
+        reply.optional_integer(number);
+    }
+    reply.bulk("policy");
+    reply.optional_bulk(policy);
+    Ok(())
+}

@@ -1,0 +1,18 @@
+//! The commands on cache keys.
+
+mod attempt;
+pub mod expire;
+pub mod fill;
+mod guards;
+pub mod inspect;
+pub mod invalidate;
+mod jittered;
+pub mod lease;
+pub mod read;
+mod read_reply;
+mod waiting_read;
+
+use crate::waiting::Kind;
+
+/// They need no subscription: the entry type's `unlink` callback reports that a lease's key has changed.
+pub const READERS: Kind = Kind { name: "readers", watch: None };

@@ -1,0 +1,75 @@
+//! The four-element reply of a read, and how a read is counted.
+
+use crate::commands::state::{Ranking, State};
+use crate::domain::cache::decision::{Outcome, ShedCause};
+use crate::domain::cache::token::Token;
+use crate::domain::limits::policy::Scope;
+use crate::domain::monitoring::stats::Counter;
+use crate::domain::time::{Millis, Time};
+use crate::host::Replier;
+
+#[derive(Clone, Copy)]
+pub struct ReadReply<'a> {
+    pub status: Counter,
+    /// Why a load was refused, for the statistics.
+    pub cause: Option<Counter>,
+    pub value: Option<&'a [u8]>,
+    pub token: Option<Token>,
+    pub ms: Millis,
+}
+
+impl<'a> ReadReply<'a> {
+    /// Without the token and time of a lease, or the fallback of a shed.
+    #[inline]
+    pub fn of(outcome: Outcome<'a>, now: Time) -> Self {
+        let reply = |status, value, ms| Self { status, cause: None, value, token: None, ms };
+        match outcome {
+            Outcome::Hit { value, until } => reply(Counter::Hit, Some(value), until.left(now)),
+            Outcome::Null { until } => reply(Counter::Null, None, until.left(now)),
+            Outcome::Gated => {
+                Self { cause: Some(Counter::Gated), ..reply(Counter::Null, None, Millis::ZERO) }
+            }
+            Outcome::Lease => reply(Counter::Lease, None, Millis::ZERO),
+            Outcome::Refresh { value } => reply(Counter::Refresh, Some(value), Millis::ZERO),
+            Outcome::Stale { value } => reply(Counter::Stale, Some(value), Millis::ZERO),
+            Outcome::Wait { until } => reply(Counter::Wait, None, until.left(now)),
+            Outcome::Denied { retry } => reply(Counter::Denied, None, retry),
+            Outcome::Miss => reply(Counter::Miss, None, Millis::ZERO),
+            Outcome::Shed { cause, retry } => {
+                let cause = match cause {
+                    ShedCause::Backoff => Counter::ShedBackoff,
+                    ShedCause::Rate => Counter::ShedRate,
+                    ShedCause::Concurrent => Counter::ShedConcurrent,
+                };
+                Self { cause: Some(cause), ..reply(Counter::Shed, None, retry) }
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn send(&self, to: &Replier) {
+        to.array(4);
+        to.bulk(self.status.name());
+        to.optional_bulk(self.value);
+        to.optional_bulk(self.token.map(Token::to_text));
+        to.integer(self.ms.for_reply());
+    }
+
+    #[inline]
+    pub fn count(&self, state: &mut State, scope: Scope, key: &[u8], caller: Option<&[u8]>) {
+        state.protection.count(scope, self.status);
+        if let Some(cause) = self.cause {
+            state.protection.count(scope, cause);
+        }
+        match self.status {
+            Counter::Hit | Counter::Stale => return state.top(Ranking::Hits).observe(key),
+            Counter::Refresh => return state.top(Ranking::Loads).observe(key),
+            Counter::Lease => state.top(Ranking::Loads).observe(key),
+            Counter::Null => state.top(Ranking::Nulls).observe(key),
+            _ => {}
+        }
+        if let Some(caller) = caller {
+            state.top(Ranking::Callers).observe(caller);
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! A write to an entry, as replicas and the AOF receive it: `event:u8 expires:i64`, then the entry's header.
+
+use std::ffi::CStr;
+
+use bytes::{Buf, BufMut};
+
+use super::entry::Entry;
+use super::entry_format;
+use crate::domain::error::FormatError;
+use crate::domain::time::Time;
+
+/// Names the keyspace event, which a replica raises too. The order is part of the stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event {
+    Restore,
+    Lease,
+    Abort,
+    Extend,
+    SetValue,
+    SetNull,
+    Invalidate,
+    Expire,
+}
+
+const EVENTS: [(Event, &CStr); 8] = [
+    (Event::Restore, c"cache.restore"),
+    (Event::Lease, c"cache.lease"),
+    (Event::Abort, c"cache.abort"),
+    (Event::Extend, c"cache.extend"),
+    (Event::SetValue, c"cache.setj"),
+    (Event::SetNull, c"cache.setnull"),
+    (Event::Invalidate, c"cache.invalidate"),
+    (Event::Expire, c"cache.expirej"),
+];
+
+impl Event {
+    pub fn name(self) -> &'static CStr {
+        EVENTS[self as usize].1
+    }
+}
+
+pub struct Change {
+    pub event: Event,
+    pub expires: Time,
+    /// Without a value's bytes, which are sent only when they are new.
+    pub entry: Entry,
+}
+
+impl Change {
+    pub fn encode(event: Event, expires: Time, entry: &Entry) -> Vec<u8> {
+        let mut out = Vec::with_capacity(64);
+        out.put_u8(event as u8);
+        out.put_i64_le(expires.0);
+        entry_format::write_header(entry, &mut out);
+        out
+    }
+
+    pub fn decode(mut input: &[u8]) -> Result<Self, FormatError> {
+        let (event, _) = *EVENTS.get(usize::from(input.try_get_u8()?)).ok_or(FormatError::Damaged)?;
+        let expires = entry_format::read_time(&mut input)?;
+        Ok(Self { event, expires, entry: entry_format::read_header(input)? })
+    }
+}
+
+/// What a replica stores when its primary sends the header `sent`.
+///
+/// A value's bytes are sent only when they are new, and otherwise `take_held` gives up those that the key
+/// holds. If it holds none, as when it has expired here first, there is nothing to store.
+pub fn merge(
+    mut sent: Entry,
+    sent_bytes: Option<&[u8]>,
+    take_held: impl FnOnce() -> Option<Box<[u8]>>,
+) -> Option<Entry> {
+    if let Entry::Value(value) = &mut sent {
+        value.bytes = sent_bytes.map(Box::from).or_else(take_held)?;
+    }
+    Some(sent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn value(bytes: &[u8]) -> Entry {
+        Entry::value(bytes, Time(5), Time(9))
+    }
+
+    #[test]
+    fn a_replica_keeps_its_bytes_unless_new_ones_come() {
+        let held = || Some(b"held"[..].into());
+        assert_eq!(merge(value(b""), None, held), Some(value(b"held")));
+        assert_eq!(merge(value(b""), Some(b"new"), held), Some(value(b"new")));
+        assert_eq!(merge(value(b""), Some(b""), held), Some(value(b"")));
+    }
+
+    #[test]
+    fn a_header_alone_never_makes_up_a_value() {
+        assert_eq!(merge(value(b""), None, || None), None);
+        let null = Entry::Null { until: Time(9) };
+        assert_eq!(merge(null.clone(), None, || None), Some(null));
+    }
+}

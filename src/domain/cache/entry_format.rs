@@ -1,0 +1,147 @@
+//! The stored form of an entry, shared by RDB, AOF and replication. Numbers are little-endian.
+//!
+//! ```text
+//! header  version:u8 kind:u8 body             a value's bytes travel beside the header
+//! body    kind 0, null:     until:i64
+//!         kind 1, loading:  load
+//!         kind 2, value:    fresh_until:i64 ends:i64
+//!         kind 3, value being reloaded: as 2, then load
+//! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count
+//! ```
+
+use bytes::{Buf, BufMut};
+
+use super::entry::{Entry, Value};
+use super::load::{Load, MAX_SUPERSEDED, Superseded};
+use crate::domain::error::FormatError;
+use crate::domain::time::Time;
+
+pub const VERSION: u8 = 1;
+
+const NULL: u8 = 0;
+const LOADING: u8 = 1;
+const VALUE: u8 = 2;
+const RELOADING: u8 = 3;
+
+const ABORTED: u8 = 1;
+const EXTENDED: u8 = 2;
+
+pub fn write_header(entry: &Entry, out: &mut Vec<u8>) {
+    out.put_u8(VERSION);
+    match entry {
+        Entry::Null { until } => {
+            out.put_u8(NULL);
+            out.put_i64_le(until.0);
+        }
+        Entry::Loading(_) => out.put_u8(LOADING),
+        Entry::Value(value) => {
+            out.put_u8(if value.load.is_some() { RELOADING } else { VALUE });
+            out.put_i64_le(value.fresh_until.0);
+            out.put_i64_le(value.ends.0);
+        }
+    }
+    if let Some(load) = entry.load() {
+        write_load(load, out);
+    }
+}
+
+pub fn header(entry: &Entry) -> Vec<u8> {
+    let mut out = Vec::new();
+    write_header(entry, &mut out);
+    out
+}
+
+fn write_load(load: &Load, out: &mut Vec<u8>) {
+    out.put_u64_le(load.secret);
+    out.put_u32_le(load.newest);
+    out.put_i64_le(load.until.0);
+    out.put_u8((u8::from(load.aborted) * ABORTED) | (u8::from(load.extended) * EXTENDED));
+    out.put_u8(load.superseded().len() as u8);
+    for (id, end) in load.superseded() {
+        out.put_u32_le(*id);
+        out.put_i64_le(end.0);
+    }
+}
+
+/// A value comes back with empty bytes, for the caller to supply.
+pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
+    let input = &mut input;
+    FormatError::check_version(input.try_get_u8()?, VERSION)?;
+    let entry = match input.try_get_u8()? {
+        NULL => Entry::Null { until: read_time(input)? },
+        LOADING => Entry::Loading(read_load(input)?),
+        kind @ (VALUE | RELOADING) => {
+            let (fresh_until, ends) = (read_time(input)?, read_time(input)?);
+            FormatError::unless(fresh_until <= ends)?;
+            let load = (kind == RELOADING).then(|| read_load(input)).transpose()?;
+            Entry::Value(Box::new(Value { bytes: Box::default(), fresh_until, ends, load }))
+        }
+        _ => return Err(FormatError::Damaged),
+    };
+    FormatError::unless(input.is_empty())?;
+    Ok(entry)
+}
+
+pub fn read_time(input: &mut &[u8]) -> Result<Time, FormatError> {
+    let time = input.try_get_i64_le()?;
+    FormatError::unless(time >= 0)?;
+    Ok(Time(time))
+}
+
+fn read_load(input: &mut &[u8]) -> Result<Load, FormatError> {
+    let (secret, newest, until) = (input.try_get_u64_le()?, input.try_get_u32_le()?, read_time(input)?);
+    let (flags, count) = (input.try_get_u8()?, input.try_get_u8()?);
+    FormatError::unless(flags & !(ABORTED | EXTENDED) == 0 && usize::from(count) <= MAX_SUPERSEDED)?;
+    let ends = (0..count)
+        .map(|_| Ok((input.try_get_u32_le()?, read_time(input)?)))
+        .collect::<Result<Vec<_>, FormatError>>()?;
+    Ok(Load {
+        secret,
+        newest,
+        until,
+        aborted: flags & ABORTED != 0,
+        extended: flags & EXTENDED != 0,
+        superseded: (count > 0).then(|| Box::new(Superseded(ends))),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::cache::load::Grant;
+    use crate::domain::cache::token::Token;
+    use crate::domain::time::Millis;
+
+    fn samples() -> Vec<Entry> {
+        let mut entries = vec![Entry::Null { until: Time(9) }, Entry::value(b"", Time(5), Time::NEVER)];
+        for mut entry in entries.clone() {
+            for now in [10, 30] {
+                let token = Token::new(3, Time(now), Millis(10), 0);
+                entry.lease(Grant { secret: 3, token }, Millis(1000));
+                assert!(entry.load_mut().unwrap().extend(token, Millis(15), Time(now)));
+                entries.push(entry.clone());
+            }
+        }
+        entries
+    }
+
+    #[test]
+    fn every_kind_survives() {
+        for entry in samples() {
+            assert_eq!(read_header(&header(&entry)), Ok(entry));
+        }
+    }
+
+    #[test]
+    fn a_cut_padded_or_newer_header_is_refused() {
+        for mut bytes in samples().iter().map(header) {
+            for length in 0..bytes.len() {
+                assert_eq!(read_header(&bytes[..length]), Err(FormatError::Damaged));
+            }
+            bytes.push(0);
+            assert_eq!(read_header(&bytes), Err(FormatError::Damaged));
+            bytes[0] = VERSION + 1;
+            assert_eq!(read_header(&bytes), Err(FormatError::Newer(VERSION + 1)));
+        }
+    }
+}

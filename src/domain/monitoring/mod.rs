@@ -1,0 +1,4 @@
+//! Counters and rankings.
+
+pub mod stats;
+pub mod top;

@@ -1,0 +1,76 @@
+//! Marking lines and waiters as due, and keeping the timer and the subscriptions that they need.
+
+use super::QUEUE;
+use super::queue::Queue;
+use crate::domain::limits::policy::PolicyId;
+use crate::domain::time::Time;
+use crate::host::blocking::Ticket;
+use crate::host::events::{self, Watch};
+use crate::host::{InServer, Str, timer};
+
+fn is_needed<T>(queue: &Queue<T>, watch: Watch) -> bool {
+    // A caller that waits for a permit has a missing key, which anyone may create.
+    watch == Watch::Creations && queue.has_permit_queues()
+        || queue.kinds().any(|kind| kind.watch == Some(watch))
+}
+
+fn set_subscriptions(server: &InServer, wanted: bool) {
+    for watch in [Watch::Removals, Watch::Creations] {
+        if QUEUE.with(server, |queue| is_needed(queue, watch)) == wanted {
+            events::watch(server, watch, wanted);
+        }
+    }
+}
+
+/// Sets up the timer and the subscriptions for the present waiters. Not for event callbacks.
+pub(super) fn arm(server: &InServer) {
+    set_subscriptions(server, true);
+    timer::run_by(server, QUEUE.with(server, |queue| queue.next_due()));
+}
+
+pub(super) fn drop_unused_subscriptions(server: &InServer) {
+    set_subscriptions(server, false);
+}
+
+#[inline]
+fn wake(server: &InServer, mark: impl FnOnce(&mut Queue<super::Blocked>)) {
+    let due = QUEUE.with(server, |queue| {
+        (!queue.is_empty()).then(|| {
+            mark(queue);
+            queue.next_due()
+        })
+    });
+    if let Some(due) = due {
+        timer::run_by(server, due);
+    }
+}
+
+pub fn wake_all(server: &InServer) {
+    wake(server, Queue::wake_all);
+}
+
+/// Wakes the first in the queue, which wakes the next when it leaves.
+pub fn wake_permit_queue(server: &InServer, policy: PolicyId) {
+    wake(server, |queue| queue.wake_permit_queue(policy));
+}
+
+/// Wakes the waiters that have this [`super::Label::Anywhere`].
+pub fn wake_labelled(server: &InServer, label: &[u8]) {
+    wake(server, |queue| {
+        let tickets: Vec<_> = queue.labelled(None, label).collect();
+        tickets.into_iter().for_each(|ticket| queue.wake_waiter(ticket, Time::AT_ONCE));
+    });
+}
+
+pub fn on_key_changed(server: &InServer, db: i32, key: &Str) {
+    wake(server, |queue| queue.wake_key(db, key.bytes()));
+}
+
+/// It must not grant anything: on a demotion, the server still calls itself a primary here.
+pub fn on_client_gone(server: &InServer, ticket: Ticket) {
+    if let Some(waiter) = QUEUE.with(server, |queue| queue.leave(ticket)) {
+        QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Time::AT_ONCE));
+        // Even with nobody left, since the timer also drops the subscriptions.
+        timer::run_by(server, Time::AT_ONCE);
+    }
+}
