@@ -39,7 +39,11 @@ pub static BF_MAX_BYTES: Number = Number {
     ..number(c"bf-max-bytes", 512 << 20, 1, MAX_BYTES as i64)
 };
 
-static NUMBERS: [&Number; 8] = [
+/// For tests, which turn the sweep off so that it can't hide a missing wake-up.
+pub static SWEEP_MS: Number =
+    Number { flags: raw::REDISMODULE_CONFIG_HIDDEN, ..number(c"sweep-ms", 200, 1, Millis::LONGEST.0) };
+
+static NUMBERS: &[&Number] = &[
     &LEASE_MS,
     &LEASE_MAX_MS,
     &LATE_FILL_MS,
@@ -48,6 +52,7 @@ static NUMBERS: [&Number; 8] = [
     &NULL_MAX_MS,
     &MAX_WAITERS,
     &BF_MAX_BYTES,
+    &SWEEP_MS,
 ];
 
 pub struct Text {
@@ -71,7 +76,8 @@ impl Number {
 
     fn parse(&self, text: &[u8]) -> Result<i64> {
         let Self { name, least, most, .. } = self;
-        let number = if self.flags == 0 { values::parse(text) } else { setting_text::parse_bytes(text) };
+        let is_size = self.flags & raw::REDISMODULE_CONFIG_MEMORY != 0;
+        let number = if is_size { setting_text::parse_bytes(text) } else { values::parse(text) };
         number
             .filter(|number| (least..=most).contains(&number))
             .ok_or_else(|| invalid!("{name:?} must be a number from {least} to {most}, not {}", Quoted(text)))
@@ -82,7 +88,7 @@ pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<
     let names: Vec<_> = NUMBERS.iter().map(|it| it.name).chain(texts.iter().map(|it| it.name)).collect();
     let given = load_arguments::by_name(arguments, &names)?;
     let mut statuses = Vec::new();
-    for number in NUMBERS {
+    for &number in NUMBERS {
         let default = given.get(number.name).map_or(Ok(number.get()), |text| number.parse(text))?;
         let (name, data) = (number.name.as_ptr(), from_ref(number).cast_mut().cast());
         // SAFETY: the context is that of loading, and the callbacks get back this static `Number`.

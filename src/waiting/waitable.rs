@@ -8,11 +8,9 @@ use crate::domain::error::Result;
 use crate::domain::limits::policy::PolicyId;
 use crate::domain::time::{Millis, Time};
 use crate::host::blocking::{Reply, Ticket};
+use crate::host::settings::SWEEP_MS;
 use crate::host::{Ctx, Keyspace, Str, server};
 
-/// Every line is served this often. Some changes raise no event that is cheap enough to subscribe to: a
-/// slot that moves away, a shortened TTL.
-const SWEEP: Millis = Millis(200);
 const RETRY_IN_PAUSE: Millis = Millis(50);
 
 /// A request that outlives its command, and can be repeated until it is answered.
@@ -45,11 +43,12 @@ pub enum Hold {
 }
 
 impl Hold {
-    /// When to serve the line again, if nothing wakes it before.
+    /// When to serve the line again, if nothing wakes it before. This is the sweep. It finds the changes that
+    /// raise no event cheap enough to subscribe to: a slot that moves away, a shortened TTL.
     pub(super) fn next_turn(self, now: Time) -> Time {
         match self {
-            Self::Until(time) => time.min(now.plus(SWEEP)),
-            Self::ForPermit(_) => now.plus(SWEEP),
+            Self::Until(time) => time.min(now.plus(SWEEP_MS.millis())),
+            Self::ForPermit(_) => now.plus(SWEEP_MS.millis()),
             Self::Paused => now.plus(RETRY_IN_PAUSE),
         }
     }

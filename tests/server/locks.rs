@@ -10,7 +10,7 @@ fn acquire(owner: impl std::fmt::Display) -> String {
 
 #[test]
 fn fifty_connections_lose_no_update() {
-    let (server, history) = (Server::start(), Mutex::new(Vec::new()));
+    let (server, history) = (Server::unswept(""), Mutex::new(Vec::new()));
     server.client().must("SET counter 0");
     std::thread::scope(|scope| {
         for worker in 0..50 {
@@ -32,7 +32,7 @@ fn fifty_connections_lose_no_update() {
 
 #[test]
 fn waiters_are_served_in_arrival_order_however_the_lock_is_freed() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("SELECT 4");
     let mut fence = client.run(&acquire(0)).int();
@@ -58,7 +58,7 @@ fn waiters_are_served_in_arrival_order_however_the_lock_is_freed() {
 
 #[test]
 fn a_newcomer_in_the_same_pipeline_or_transaction_does_not_overtake() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let attempts = [
         "LOCK.RELEASE l holder; LOCK.ACQUIRE l newcomer PX 9000",
@@ -77,7 +77,7 @@ fn a_newcomer_in_the_same_pipeline_or_transaction_does_not_overtake() {
 
 #[test]
 fn a_stalled_holder_cannot_touch_its_successors_lock() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let (mut stalled, mut successor) = (server.client(), server.client());
     let old_fence = stalled.run("LOCK.ACQUIRE l stalled PX 100").int();
     assert!(successor.run(&acquire("successor")).int() > old_fence);
@@ -90,7 +90,7 @@ fn a_stalled_holder_cannot_touch_its_successors_lock() {
 
 #[test]
 fn a_waiters_ttl_starts_when_it_gets_the_lock() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let holder_ends = client.must("MULTI; SET l holder PX 200; PEXPIRETIME l; EXEC").list()[1].int();
     client.must(&acquire("waiter"));
@@ -99,7 +99,7 @@ fn a_waiters_ttl_starts_when_it_gets_the_lock() {
 
 #[test]
 fn locks_are_shared_with_set_nx() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let script = b"if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end";
     for by_script in [false, true] {
@@ -117,7 +117,7 @@ fn locks_are_shared_with_set_nx() {
 
 #[test]
 fn one_grant_answers_every_waiter_with_that_owner() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("SET l holder");
     let [mut first, _other, mut retry] = ["me", "other", "me"].map(|owner| server.waiter(&acquire(owner)));
@@ -128,7 +128,7 @@ fn one_grant_answers_every_waiter_with_that_owner() {
 
 #[test]
 fn a_waiter_that_leaves_as_the_lock_is_released_is_skipped() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     for ending in
         ["CLIENT KILL ID |; LOCK.RELEASE l holder", "LOCK.RELEASE l holder; CLIENT KILL ID |", "close"]
@@ -153,7 +153,7 @@ fn a_waiter_that_leaves_as_the_lock_is_released_is_skipped() {
 
 #[test]
 fn a_waiter_that_times_out_as_the_lock_is_released_has_it_or_is_skipped() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let (mut client, mut first, mut second) = (server.client(), server.client(), server.client());
     for delay in 0..30 {
         client.must("SET l holder");
@@ -170,7 +170,7 @@ fn a_waiter_that_times_out_as_the_lock_is_released_has_it_or_is_skipped() {
 
 #[test]
 fn released_locks_leave_no_key_and_belong_to_no_connection() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let fences = server.client().pipeline((0..10_000).map(|id| format!("LOCK.ACQUIRE {id} me EX 500")));
     assert!(fences.is_sorted_by(|earlier, later| earlier.int() < later.int()));
     let mut other = server.client();
@@ -183,7 +183,7 @@ fn released_locks_leave_no_key_and_belong_to_no_connection() {
 
 #[test]
 fn fencing_numbers_keep_rising_after_a_restart_and_on_a_promoted_replica() {
-    let mut server = Server::start();
+    let mut server = Server::unswept("");
     let first = server.client().run(&acquire("me")).int();
     server.restart();
     let replica = server.replica("");
@@ -205,7 +205,7 @@ fn a_fencing_number_ahead_of_the_clock_is_learned_from_the_stream() {
 
 #[test]
 fn an_rdb_of_locks_and_plain_values_loads_without_the_module() {
-    let mut server = Server::start();
+    let mut server = Server::unswept("");
     let digest = server.client().must("LOCK.ACQUIRE l me EX 500; CACHE.SETJ k v EX 500; SAVE; DEBUG DIGEST");
     server.configure("");
     server.restart();
@@ -214,7 +214,7 @@ fn an_rdb_of_locks_and_plain_values_loads_without_the_module() {
 
 #[test]
 fn an_empty_owner_is_an_error() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     for words in [&[&b"LOCK.ACQUIRE"[..], b"l", b"", b"EX", b"5"][..], &[b"LOCK.RELEASE", b"l", b""]] {
         assert!(client.call(words).to_string().contains("owner must not be empty"));

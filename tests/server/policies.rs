@@ -15,7 +15,7 @@ fn leases(reads: &[Read]) -> usize {
 
 #[test]
 fn rate_sheds_the_excess_and_leaves_hits_and_other_prefixes_alone() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET goods: RATE 1000 FALLBACK sold-out; SET goods:cached v");
     let start = Instant::now();
@@ -34,7 +34,7 @@ fn rate_sheds_the_excess_and_leaves_hits_and_other_prefixes_alone() {
 
 #[test]
 fn a_limit_of_zero_refuses_every_load_and_old_values_are_still_served() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("SET k:stale v; CACHE.INVALIDATE k:stale SOFT 9m; SET k:fresh v EX 500");
     for (limit, refusal) in
@@ -49,7 +49,7 @@ fn a_limit_of_zero_refuses_every_load_and_old_values_are_still_served() {
 
 #[test]
 fn five_hundred_callers_pass_through_eight_slots_in_order() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 8");
     let mut tokens: Vec<_> =
@@ -79,7 +79,7 @@ fn five_hundred_callers_pass_through_eight_slots_in_order() {
 
 #[test]
 fn a_slot_is_kept_while_its_query_may_run_and_never_lost() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let mishaps =
         ["CACHE.INVALIDATE k:0", "FLUSHALL", "SET k:0 v", "CACHE.POLICY SET k: CONCURRENT 1 REPLACE"];
@@ -100,7 +100,7 @@ fn a_slot_is_kept_while_its_query_may_run_and_never_lost() {
 
 #[test]
 fn a_refresh_does_not_overtake_the_queue() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 1; SET k:stale v; CACHE.INVALIDATE k:stale SOFT 9m");
     let token = client.lease("k:0 LEASE 9m");
@@ -114,7 +114,7 @@ fn a_refresh_does_not_overtake_the_queue() {
 
 #[test]
 fn a_queued_caller_is_answered_by_a_value_a_raised_limit_or_its_timeout() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let endings = [
         ("SET k v", "hit v"),
@@ -133,7 +133,7 @@ fn a_queued_caller_is_answered_by_a_value_a_raised_limit_or_its_timeout() {
 
 #[test]
 fn a_cold_page_in_one_group_is_one_load() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 1 CALLERRATE 1 RATE 1");
     let page = misses(&mut client, "k:", 50, "GROUP page CALLER me");
@@ -148,7 +148,7 @@ fn a_cold_page_in_one_group_is_one_load() {
 
 #[test]
 fn callerrate_and_denials_stop_one_caller_and_no_other() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CALLERRATE 5; SET cached v");
     let reads = misses(&mut client, "k:a", 100, "CALLER greedy");
@@ -168,7 +168,7 @@ fn callerrate_and_denials_stop_one_caller_and_no_other() {
 
 #[test]
 fn a_groups_slot_admits_its_queued_members_wherever_they_stand() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 1");
     let token = client.lease("k:0 LEASE 9m");
@@ -181,7 +181,7 @@ fn a_groups_slot_admits_its_queued_members_wherever_they_stand() {
 
 #[test]
 fn one_callers_grant_does_not_shed_those_queued_behind_it() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 0 RATE 1");
     let mut waiters = [1, 2, 3].map(|id| server.waiter(&format!("CACHE.GETORMARK k:{id} LEASE 9m BLOCK 0")));
@@ -192,7 +192,7 @@ fn one_callers_grant_does_not_shed_those_queued_behind_it() {
 
 #[test]
 fn a_pause_costs_a_queued_caller_no_place() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let (mut client, mut newcomer) = (server.client(), server.client());
     client.must("CACHE.POLICY SET k: CONCURRENT 1");
     let token = client.lease("k:0 LEASE 9m");

@@ -6,7 +6,7 @@ const WAIT: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0";
 
 #[test]
 fn a_thousand_callers_make_one_load() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut observer = server.client();
     let mut clients: Vec<_> = (0..1000).map(|_| server.client()).collect();
     for (fill, answer) in [("CACHE.SETJ k v EX 60", "hit v"), ("CACHE.SETNULL k", "null")] {
@@ -23,7 +23,7 @@ fn a_thousand_callers_make_one_load() {
 
 #[test]
 fn the_longest_waiter_alone_is_promoted() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let mut token = client.lease("k LEASE 9m");
     let mut waiters: Vec<_> = (0..100).map(|_| server.waiter(WAIT)).collect();
@@ -38,7 +38,7 @@ fn the_longest_waiter_alone_is_promoted() {
 
 #[test]
 fn a_newcomer_does_not_overtake_the_waiters() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     for commands in ["DEL k; CACHE.GETORMARK k", "FLUSHALL; CACHE.GETORMARK k"] {
         client.must("DEL k; CACHE.GETORMARK k LEASE 9m");
@@ -71,7 +71,7 @@ fn waiters_wake_on_any_change_to_their_key_in_their_database() {
         ("FLUSHALL ASYNC", "lease"),
         ("SELECT 9; SET k swapped; SWAPDB 9 DB", "hit swapped"),
     ];
-    let server = Server::start();
+    let server = Server::unswept("");
     for db in [0, 5] {
         for (change, answer) in changes {
             let mut client = server.client();
@@ -87,7 +87,7 @@ fn waiters_wake_on_any_change_to_their_key_in_their_database() {
 
 #[test]
 fn waiters_wake_when_their_key_is_evicted() {
-    let server = Server::with("maxmemory-policy volatile-ttl");
+    let server = Server::unswept("maxmemory-policy volatile-ttl");
     let mut client = server.client();
     client.lease("k LEASE 9m");
     let mut waiter = server.waiter(WAIT);
@@ -98,7 +98,7 @@ fn waiters_wake_when_their_key_is_evicted() {
 
 #[test]
 fn a_waiter_whose_key_changes_type_gets_the_error() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.lease("k LEASE 9m");
     let mut waiter = server.waiter(WAIT);
@@ -108,7 +108,7 @@ fn a_waiter_whose_key_changes_type_gets_the_error() {
 
 #[test]
 fn a_waiter_that_runs_out_of_time_gets_the_answer_without_block() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.lease("k LEASE 9m");
     let mut patient = server.waiter(WAIT);
@@ -120,7 +120,7 @@ fn a_waiter_that_runs_out_of_time_gets_the_answer_without_block() {
 
 #[test]
 fn timeouts_and_disconnects_leave_nothing_behind() {
-    let server = Server::with("latency-tracking no\nhz 100");
+    let server = Server::unswept("latency-tracking no\nhz 100");
     let mut observer = server.client();
     observer.must("CACHE.GETORMARK k LEASE 9m; SET lock holder; CACHE.POLICY SET closed CONCURRENT 0");
     let round = |observer: &mut Client| {
@@ -145,7 +145,7 @@ fn timeouts_and_disconnects_leave_nothing_behind() {
 
 #[test]
 fn a_lease_granted_to_a_waiter_that_has_gone_passes_to_the_next() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     let (token, mut first) = (client.lease("k LEASE 9m"), server.client());
     let id = first.id();
@@ -156,7 +156,7 @@ fn a_lease_granted_to_a_waiter_that_has_gone_passes_to_the_next() {
 
 #[test]
 fn block_answers_at_once_in_a_transaction_a_script_or_a_function() {
-    let server = Server::start();
+    let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.GETORMARK k LEASE 9m; SET lock holder");
     let cases =
@@ -176,11 +176,22 @@ fn block_answers_at_once_in_a_transaction_a_script_or_a_function() {
 
 #[test]
 fn max_waiters_caps_readers_and_lock_waiters_separately() {
-    let server = Server::with("cacheguard.max-waiters 2");
+    let server = Server::unswept("cacheguard.max-waiters 2");
     let mut client = server.client();
     client.must("CACHE.GETORMARK k LEASE 9m; SET lock holder");
     let acquire = "LOCK.ACQUIRE lock me PX 500 BLOCK 0";
     let _waiters = [WAIT, WAIT, acquire, acquire].map(|command| server.waiter(command));
     assert_eq!(client.run(WAIT).read().status, "wait");
     client.expect_error(acquire, "max-waiters");
+}
+
+#[test]
+fn the_sweep_finds_a_key_that_expired_without_any_event() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("DEBUG SET-ACTIVE-EXPIRE 0; CACHE.GETORMARK k LEASE 9m; SET lock holder");
+    let [mut reader, mut locker] = [WAIT, "LOCK.ACQUIRE lock me EX 9 BLOCK 0"].map(|it| server.waiter(it));
+    client.must("PEXPIRE k 5; PEXPIRE lock 5");
+    assert_eq!(reader.receive().read().status, "lease");
+    assert!(locker.receive().int() > 0);
 }

@@ -25,8 +25,9 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let primary =
-            Server::with("appendonly yes\nappendfsync always\nshutdown-timeout 600\nrepl-diskless-sync no");
+        let primary = Server::unswept(
+            "appendonly yes\nappendfsync always\nshutdown-timeout 600\nrepl-diskless-sync no",
+        );
         let (replica, mut client) = (primary.replica(""), primary.client());
         client.must("CACHE.POLICY SET limited: CONCURRENT 1");
         let [token, slot_token] = ["row", "limited:1"].map(|key| client.lease(&format!("{key} LEASE 10m")));

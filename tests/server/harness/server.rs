@@ -1,5 +1,5 @@
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -33,7 +33,17 @@ impl Server {
 
     /// With the module, and these lines of `redis.conf`.
     pub fn with(config: &str) -> Self {
-        Self::stopped(&format!("loadmodule {:?}\n{config}", library())).started()
+        Self::loading(library(), config)
+    }
+
+    /// As [`Self::with`], where only an event or a deadline wakes a waiter. A missing wake-up is then a hang.
+    pub fn unswept(config: &str) -> Self {
+        Self::with(&format!("cacheguard.sweep-ms 86400000\n{config}"))
+    }
+
+    /// With another build of the module.
+    pub fn loading(library: &Path, config: &str) -> Self {
+        Self::stopped(&format!("loadmodule {library:?}\n{config}")).started()
     }
 
     /// Not yet started, and without the module unless `config` loads it.

@@ -9,7 +9,7 @@ use crate::harness::{Chance, Server, soak};
 
 #[test]
 fn under_contention_no_outdated_row_is_served_and_no_lease_or_lock_is_shared() {
-    let primary = Server::with("appendonly yes\nappendfsync no");
+    let primary = Server::unswept("appendonly yes\nappendfsync no");
     let replica = primary.replica("");
     let connect = || -> Session {
         let mut client = primary.client();
