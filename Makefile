@@ -33,20 +33,19 @@ demo: build ## Send the same traffic to a database with and without cacheguard (
 
 test: build ## Run every test (REDIS_SERVER=)
 	@scripts/setup.sh server git
-	cargo test --locked
+	scripts/cargo-test.sh --
 	@$(MAKE) --no-print-directory -C examples test
 
 test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server
 	@set -e; for package in system $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
-	    "$$server" --version; \
-	    REDIS_SERVER="$$server" cargo test --locked --test server -- --skip packaging::; \
+	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging::; \
 	done
 
 soak: build ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
 	@scripts/setup.sh server
-	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) cargo test --locked --test server -- model:: history:: under_load mid_stream
+	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) scripts/cargo-test.sh --test server -- model:: history:: under_load mid_stream
 
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	@scripts/setup.sh build fuzz

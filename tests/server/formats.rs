@@ -126,11 +126,11 @@ fn the_removal_script_leaves_data_that_loads_without_the_module() {
         client.must(&format!(
             "SELECT {db}; CACHE.SETJ value v EX 500; LOCK.ACQUIRE lock me EX 500; RPUSH list x"
         ));
-        client.pipeline((0..3000).map(|id| format!("CACHE.SETNULL null:{id}")));
+        client.must_all((0..3000).map(|id| format!("CACHE.SETNULL null:{id}")));
         client
             .must("CACHE.BF.ADD filter x; CACHE.SETJ stale v EX 9 STALE forever; CACHE.SETNULL expired PX 1");
         for key in [&b"odd \"key\"\n\xff\\"[..], b"", b"1) \"x"] {
-            client.call(&[b"CACHE.GETORMARK", key]);
+            assert_eq!(client.call(&[b"CACHE.GETORMARK", key]).read().status, "lease");
         }
     }
     let mut script = Command::new(project_dir().join("scripts/remove-keys.sh"));

@@ -36,12 +36,7 @@ fn a_length_or_number_is_accepted_at_its_limit_and_refused_past_it() {
 fn there_are_at_most_1024_policies() {
     let server = Server::start();
     let mut client = server.client();
-    assert!(
-        !client
-            .pipeline((0..1024).map(|id| format!("CACHE.POLICY SET {id}:")))
-            .iter()
-            .any(|it| it.is_error())
-    );
+    client.must_all((0..1024).map(|id| format!("CACHE.POLICY SET {id}:")));
     client.expect_error("CACHE.POLICY SET one-more", "1024 policies");
     let too_many: String = (0..1025).map(|id| format!("{id};")).collect();
     client.expect_error(&format!("CONFIG SET cacheguard.policies {too_many}"), "1024 policies");
@@ -52,12 +47,7 @@ fn there_are_at_most_1024_policies() {
 fn there_are_at_most_100000_denied_callers() {
     let mut server = Server::start();
     let mut client = server.client();
-    assert!(
-        !client
-            .pipeline((0..100_000).map(|id| format!("CACHE.DENY ADD {id}")))
-            .iter()
-            .any(|it| it.is_error())
-    );
+    client.must_all((0..100_000).map(|id| format!("CACHE.DENY ADD {id}")));
     client.expect_error("CACHE.DENY ADD one-more", "100000");
     client.must("CACHE.DENY ADD 5; CONFIG REWRITE");
     server.restart();

@@ -1,7 +1,7 @@
 //! At `maxmemory`, whatever needs no new memory still runs.
 
 use crate::filters::count_true;
-use crate::harness::Server;
+use crate::harness::{Client, Server, wait_until};
 
 #[test]
 fn a_full_server_refuses_only_what_needs_memory() {
@@ -84,22 +84,28 @@ fn a_filter_that_cannot_fit_is_refused_before_it_is_allocated() {
 #[test]
 fn a_null_or_a_lease_costs_at_most_64_bytes_more_than_an_empty_string() {
     const KEYS: i64 = 50_000;
-    let bytes_a_key = |write: fn(&mut crate::harness::Client, Vec<String>)| {
+    let bytes_a_key = |write: fn(&mut Client, Vec<String>)| {
         let server = Server::with("latency-tracking no");
         let mut observer = server.client();
         let before = observer.info_number("used_memory");
         write(&mut server.client(), (0..KEYS).map(|id| format!("key:{id:06}")).collect());
-        crate::harness::wait_until("the writer is gone", || observer.info_number("connected_clients") == 1);
+        wait_until("the writer is gone", || observer.info_number("connected_clients") == 1);
+        assert_eq!(observer.run("DBSIZE").int(), KEYS);
         (observer.info_number("used_memory") - before) / KEYS
     };
     let string = bytes_a_key(|client, keys| {
         keys.iter().for_each(|key| drop(client.call(&[b"SET", key.as_bytes(), b"", b"EX", b"500"])));
     });
     let null = bytes_a_key(|client, keys| {
-        drop(client.pipeline(keys.iter().map(|key| format!("CACHE.SETNULL {key}"))))
+        client.must_all(keys.iter().map(|key| format!("CACHE.SETNULL {key} EX 200")));
     });
     let lease = bytes_a_key(|client, keys| {
-        drop(client.pipeline(keys.iter().map(|key| format!("CACHE.GETORMARK {key} LEASE 9m"))))
+        client.must_all(keys.iter().map(|key| format!("CACHE.GETORMARK {key} LEASE 9m")));
+        assert_eq!(client.stat("loads_in_flight"), KEYS);
     });
-    assert!(null - string <= 64 && lease - string <= 64, "string {string}, null {null}, lease {lease}");
+    let extras = [null - string, lease - string];
+    assert!(
+        extras.iter().all(|extra| (1..=64).contains(extra)),
+        "{string} for a string, and {extras:?} more"
+    );
 }

@@ -13,18 +13,19 @@ fn top(client: &mut Client, arguments: &str) -> Vec<String> {
 fn every_event_is_counted_for_the_server_and_its_prefix() {
     let server = Server::start();
     let mut client = server.client();
-    client.must("CACHE.POLICY SET k:; CACHE.POLICY SET k:rate RATE 0; CACHE.POLICY SET k:slot CONCURRENT 0");
+    client
+        .must("CACHE.POLICY SET k:; CACHE.POLICY SET k:rate RATE 0; CACHE.POLICY SET k:permit CONCURRENT 0");
     client.must("CACHE.POLICY SET k:none NOLOAD; CACHE.POLICY SET idle:; CACHE.DENY ADD bad");
     let [filled, aborted] = ["k:a", "k:b"].map(|key| client.lease(&format!("{key} LEASE 9m")));
     client.must(&format!(
         "CACHE.GETORMARK k:a; CACHE.GET k:a; CACHE.SETJ k:a v EX 60 TOKEN {filled}; CACHE.SETNULL k:a TOKEN {filled};
          CACHE.GETORMARK k:a; CACHE.GET k:a; CACHE.GETORMARK k:a CALLER bad;
          CACHE.INVALIDATE k:a SOFT 9m; CACHE.GETORMARK k:a LEASE 9m; CACHE.GETORMARK k:a;
-         CACHE.ABORT k:b {aborted} RETRY 9m; CACHE.GETORMARK k:b; CACHE.GETORMARK k:rate; CACHE.GETORMARK k:slot;
+         CACHE.ABORT k:b {aborted} RETRY 9m; CACHE.GETORMARK k:b; CACHE.GETORMARK k:rate; CACHE.GETORMARK k:permit;
          CACHE.GETORMARK k:none; CACHE.SETNULL k:c; CACHE.GETORMARK k:c; CACHE.GETORMARKIF k:d gate 1 LEASE 1"
     ));
     client.wait_for_stat("leases_expired", 1);
-    let _waiter = server.waiter("CACHE.GETORMARK k:slot BLOCK 0");
+    let _waiter = server.waiter("CACHE.GETORMARK k:permit BLOCK 0");
     let expected = "hit 2, null 2, lease 3, refresh 1, stale 1, wait 1, shed 3, denied 1, miss 1, shed_rate 1, \
         shed_concurrent 1, shed_backoff 1, gated 1, gate_unready 1, fills 2, fills_refused 1, aborts 1, \
         leases_expired 1, invalidations 1, waiters 1, loads_in_flight 1, hit_percent_60s 33.33";
@@ -35,12 +36,37 @@ fn every_event_is_counted_for_the_server_and_its_prefix() {
         assert!(info.contains(&format!("\ncacheguard_{name}:{value}\r")), "{name}: {info}");
         assert!(["0", "nil"].contains(&&*idle.field(name).to_string()), "{name}");
     }
-    assert!(all.field("load_ms_p50").int() <= all.field("load_ms_p99").int());
+    assert!(!all.field("load_ms_p99").is_nil());
 
     let reset = client.must("CACHE.RESETSTATS; CACHE.STATS k:");
     let names = ["hit", "hit_percent_10s", "load_ms_p99", "loads_in_flight"];
     assert_eq!(names.map(|name| reset.field(name).to_string()), ["0", "nil", "nil", "1"]);
     client.expect("CACHE.TOP hits", "[]");
+}
+
+#[test]
+fn load_times_are_those_from_lease_to_fill() {
+    let server = Server::start();
+    let mut client = server.client();
+    // The least and the most that a load can have taken, by the server's clock.
+    let mut load = |ms: i64| {
+        let (before, token, granted) = (client.now_ms(), client.lease("k LEASE 9m"), client.now_ms());
+        client.let_pass(ms);
+        let finished = client.now_ms();
+        client.must(&format!("CACHE.SETNULL k TOKEN {token}; DEL k"));
+        [finished - granted, client.now_ms() - before]
+    };
+    let loads = [40, 300, 2, 40, 2].map(&mut load);
+    let [least, most] = [0, 1].map(|bound| {
+        let mut times = loads.map(|load| load[bound]);
+        times.sort_unstable();
+        times
+    });
+    for (name, rank) in [("load_ms_p50", 2), ("load_ms_p99", 4)] {
+        // The histogram rounds up by as much as 1%.
+        let (range, figure) = (least[rank]..=most[rank] + most[rank] / 100 + 1, client.stat(name));
+        assert!(range.contains(&figure), "{name} is {figure}, not in {range:?}");
+    }
 }
 
 #[test]
@@ -64,7 +90,7 @@ fn top_finds_the_hot_keys_and_the_abuser_among_a_million_keys() {
     let (mut client, mut random) = (server.client(), StdRng::seed_from_u64(1));
     client.must("DEBUG POPULATE 1000000; CACHE.POLICY SET made-up: NOLOAD");
     for _ in 0..30 {
-        client.pipeline((0..10_000).map(|_| {
+        client.must_all((0..10_000).map(|_| {
             let (id, user) = (random.random_range(0..1_000_000), random.random_range(0..50_000));
             match random.random_range(0..100u32) {
                 share @ 0..15 => format!("CACHE.GETORMARK key:{} CALLER user{user}", 3 - (share + 1).ilog2()),
@@ -95,13 +121,14 @@ fn memory_is_the_same_after_ten_times_the_keys_and_callers() {
                     format!("CACHE.GETORMARK {round}:{id} LEASE 1 CALLER {round}:{id} GROUP {round}:{id}");
                 [read.clone(), format!("SET {round}:{id} v"), read, format!("CACHE.INVALIDATE {round}:{id}")]
             };
-            server.client().pipeline((0..5000).flat_map(visit));
+            server.client().must_all((0..5000).flat_map(visit));
         }
         observer.wait_for_stat("loads_in_flight", 0);
         wait_until("the connection is gone", || observer.info_number("connected_clients") == 1);
         observer.info_number("used_memory")
     };
     let (before, after) = (traffic(0..1), traffic(1..11));
+    assert_eq!([observer.stat("lease"), observer.stat("hit")], [55_000; 2]);
     // Remembering as little as three bytes of each would show.
     assert!(after - before < 150_000, "{before} became {after}");
 }

@@ -3,10 +3,14 @@
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::harness::{Client, Server, free_port, project_dir};
+use crate::harness::{Client, Server, free_port, project_dir, wait_within};
+
+/// A build from nothing takes about two minutes on two cores, and longer beside the other tests.
+const BUILD_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 fn succeed(directory: &Path, command: &str, arguments: &[&str]) -> String {
     let output = Command::new(command).args(arguments).current_dir(directory).output().unwrap();
@@ -56,9 +60,6 @@ impl Drop for Make {
 
 #[test]
 fn make_run_in_a_new_clone_serves_a_lease() {
-    if !project_dir().join(".git").exists() {
-        return eprintln!("skipped: this copy of the project is not a git repository");
-    }
     let (parent, port) = (TempDir::new().unwrap(), free_port());
     succeed(
         parent.path(),
@@ -72,12 +73,11 @@ fn make_run_in_a_new_clone_serves_a_lease() {
     make.env_remove("CARGO_TARGET_DIR").stdout(output.try_clone().unwrap()).stderr(output);
     let mut make = Make(make.spawn().unwrap());
 
-    // No deadline: a build from nothing takes as long as the machine needs.
     let printed = || fs::read_to_string(&log).unwrap();
-    while !printed().contains("eady to accept connections") {
+    wait_within(BUILD_PATIENCE, "the clone is built and its server starts", || {
         assert!(make.0.try_wait().unwrap().is_none(), "{}", printed());
-        std::thread::sleep(std::time::Duration::from_millis(100));
-    }
+        printed().contains("eady to accept connections").then_some(())
+    });
     assert!(printed().contains(&format!("redis-cli -p {port} CACHE.GETORMARK")));
     let mut client = Client::connect(port, 2);
     assert_eq!(client.read("k").status, "lease");

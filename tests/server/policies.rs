@@ -48,7 +48,7 @@ fn a_limit_of_zero_refuses_every_load_and_old_values_are_still_served() {
 }
 
 #[test]
-fn five_hundred_callers_pass_through_eight_slots_in_order() {
+fn five_hundred_callers_pass_through_eight_permits_in_order() {
     let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 8");
@@ -78,7 +78,7 @@ fn five_hundred_callers_pass_through_eight_slots_in_order() {
 }
 
 #[test]
-fn a_slot_is_kept_while_its_query_may_run_and_never_lost() {
+fn a_permit_is_kept_while_its_query_may_run_and_never_lost() {
     let server = Server::unswept("");
     let mut client = server.client();
     let mishaps =
@@ -167,7 +167,7 @@ fn callerrate_and_denials_stop_one_caller_and_no_other() {
 }
 
 #[test]
-fn a_groups_slot_admits_its_queued_members_wherever_they_stand() {
+fn a_groups_permit_admits_its_queued_members_wherever_they_stand() {
     let server = Server::unswept("");
     let mut client = server.client();
     client.must("CACHE.POLICY SET k: CONCURRENT 1");

@@ -118,6 +118,7 @@ fn writes_in_transactions_and_scripts_are_replicated_too() {
     let script = "local lease = redis.call('CACHE.GETORMARK', KEYS[1])
                   return redis.call('CACHE.SETNULL', KEYS[1], 'TOKEN', lease[3])";
     assert!(client.call(&[b"EVAL", script.as_bytes(), b"1", b"d"]).int() > 0);
+    client.expect("DBSIZE", "4");
     server.wait_for_replica(&replica);
     assert_eq!(replica.client().digest(), client.digest());
 }
@@ -150,7 +151,8 @@ fn watch_and_keyspace_events_see_each_write_on_primary_and_replica() {
 
 #[test]
 fn a_command_that_changes_nothing_is_not_a_write() {
-    let server = Server::with("appendonly yes");
+    // With `everysec` the server may put off a write, and the size would then not show it.
+    let server = Server::with("appendonly yes\nappendfsync no");
     let mut client = server.client();
     for (preparation, command) in NOT_WRITES {
         client.must("FLUSHALL");
@@ -203,7 +205,9 @@ fn dump_copy_and_rename_carry_every_kind_of_key_whole() {
     let server = Server::start();
     let mut client = server.client();
     write_everything(&mut client);
-    for key in client.run("KEYS k*").list().iter().map(|key| key.text()) {
+    let keys = client.run("KEYS k*").list();
+    assert_eq!(keys.len(), WRITES.iter().filter(|(.., events)| *events != "del").count());
+    for key in keys.iter().map(|key| key.text()) {
         let (dump, expires) = (client.run(&format!("DUMP {key}")), client.run(&format!("PEXPIRETIME {key}")));
         let expires = expires.int().max(0).to_string();
         client.call(&[b"RESTORE", b"restored", expires.as_bytes(), dump.bytes(), b"REPLACE", b"ABSTTL"]);

@@ -2,10 +2,6 @@
 
 use crate::harness::{Client, Server, wait_until};
 
-fn server_ms(client: &mut Client) -> i64 {
-    client.info_number("server_time_usec") / 1000
-}
-
 /// Reads without pause until `loads` refreshes were granted. Each is ended by `finish` and the token, after
 /// ten more reads, and the next must not come within `period` of that.
 fn steady_traffic(client: &mut Client, read: &str, finish: &str, period: i64, loads: usize) {
@@ -18,11 +14,11 @@ fn steady_traffic(client: &mut Client, read: &str, finish: &str, period: i64, lo
             token = read.token;
             token.is_some()
         });
-        assert!(server_ms(client) >= earliest, "loaded twice in one period");
+        assert!(client.now_ms() >= earliest, "loaded twice in one period");
         for other in client.pipeline(vec![format!("CACHE.GETORMARK {read}"); 10]) {
             assert!(["hit v", "stale v"].contains(&&*other.read().summary()), "{other}");
         }
-        earliest = server_ms(client) + period;
+        earliest = client.now_ms() + period;
         assert!(client.run(&finish.replace('|', &token.unwrap())).int() > 0);
     }
 }

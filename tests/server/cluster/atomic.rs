@@ -16,7 +16,7 @@ fn grant_by_timer(server: &Server, name: &str) -> Vec<(String, String)> {
         let reader = server.waiter(&format!("CACHE.GETORMARK {key} LEASE 10m BLOCK 0"));
         (reader, server.waiter(&format!("LOCK.ACQUIRE {key}:lock heir EX 600 BLOCK 0")))
     });
-    client.pipeline(keys.iter().map(|key| format!("DEL {key} {key}:lock")));
+    client.must_all(keys.iter().map(|key| format!("DEL {key} {key}:lock")));
     let tokens = waiters.iter_mut().map(|(reader, heir): &mut (Client, Client)| {
         assert!(heir.receive().int() > 0);
         reader.receive().read().token.unwrap()
@@ -32,14 +32,6 @@ fn assert_grants_hold(cluster: &Cluster, grants: &[(String, String)]) {
     }
 }
 
-/// `None` if the server can't move slots atomically.
-fn cluster_with_atomic_moves() -> Option<Cluster> {
-    let server = Server::start();
-    let mut client = server.client();
-    let major = client.info("valkey_version").split('.').next().unwrap().parse().unwrap_or(0);
-    (major >= 9 || client.version() >= (8, 4)).then(Cluster::start)
-}
-
 #[test]
 fn grants_in_several_slots_by_one_timer_run_reach_the_replica_and_the_aof() {
     let cluster = Cluster::start();
@@ -53,8 +45,9 @@ fn grants_in_several_slots_by_one_timer_run_reach_the_replica_and_the_aof() {
 }
 
 #[test]
+#[ignore = "needs Redis 8.4 or Valkey 9; make test runs it there"]
 fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
-    let Some(cluster) = cluster_with_atomic_moves() else { return };
+    let cluster = Cluster::start();
     let ([from, to, _], mut run) = (&cluster.shards, session(&cluster));
     let mut source = from.primary.client();
     let mut contended = Contended::on(&from.primary, TAGS[0]);
@@ -96,8 +89,9 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
 }
 
 #[test]
+#[ignore = "needs Redis 8.4 or Valkey 9; make test runs it there"]
 fn atomic_moves_under_load_serve_no_outdated_row_and_share_no_lease_or_lock() {
-    let Some(cluster) = cluster_with_atomic_moves() else { return };
+    let cluster = Cluster::start();
     let workload = Workload::new(&TAGS);
     let reshard = || {
         for turn in 0..3 * soak() as usize {

@@ -19,7 +19,7 @@ fn session(cluster: &Cluster) -> Session {
     })
 }
 
-/// A lease, a lock and a `CONCURRENT` slot, each held for minutes and with two waiters, under one hash tag.
+/// A lease, a lock and a `CONCURRENT` permit, each held for minutes and with two waiters, under one hash tag.
 struct Contended {
     tag: String,
     token: String,

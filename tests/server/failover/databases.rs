@@ -35,6 +35,11 @@ fn move_and_copy_stay_in_their_database_with_waiters_present_or_past() {
 #[test]
 fn move_and_copy_wake_the_waiters_of_both_databases() {
     let mut scene = Scene::new();
+    if scene.client.is_valkey() {
+        // The module can't subscribe to these events there, and leaves a copied key to the sweep. Setting the
+        // policy makes the waiters take up the new interval.
+        scene.client.must("CONFIG SET cacheguard.sweep-ms 200; CACHE.POLICY SET limited:");
+    }
     scene.client.must("MOVE lock 1; MOVE row 1; SELECT 1; SET v copied; COPY v limited:2 DB 0");
     assert!(scene.locker.receive().int() > scene.fence);
     assert_eq!(scene.reader.receive().read().status, "lease");

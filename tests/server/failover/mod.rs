@@ -5,18 +5,18 @@ mod databases;
 mod demotion;
 mod pauses;
 
-use crate::harness::{Client, Server, wait_until};
+use crate::harness::{Client, Server};
 
 const LAPSE_MS: i64 = 200;
 
-/// A primary and its replica. A lease on `row`, the lock `lock` and the one `CONCURRENT` slot of `limited:` are
+/// A primary and its replica. A lease on `row`, the lock `lock` and the one `CONCURRENT` permit of `limited:` are
 /// each held for minutes, with one waiter that has no time limit.
 struct Scene {
     primary: Server,
     replica: Server,
     client: Client,
     token: String,
-    slot_token: String,
+    permit_token: String,
     fence: i64,
     reader: Client,
     locker: Client,
@@ -30,13 +30,13 @@ impl Scene {
         );
         let (replica, mut client) = (primary.replica(""), primary.client());
         client.must("CACHE.POLICY SET limited: CONCURRENT 1");
-        let [token, slot_token] = ["row", "limited:1"].map(|key| client.lease(&format!("{key} LEASE 10m")));
+        let [token, permit_token] = ["row", "limited:1"].map(|key| client.lease(&format!("{key} LEASE 10m")));
         let fence = client.run("LOCK.ACQUIRE lock holder EX 600").int();
         let reader = primary.waiter("CACHE.GETORMARK row LEASE 10m BLOCK 0");
         let locker = primary.waiter("LOCK.ACQUIRE lock heir EX 600 BLOCK 0");
         let queued = primary.waiter("CACHE.GETORMARK limited:2 LEASE 10m BLOCK 0");
         primary.wait_for_replica(&replica);
-        Self { primary, replica, client, token, slot_token, fence, reader, locker, queued }
+        Self { primary, replica, client, token, permit_token, fence, reader, locker, queued }
     }
 
     fn waiters(&mut self) -> [&mut Client; 3] {
@@ -49,7 +49,7 @@ impl Scene {
         let mut client = self.primary.client();
         client.send_all([
             &format!("CACHE.EXTEND row {} {LAPSE_MS}", self.token),
-            &format!("CACHE.EXTEND limited:1 {} {LAPSE_MS}", self.slot_token),
+            &format!("CACHE.EXTEND limited:1 {} {LAPSE_MS}", self.permit_token),
             &format!("LOCK.EXTEND lock holder PX {LAPSE_MS}"),
             command,
         ]);
@@ -59,9 +59,7 @@ impl Scene {
 
     /// Waits until it has all run out, and the module's timer has had several chances to act on that.
     fn wait_for_lapse(&mut self) {
-        let mut micros = || self.client.info_number("server_time_usec");
-        let end = micros() + 2 * LAPSE_MS * 1000;
-        wait_until("the time has passed", || micros() > end);
+        self.client.let_pass(2 * LAPSE_MS);
         assert_eq!(self.client.run("CACHE.INSPECT row").field("state").text(), "absent");
         self.client.expect("LOCK.INFO lock", "nil");
     }

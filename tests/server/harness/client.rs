@@ -63,12 +63,21 @@ impl Client {
         (0..self.send_all(commands)).map(|_| self.receive()).collect()
     }
 
+    /// A pipeline in which no command may fail.
+    #[track_caller]
+    pub fn must_all(&mut self, commands: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Reply> {
+        let commands: Vec<_> = commands.into_iter().collect();
+        let replies = self.pipeline(&commands);
+        for (command, reply) in commands.iter().zip(&replies) {
+            assert!(!reply.is_error(), "{}: {reply}", command.as_ref());
+        }
+        replies
+    }
+
     /// Runs commands separated by `;`, none of which may fail, and returns the last reply.
     #[track_caller]
     pub fn must(&mut self, commands: &str) -> Reply {
-        let mut replies = self.pipeline(commands.split(';'));
-        assert!(!replies.iter().any(Reply::is_error), "{commands}: {replies:?}");
-        replies.pop().unwrap()
+        self.must_all(commands.split(';')).pop().unwrap()
     }
 
     /// `expected` is the reply as it displays, such as `[hit, v, nil, -1]`.
@@ -139,6 +148,17 @@ impl Client {
     #[track_caller]
     pub fn info_number(&mut self, name: &str) -> i64 {
         self.info(name).parse().unwrap()
+    }
+
+    /// The server's clock.
+    pub fn now_ms(&mut self) -> i64 {
+        self.run("TIME").time_in_ms()
+    }
+
+    /// Waits until the server's clock has advanced by more than this.
+    pub fn let_pass(&mut self, ms: i64) {
+        let end = self.now_ms() + ms;
+        wait_until("the time has passed", || self.now_ms() > end);
     }
 
     pub fn is_valkey(&mut self) -> bool {

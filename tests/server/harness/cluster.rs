@@ -91,7 +91,7 @@ impl Cluster {
         self.wait_for_owner(slot, to);
     }
 
-    /// Starts the server's own atomic migration, if it has one.
+    /// Starts the server's own atomic migration.
     pub fn begin_atomic_move(&self, first: i64, last: i64, from: &Shard, to: &Shard) {
         let mut source = from.primary.client();
         match source.is_valkey() {

@@ -66,6 +66,12 @@ impl Reply {
         value.unwrap_or_else(|| panic!("no field {name} in {self}"))
     }
 
+    /// Of a reply to `TIME`.
+    pub fn time_in_ms(&self) -> i64 {
+        let parts: Vec<i64> = self.list().iter().map(|part| part.text().parse().unwrap()).collect();
+        parts[0] * 1000 + parts[1] / 1000
+    }
+
     #[track_caller]
     pub fn read(&self) -> Read {
         let [status, value, token, ms] = &self.list()[..] else { panic!("not a read's reply: {self}") };

@@ -7,7 +7,7 @@ use crate::harness::Chance;
 pub const BRIEF: &[&str] = &["1", "1ms"];
 pub const KEYS: [&str; 10] =
     ["a:3", "a:{40}:x", "a:y", "b:7", "c:2", "c:3", "c:4", "lock", "filter", "bitmap"];
-/// Only `c:` has slots and groups. It is never without them, so no load predates its limit.
+/// Only `c:` has permits and groups. It is never without them, so no load predates its limit.
 pub const LIMITED_POLICY: &str = "CACHE.POLICY SET c: CONCURRENT 2 RATE 1000000 CALLERRATE 1000000";
 
 /// Weights and templates. `a|b` is a choice, in which `_` is a space; `[a]` is there one time in three;
@@ -117,10 +117,10 @@ impl Generator {
                 let gate = self.expand("$filter|$bitmap", model);
                 return if gate == self.key { "missing".into() } else { gate };
             }
-            // Mostly the key of a recent token, or of one that holds a slot.
+            // Mostly the key of a recent token, or of one that holds a permit.
             "leased" => {
-                let slots = model.protection.flights.iter().filter(|flight| flight.key.starts_with("c:"));
-                let mut grants: Vec<_> = slots.map(|flight| (&flight.key, &flight.token)).collect();
+                let permits = model.protection.flights.iter().filter(|flight| flight.key.starts_with("c:"));
+                let mut grants: Vec<_> = permits.map(|flight| (&flight.key, &flight.token)).collect();
                 let recent = self.chance.pick(&[1, 3, 10]);
                 grants.extend(model.tokens.iter().rev().take(recent).map(|(key, token)| (key, token)));
                 let (key, token) = self.chance.pick(&grants);

@@ -30,11 +30,6 @@ struct Run {
     outcomes: BTreeSet<String>,
 }
 
-fn millis(time: &Reply) -> i64 {
-    let parts: Vec<i64> = time.list().iter().map(|part| part.text().parse().unwrap()).collect();
-    parts[0] * 1000 + parts[1] / 1000
-}
-
 /// A reply's words, of an error only its code.
 fn words(reply: &Reply) -> Vec<String> {
     match &reply.0 {
@@ -66,7 +61,7 @@ impl Run {
             &["TIME", text, "TIME"]
         };
         let replies = self.client.pipeline(commands);
-        let (before, after) = (millis(&replies[0]), millis(replies.last().unwrap()));
+        let (before, after) = (replies[0].time_in_ms(), replies.last().unwrap().time_in_ms());
         let actual = words(&replies[replies.len() - 2]);
         self.slack = self.slack.max(after - before);
         self.history.push(format!("{text} -> {}", actual.join(" ")));
@@ -77,7 +72,7 @@ impl Run {
         self.outcomes.insert(format!("{} {}", command.name, expected.split(' ').next().unwrap()));
         // A lease that is brief or aborted may be followed by a brief time for late fills.
         let is_brief = command.has(BRIEF) || command.name == "CACHE.ABORT";
-        wait_until("it is over", || !is_brief || millis(&self.client.run("TIME")) > after + 2);
+        wait_until("it is over", || !is_brief || self.client.now_ms() > after + 2);
     }
 
     /// The last commands that bear on this one.

@@ -8,7 +8,7 @@ use super::keys::{Answer, flag};
 const OPTIONS: [(&str, usize); 6] =
     [("RATE", 1), ("CONCURRENT", 1), ("CALLERRATE", 1), ("IDRANGE", 2), ("FALLBACK", 1), ("NOLOAD", 0)];
 
-/// A lease that holds a `CONCURRENT` slot.
+/// A lease that holds a `CONCURRENT` permit.
 pub struct Flight {
     pub key: String,
     pub token: String,
@@ -87,8 +87,8 @@ impl Protection {
         let is_full = self.rule(key, "CONCURRENT").is_some_and(|(prefix, limit)| {
             let flights = self.flights.iter().filter(|flight| flight.key.starts_with(prefix));
             let loads: BTreeSet<_> = flights.map(|it| it.group.as_deref().unwrap_or(&it.token)).collect();
-            let has_slot = read.option("GROUP").is_some_and(|group| loads.contains(group));
-            !has_slot && loads.len() >= limit[0].parse().unwrap()
+            let has_permit = read.option("GROUP").is_some_and(|group| loads.contains(group));
+            !has_permit && loads.len() >= limit[0].parse().unwrap()
         });
         let fallback = self.rule(key, "FALLBACK").map_or("nil", |(_, value)| &value[0]);
         (is_backing_off || is_zero("RATE") || is_full).then(|| format!("shed {fallback} nil +"))
