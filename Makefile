@@ -37,7 +37,7 @@ test: build ## Run every test (REDIS_SERVER=)
 	@$(MAKE) --no-print-directory -C examples test
 
 test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
-	@scripts/setup.sh server
+	@scripts/setup.sh server git
 	@set -e; for package in system $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
 	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging::; \
@@ -58,7 +58,7 @@ lint: ## Check formatting, lints and types, as CI does
 	@scripts/setup.sh build lint
 	cargo fmt --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --all-targets -- -D warnings
+	cargo clippy --locked --all-targets --all-features -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint

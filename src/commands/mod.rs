@@ -6,6 +6,8 @@ mod cache;
 pub mod config;
 mod loads;
 mod lock;
+#[cfg(feature = "test-panics")]
+mod panics;
 mod policy;
 mod replay;
 pub mod state;

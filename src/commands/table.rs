@@ -375,6 +375,8 @@ const INTERNAL: &[Command] = &[
         &[Key(c"key", Update)],
     ),
     command((checks::PROBE_COMMAND, 1), entry_point!(replay::probe), PROBES, FOR_REPLICATION, &[]),
+    #[cfg(feature = "test-panics")]
+    command((c"cache.panic", -2), entry_point!(super::panics::panic), REPORTS, c"Panics.", &[]),
 ];
 
 pub fn register(ctx: &Ctx, wants_bf_names: bool) -> Result<()> {

@@ -11,7 +11,7 @@ pub fn count_true(client: &mut Client, command: &str, ids: Range<u64>) -> usize 
     replies.iter().flat_map(Reply::list).filter(|answer| answer.int() == 1).count()
 }
 
-fn scan_dump(client: &mut Client, key: &str) -> Vec<(String, Vec<u8>)> {
+pub fn scan_dump(client: &mut Client, key: &str) -> Vec<(String, Vec<u8>)> {
     let mut chunks: Vec<(String, Vec<u8>)> = Vec::new();
     loop {
         let iterator = chunks.last().map_or("0", |(iterator, _)| iterator);
@@ -22,7 +22,7 @@ fn scan_dump(client: &mut Client, key: &str) -> Vec<(String, Vec<u8>)> {
     }
 }
 
-fn load_chunk(client: &mut Client, key: &str, (iterator, data): &(String, Vec<u8>)) -> String {
+pub fn load_chunk(client: &mut Client, key: &str, (iterator, data): &(String, Vec<u8>)) -> String {
     client.call(&[b"CACHE.BF.LOADCHUNK", key.as_bytes(), iterator.as_bytes(), data]).to_string()
 }
 

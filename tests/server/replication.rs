@@ -3,6 +3,7 @@
 use crate::harness::{Client, Server, wait_until};
 
 /// What prepares the key `k`, a write to it, and its keyspace events. `T` is the last token granted.
+/// The upgrade tests send these to the last release too.
 const WRITES: &[(&str, &str, &str)] = &[
     ("PING", "CACHE.GETORMARK k LEASE 9m", "cache.lease"),
     ("PING", "CACHE.GETORMARKIF k gate 1 LEASE 9m", "cache.lease"),
@@ -71,7 +72,7 @@ fn prepare(client: &mut Client, key: &str, preparation: &str, command: &str) -> 
     spelled(command, &token)
 }
 
-fn write_everything(client: &mut Client) {
+pub fn write_everything(client: &mut Client) {
     for (index, (preparation, write, _)) in WRITES.iter().enumerate() {
         let write = prepare(client, &format!("k{index}"), preparation, write);
         client.must(&write);

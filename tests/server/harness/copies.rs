@@ -8,7 +8,7 @@ use super::{Client, Server, library, wait_for};
 
 /// The digest tells only whether a key expires, and sees of a module's type only what the module shows it.
 #[derive(Debug, PartialEq)]
-struct Contents {
+pub struct Contents {
     digest: String,
     /// Each key of database 0, with its expiry time and `DUMP`.
     keys: BTreeMap<String, (i64, String)>,
@@ -32,6 +32,11 @@ impl Contents {
 }
 
 impl Server {
+    /// For a server on which nothing is about to expire.
+    pub fn contents(&self) -> Contents {
+        Contents::of(self).unwrap()
+    }
+
     /// Tries again only if this server itself changed meanwhile.
     #[track_caller]
     fn assert_copied(&self, what: &str, mut copy: impl FnMut() -> Option<Contents>) {

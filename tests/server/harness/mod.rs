@@ -19,7 +19,7 @@ pub use chance::{Chance, soak};
 pub use client::Client;
 pub use cluster::{Cluster, Shard};
 pub use ports::free_port;
-pub use programs::{library, project_dir, redis_cli};
+pub use programs::{library, panicking_library, project_dir, redis_cli, released_library};
 pub use reply::{Read, Reply};
 pub use sentinel::Sentinel;
 pub use server::Server;

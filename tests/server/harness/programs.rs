@@ -20,14 +20,37 @@ pub fn redis_cli() -> PathBuf {
 }
 
 /// Cargo doesn't build a `cdylib` for tests, so they ask for it.
+fn built(options: &[&str], folder: &str) -> PathBuf {
+    let build = Command::new(env!("CARGO")).args(["build", "--locked", "--quiet"]).args(options).status();
+    assert!(build.unwrap().success(), "the module doesn't build");
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder).join("libcacheguard.so")
+}
+
 pub fn library() -> &'static Path {
     static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
         if let Some(path) = env::var_os("CACHEGUARD_LIB") {
             return std::fs::canonicalize(path).expect("CACHEGUARD_LIB names no file");
         }
-        let build = Command::new(env!("CARGO")).args(["build", "--release", "--locked", "--quiet"]).status();
-        assert!(build.unwrap().success(), "the module doesn't build");
-        Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("release/libcacheguard.so")
+        built(&["--release"], "release")
     });
+    &LIBRARY
+}
+
+/// The module at the last release, built from git.
+pub fn released_library() -> &'static Path {
+    const COMMIT: &str = "c259310";
+    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        let built =
+            Command::new(project_dir().join("scripts/released-library.sh")).arg(COMMIT).output().unwrap();
+        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+        String::from_utf8(built.stdout).unwrap().trim_end().into()
+    });
+    &LIBRARY
+}
+
+/// The module with `CACHE.PANIC`.
+pub fn panicking_library() -> &'static Path {
+    static LIBRARY: LazyLock<PathBuf> =
+        LazyLock::new(|| built(&["--profile=test", "--features=test-panics"], "debug"));
     &LIBRARY
 }

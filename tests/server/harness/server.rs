@@ -108,7 +108,9 @@ impl Server {
     fn check_log(&self) {
         let log = self.log();
         let faults = ["BUG REPORT", "panicked at", "== CRITICAL =="];
-        assert!(!faults.iter().any(|fault| log.contains(fault)), "the server's log shows a fault:\n{log}");
+        let is_fault =
+            |line: &str| faults.iter().any(|fault| line.contains(fault)) && !line.contains("on request");
+        assert!(!log.lines().any(is_fault), "the server's log shows a fault:\n{log}");
     }
 
     /// Speaks RESP2 and RESP3 by turns, so that every test with several clients covers both.
@@ -135,7 +137,11 @@ impl Server {
 
     /// A replica with the module and these lines of `redis.conf`, once it follows this server's stream.
     pub fn replica(&self, config: &str) -> Self {
-        let replica = Self::with(&format!("replicaof 127.0.0.1 {}\n{config}", self.port));
+        self.replica_loading(library(), config)
+    }
+
+    pub fn replica_loading(&self, library: &Path, config: &str) -> Self {
+        let replica = Self::loading(library, &format!("replicaof 127.0.0.1 {}\n{config}", self.port));
         self.wait_for_replica(&replica);
         replica
     }

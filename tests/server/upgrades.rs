@@ -1,0 +1,172 @@
+//! The last release and this build, each after the other. An upgrade always works, and a rollback does while
+//! no newer option is used.
+
+use std::fs;
+use std::path::Path;
+
+use crate::filters::{count_true, load_chunk, scan_dump};
+use crate::harness::{Chance, Client, Server, library, released_library};
+use crate::history::{Workload, session};
+use crate::replication::write_everything;
+
+/// An upgrade, and a rollback.
+fn directions() -> [(&'static Path, &'static Path); 2] {
+    [(released_library(), library()), (library(), released_library())]
+}
+
+/// Replaces the library that the server loads at its next start.
+fn install(server: &Server, library: &Path) {
+    _ = fs::remove_file(server.path("module.so"));
+    std::os::unix::fs::symlink(library, server.path("module.so")).unwrap();
+}
+
+fn started_with(library: &Path, config: &str) -> Server {
+    let server = Server::stopped(&format!("loadmodule ./module.so null-ms 200000\n{config}"));
+    install(&server, library);
+    server.started()
+}
+
+/// What clients were given by one build, and bring to the other.
+struct Promises {
+    tokens: Vec<(&'static str, String)>,
+    voided: String,
+    fence: i64,
+}
+
+impl Promises {
+    /// Also writes every kind of key.
+    fn made_by(server: &Server) -> Self {
+        let mut client = server.client();
+        client.must("CONFIG SET cacheguard.late-fill-ms 3600000");
+        write_everything(&mut client);
+        client.must("CACHE.BF.RESERVE ids 0.0001 10; SET refreshed v EX 500; LOCK.ACQUIRE lock first EX 500");
+        count_true(&mut client, "CACHE.BF.MADD ids", 0..1000);
+        client.must("CACHE.BF.READY ids; CACHE.BF.RESERVE gate 1e-12 10; CACHE.BF.READY gate");
+
+        let extended = client.lease("succeeded LEASE 9m");
+        client.expect(&format!("CACHE.EXTEND succeeded {extended} 1ms"), "1");
+        client.lease("succeeded LEASE 9m BLOCK 0");
+        let voided = client.lease("promoted LEASE 9m");
+        let [mut reader, mut locker] =
+            ["CACHE.GETORMARK promoted LEASE 9m BLOCK 0", "LOCK.ACQUIRE lock second EX 500 BLOCK 0"]
+                .map(|command| server.waiter(command));
+        client.must("DEL promoted lock");
+        let tokens = vec![
+            ("succeeded", extended),
+            ("promoted", reader.receive().read().token.unwrap()),
+            ("refreshed", client.lease("refreshed REFRESH 1h LEASE 9m")),
+        ];
+        Self { tokens, voided, fence: locker.receive().int() }
+    }
+
+    fn assert_kept(&self, client: &mut Client) {
+        client.must("CONFIG SET cacheguard.late-fill-ms 3600000");
+        assert_eq!(client.read("promoted").status, "wait");
+        client.expect(&format!("CACHE.SETJ promoted v PERSIST TOKEN {}", self.voided), "nil");
+        for (key, token) in &self.tokens {
+            client.expect(&format!("CACHE.SETJ {key} v PERSIST TOKEN {token}"), "-1");
+        }
+        client.expect("LOCK.ACQUIRE lock third EX 500", "nil");
+        client.expect("LOCK.RELEASE lock second", "1");
+        assert!(client.run("LOCK.ACQUIRE lock third EX 500").int() > self.fence);
+        client.expect("CACHE.GETORMARKIF ghost gate ghost", "[null, nil, nil, 0]");
+        count_true(client, "CACHE.BF.MADD ids", 1000..5000);
+        assert_eq!(count_true(client, "CACHE.BF.MEXISTS ids", 0..5000), 5000);
+    }
+}
+
+#[test]
+fn an_rdb_and_an_aof_open_whole() {
+    const AOF: &str = "appendonly yes\nappendfsync always";
+    type Save = fn(&mut Client);
+    let ways: [(String, Save); 4] = [
+        (String::new(), |client| drop(client.must("SAVE"))),
+        (AOF.into(), |_| ()),
+        (AOF.into(), Client::rewrite_aof),
+        (format!("{AOF}\naof-use-rdb-preamble no"), Client::rewrite_aof),
+    ];
+    for (from, to) in directions() {
+        for (config, save) in &ways {
+            let mut server = started_with(from, config);
+            let promises = Promises::made_by(&server);
+            save(&mut server.client());
+            let before = server.contents();
+            install(&server, to);
+            server.restart();
+            assert_eq!(server.contents(), before, "{to:?} with {config}");
+            promises.assert_kept(&mut server.client());
+        }
+    }
+}
+
+#[test]
+fn dump_and_scandump_payloads_open_whole() {
+    for (from, to) in directions() {
+        let [source, target] = [from, to].map(|library| started_with(library, ""));
+        let promises = Promises::made_by(&source);
+        let (mut reader, mut writer) = (source.client(), target.client());
+        for key in reader.run("KEYS *").list().iter().map(|key| key.text()).filter(|key| key != "ids") {
+            let expires = reader.run(&format!("PEXPIRETIME {key}")).int().max(0).to_string();
+            let dump = reader.run(&format!("DUMP {key}"));
+            writer.call(&[b"RESTORE", key.as_bytes(), expires.as_bytes(), dump.bytes(), b"ABSTTL"]);
+        }
+        for chunk in scan_dump(&mut reader, "ids") {
+            assert_eq!(load_chunk(&mut writer, "ids", &chunk), "OK");
+        }
+        assert_eq!(target.contents(), source.contents(), "{to:?}");
+        promises.assert_kept(&mut writer);
+    }
+}
+
+#[test]
+fn a_rewritten_config_opens_whole() {
+    for (from, to) in directions() {
+        let mut server = started_with(from, "cacheguard.bf-names no");
+        let mut client = server.client();
+        client.must(
+            "CONFIG SET cacheguard.lease-ms 77 cacheguard.bf-max-bytes 3mb; CACHE.DENY ADD it's;
+             CACHE.POLICY SET a: RATE 9 BURST 3 CONCURRENT 2 CALLERRATE 1 IDRANGE -1 5; CACHE.POLICY SET b: NOLOAD",
+        );
+        client.call(&[b"CACHE.POLICY", b"SET", b"", b"FALLBACK", b"sold \"out\";\n\xff"]);
+        let settings = |server: &Server| {
+            let names = ["lease-ms", "null-ms", "bf-max-bytes", "bf-names", "policies", "deny-callers"];
+            server.client_speaking(2).must_all(names.map(|name| format!("CONFIG GET cacheguard.{name}")))
+        };
+        let before = settings(&server);
+        client.must("CONFIG REWRITE");
+        install(&server, to);
+        server.restart();
+        assert_eq!(settings(&server), before, "{to:?}");
+        assert_eq!(server.client().read("k").ms, 77);
+    }
+}
+
+#[test]
+fn a_replica_follows_and_takes_over_with_the_tokens_and_locks() {
+    for (from, to) in directions() {
+        let primary = started_with(from, "");
+        let streamed = primary.replica_loading(to, "");
+        let promises = Promises::made_by(&primary);
+        let synced = primary.replica_loading(to, "");
+        primary.assert_replica_matches(&streamed);
+        primary.assert_replica_matches(&synced);
+
+        synced.client().must("REPLICAOF NO ONE");
+        promises.assert_kept(&mut synced.client());
+        primary.client().must("FAILOVER");
+        streamed.wait_for_replica(&primary);
+        promises.assert_kept(&mut streamed.client());
+        streamed.assert_replica_matches(&primary);
+    }
+}
+
+#[test]
+fn a_replica_follows_a_busy_primary() {
+    for (from, to) in directions() {
+        let primary = started_with(from, "");
+        let replica = primary.replica_loading(to, "");
+        let workload = Workload::new(&["a", "b", "c"]);
+        workload.run(Chance::seeded(), || session(&primary), || workload.wait_for_progress(40));
+        primary.assert_replica_matches(&replica);
+    }
+}
