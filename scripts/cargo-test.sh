@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # cargo test against $REDIS_SERVER: cargo-test.sh [cargo's options] -- [the test runner's options]
-# The tests that are ignored by default need atomic slot migration, and run if the server has it.
+# The tests that are ignored by default need atomic slot migration or active defragmentation, which these have.
 set -euo pipefail
 
 version=$("${REDIS_SERVER:-redis-server}" --version)

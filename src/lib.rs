@@ -22,6 +22,8 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
         client_gone: waiting::on_client_gone,
         timer: background::on_timer,
         housekeeping: background::housekeeping,
+        config_changed: background::on_config_changed,
+        role_changed: background::on_role_changed,
     };
     host::module::start(ctx, hooks)
 }

@@ -33,8 +33,9 @@ def plain(redis: Connections, database: Database, case: Case) -> Handler:
 def guarded(redis: Connections, database: Database, case: Case) -> Handler:
     redis.send("CACHE.POLICY", "SET", "goods:", "CONCURRENT", CONCURRENT)
     redis.send("CACHE.BF.RESERVE", GATE_KEY, "0.01", len(REAL_IDS))
+    build = redis.send("CACHE.BF.BUILD", GATE_KEY)
     redis.send("CACHE.BF.MADD", GATE_KEY, *REAL_IDS)
-    redis.send("CACHE.BF.READY", GATE_KEY)
+    redis.send("CACHE.BF.READY", GATE_KEY, "TOKEN", build)
     lifetime = ("PX", case.warm_ttl_ms, "JITTER", case.warm_jitter_ms)
     for goods_id in case.warm_ids:
         redis.send("CACHE.SETJ", f"goods:{goods_id}", row_for(goods_id) or b"", *lifetime)

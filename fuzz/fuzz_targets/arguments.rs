@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::bloom::{Filter, Seed};
+use cacheguard_fuzz::domain::bloom::{Filter, Growth, Seed};
 use cacheguard_fuzz::domain::cache::{gate, jitter};
 use cacheguard_fuzz::domain::error::{Error, Result};
 use cacheguard_fuzz::domain::time::Millis;
@@ -16,6 +16,8 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     let words: &[_] = &line.split(|byte| *byte == b' ').collect::<Vec<_>>();
     accepted(cache::read(words, Millis(600_000)));
     accepted(cache::expire(words));
+    accepted(cache::abort(words, Millis(600_000)));
+    accepted(bloom::ready(words));
     accepted(lock::acquire(words));
     accepted(policy::options(words));
     accepted(load_arguments::by_name(words, &[c"ex", c"policies"]));
@@ -33,7 +35,7 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     let small = |_, total| if total < 1 << 16 { Ok(()) } else { Err(Error::OutOfMemory) };
     for params in accepted(bloom::reserve(words)).into_iter().chain(inserted) {
         if let Some(mut filter) = accepted(Filter::new(params, Seed([7; 32]), &small)) {
-            accepted(filter.add(words, &mut Vec::new(), &small));
+            accepted(filter.add(words, &mut Vec::new(), Growth { allowance: &small, is_replayed: false }));
             assert!(Filter::from_header(&filter.header(), &small).is_ok());
         }
     }

@@ -3,7 +3,7 @@
 #![no_main]
 
 use cacheguard_fuzz::domain::bloom::sizing::Params;
-use cacheguard_fuzz::domain::bloom::{Filter, Seed};
+use cacheguard_fuzz::domain::bloom::{Filter, Growth, Seed};
 use cacheguard_fuzz::domain::error::{Error, FormatError, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
@@ -13,7 +13,7 @@ fn small(_: u64, total: u64) -> Result<()> {
 
 fn exercise(mut filter: Filter) {
     let (items, mut were_new) = (&b"abcdefgh".map(|byte| [byte]), Vec::new());
-    _ = filter.add(items, &mut were_new, &small);
+    _ = filter.add(items, &mut were_new, Growth { allowance: &small, is_replayed: false });
     filter.may_contain_each(&items[..were_new.len()], |present| assert!(present));
     assert!(items[..were_new.len()].iter().all(|item| filter.may_contain(item)));
     let mut copy = Filter::from_header(&filter.header(), &|_, _| Ok(())).unwrap();
@@ -26,7 +26,11 @@ fn exercise(mut filter: Filter) {
 fn patched_header(items: u8, patches: &[(u8, u8)]) -> Vec<u8> {
     let params = Params { capacity: 2, ..Params::default() };
     let mut filter = Filter::new(params, Seed([7; 32]), &small).unwrap();
-    _ = filter.add(&(0..items % 8).map(|item| [item]).collect::<Vec<_>>(), &mut Vec::new(), &small);
+    _ = filter.add(
+        &(0..items % 8).map(|item| [item]).collect::<Vec<_>>(),
+        &mut Vec::new(),
+        Growth { allowance: &small, is_replayed: false },
+    );
     let mut header = filter.header();
     let length = header.len() - 8;
     patches.iter().for_each(|(place, byte)| header[usize::from(*place) % length] = *byte);

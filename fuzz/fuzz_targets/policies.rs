@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     assert_eq!(parse_policies(written.as_bytes()).as_ref(), Ok(&policies));
 
     let mut protection = Protection::default();
-    let Ok(()) = protection.replace_policies(policies.clone()) else { return };
+    let Ok(()) = protection.policies.replace_all(policies.clone()) else { return };
     for (now, (prefix, _)) in (0..).map(|step| Time(step << 30)).zip(&policies) {
         let applicant = Applicant {
             scope: protection.policies.scope(prefix),
@@ -23,8 +23,8 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
             ..Applicant::default()
         };
         assert_eq!(&protection.policies.get(applicant.scope.unwrap()).prefix, prefix);
-        if protection.refusal(applicant, now, |_, _| false).is_none() {
-            protection.start_load(applicant, 1, Millis(100), now);
+        if protection.refusal(&applicant, now, |_, _| false).is_none() {
+            protection.start_load(&applicant, 1, Millis(100), now);
         }
     }
 });

@@ -1,18 +1,43 @@
-//! What runs without a command: the timer, and housekeeping.
+//! What runs without a command: the timer, housekeeping and server events.
 
+use super::cache::grant_log;
 use super::loads;
-use super::state::STATE;
-use crate::host::{Ctx, Keyspace, server};
+use super::state::{RETIRED_AT_ONCE, STATE};
+use crate::host::settings::LOAD_RECORDS_MAX_BYTES;
+use crate::host::{Ctx, InServer, Keyspace, server, timer};
 use crate::waiting;
 
 pub fn on_timer(keys: &mut Keyspace) {
     let ctx = keys.ctx();
-    STATE.with(ctx, |state| state.protection.expire_loads(server::now()));
+    STATE.with(ctx, |state| state.protection.expire_loads(server::now(), RETIRED_AT_ONCE));
     loads::offer_free_permits(ctx);
     waiting::on_timer(keys);
-    loads::offer_free_permits(ctx);
+    go_on_retiring(ctx);
 }
 
 pub fn housekeeping(ctx: &Ctx) {
+    // Not while the module loads, when the server may not yet be able to report on its memory.
+    if !STATE.with(ctx, |state| std::mem::replace(&mut state.has_read_config, true)) {
+        on_config_changed(ctx);
+    }
     STATE.with(ctx, |state| state.pass_time(server::now()));
+    grant_log::forget_unneeded(ctx);
+    go_on_retiring(ctx);
+    waiting::arm_timer(ctx);
+}
+
+fn go_on_retiring(server: &InServer) {
+    loads::offer_free_permits(server);
+    if STATE.with(server, |state| state.protection.next_lease_end()) <= server::now() {
+        timer::run_at_once(server);
+    }
+}
+
+pub fn on_config_changed(ctx: &Ctx) {
+    let maxmemory = ctx.maxmemory();
+    STATE.with(ctx, |state| state.protection.bound_records(LOAD_RECORDS_MAX_BYTES.get() as u64, maxmemory));
+}
+
+pub fn on_role_changed(server: &InServer) {
+    STATE.with(server, |state| state.term.role_changes = state.term.role_changes.wrapping_add(1));
 }

@@ -5,9 +5,10 @@ use std::ffi::CStr;
 use rand::RngExt;
 
 use super::state::STATE;
+use crate::domain::bloom::build::Term;
 use crate::domain::bloom::dump::{BAD_DATA, HEADER_ITERATOR};
 use crate::domain::bloom::sizing::Params;
-use crate::domain::bloom::{Filter, Seed};
+use crate::domain::bloom::{Filter, Growth, Seed};
 use crate::domain::error::{Error, Result, invalid};
 use crate::host::filter_key::FilterKey;
 use crate::host::settings::BF_MAX_BYTES;
@@ -28,6 +29,10 @@ fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
             ctx.check_room_for(new_bytes, total_bytes)
         }
     }
+}
+
+fn term(ctx: &Ctx) -> Term {
+    STATE.with(ctx, |state| state.term)
 }
 
 fn create(ctx: &Ctx, key: &mut FilterKey<Write>, params: Params) -> Result<()> {
@@ -59,13 +64,18 @@ fn add_items(
             create(call.ctx, key, params.ok_or(NOT_FOUND)?)?;
         }
         let mut were_new = Vec::with_capacity(items.len());
-        let outcome = key.filter_mut()?.ok_or(NOT_FOUND)?.add(items, &mut were_new, &allowance(call.ctx));
-        if were_new.contains(&true) {
+        let filter = key.filter_mut()?.ok_or(NOT_FOUND)?;
+        let was_ready = filter.is_ready(term(call.ctx));
+        let (layers, is_replayed) = (filter.layers().len(), call.ctx.flags().is_replayed());
+        let outcome =
+            filter.add(items, &mut were_new, Growth { allowance: &allowance(call.ctx), is_replayed });
+        if filter.is_widened_from(layers) {
+            key.publish_whole();
+        } else if were_new.contains(&true) {
             key.publish_added(&items[..were_new.len()]);
         }
         if outcome.is_err() {
-            // The filter now lacks an id that exists, so as a gate it would hide a real row.
-            key.set_ready(false);
+            key.note_refusal(was_ready);
         }
         Ok((were_new, outcome))
     })
@@ -195,11 +205,37 @@ pub fn load_chunk(call: &mut Call, arguments: &[Str]) -> Result<()> {
     Ok(())
 }
 
-pub fn ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
+pub fn build(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    call.keys.write_filter(name, |key| {
-        key.filter()?.ok_or(NOT_FOUND)?.check_complete().map(|()| key.set_ready(true))
+    let key = call.keys.filter(name, Read::Counted);
+    call.reply.bulk(key.filter()?.ok_or(NOT_FOUND)?.build_token(term(call.ctx)).to_text());
+    Ok(())
+}
+
+pub fn ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    let [name, options @ ..] = arguments else { return Err(Error::Arity) };
+    let token = bloom::ready(options)?;
+    let is_marked = call.keys.write_filter(name, |key| match token {
+        // A replica that takes writes can lose adds as any other can.
+        Some(_) if !call.ctx.flags().is_primary() => key.filter().map(|_| false),
+        Some(token) => key.finish_build(token, term(call.ctx)),
+        None => {
+            key.filter()?.ok_or(NOT_FOUND)?.check_complete()?;
+            key.set_ready(true);
+            Ok(true)
+        }
     })?;
-    call.reply.ok();
+    if is_marked {
+        call.reply.ok()
+    } else {
+        call.reply.nil()
+    }
+    Ok(())
+}
+
+pub fn is_ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    let key = call.keys.filter(name, Read::Unnoticed);
+    call.reply.integer(key.filter()?.is_some_and(|filter| filter.is_ready(term(call.ctx))).into());
     Ok(())
 }

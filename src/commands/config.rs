@@ -25,7 +25,7 @@ fn policies(server: &InServer) -> String {
 
 fn set_policies(server: &InServer, text: &[u8]) -> Result<()> {
     let policies = setting_text::parse_policies(text)?;
-    STATE.with(server, |state| state.protection.replace_policies(policies))?;
+    STATE.with(server, |state| state.protection.policies.replace_all(policies))?;
     waiting::wake_all(server);
     Ok(())
 }
@@ -39,7 +39,9 @@ fn denied(server: &InServer) -> String {
 
 fn set_denied(server: &InServer, text: &[u8]) -> Result<()> {
     let callers = setting_text::parse_callers(text)?;
-    STATE.with(server, |state| state.denials.replace_lasting(&callers, server::now()))
+    STATE.with(server, |state| state.denials.replace_lasting(&callers, server::now()))?;
+    waiting::wake_all(server);
+    Ok(())
 }
 
 fn bf_names(server: &InServer) -> String {

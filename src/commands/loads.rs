@@ -3,33 +3,37 @@
 use rand::RngExt;
 
 use super::state::STATE;
-use crate::domain::cache::load::Grant;
+use crate::domain::cache::load::{Claim, Grant};
 use crate::domain::cache::token::Token;
 use crate::domain::limits::load_end::LoadEnd;
-use crate::domain::limits::protection::Applicant;
+use crate::domain::limits::protection::{Applicant, MAX_SHARERS};
 use crate::domain::time::{Millis, Time};
-use crate::host::{InServer, Str, timer};
+use crate::host::{InServer, Str, server, timer};
 use crate::waiting;
 
 /// `secret` is that of the key's earlier leases, if it has any.
 pub fn start(
     server: &InServer,
-    applicant: Applicant,
+    applicant: &Applicant,
     secret: Option<u64>,
     lease: Millis,
     now: Time,
 ) -> Grant {
-    let (grant, takes_permit) = STATE.with(server, |state| {
-        let takes_permit = applicant.group.is_some() && state.protection.needs_permit(applicant);
+    let (grant, brings_permit) = STATE.with(server, |state| {
+        let brings_permit = state.protection.brings_group_a_permit(applicant);
         let secret = secret.unwrap_or_else(|| state.random.random());
-        (Grant { secret, token: state.protection.start_load(applicant, secret, lease, now) }, takes_permit)
+        (Grant { secret, token: state.protection.start_load(applicant, secret, lease, now) }, brings_permit)
     });
     // The group's other members can share the permit, so they needn't wait for one any longer.
-    if let Some(group) = applicant.group.filter(|_| takes_permit && waiting::has_permit_queues(server)) {
-        waiting::wake_labelled(server, group);
+    if let Some(group) = applicant.group.filter(|_| brings_permit && waiting::has_permit_queues(server)) {
+        waiting::wake_labelled(server, group, MAX_SHARERS.into());
     }
     offer_free_permits(server);
     grant
+}
+
+pub fn claim(server: &InServer, token: Token, now: Time) -> Claim {
+    Claim { token, is_live_in_pass: STATE.with(server, |state| state.protection.is_live_in_pass(token, now)) }
 }
 
 pub fn extend(server: &InServer, token: Token, ends: Time) {
@@ -58,5 +62,8 @@ pub fn offer_free_permits(server: &InServer) {
 
 /// A lease that runs out frees its permit, and only the timer can notice that.
 pub fn watch_for_lease_ends(server: &InServer) {
-    timer::run_by(server, STATE.with(server, |state| state.protection.next_lease_end()));
+    timer::run_within(
+        server,
+        STATE.with(server, |state| state.protection.next_lease_end()).left(server::now()),
+    );
 }

@@ -80,6 +80,10 @@ impl Waitable for WaitingLock {
         vec![Label::InLine(self.owner.bytes().into())]
     }
 
+    fn heap_bytes(&self) -> usize {
+        2 * self.owner.bytes().len()
+    }
+
     fn attempt(&self, keys: &mut Keyspace, name: &Str, turn: &Turn, _: &mut ValueCopy) -> Result<Attempt> {
         Ok(match try_acquire(keys, name, &self.owner, self.ttl, turn)? {
             Progress::Granted { fence, may_be_taken_back: true } => {
@@ -102,7 +106,7 @@ pub fn acquire(call: &mut Call, arguments: &[Str]) -> Result<()> {
     waiting::serve_key(&mut call.keys, LOCKERS, name);
     match try_acquire(&mut call.keys, name, owner, ttl, &Turn::of_newcomer())? {
         Progress::Granted { fence, .. } => {
-            // The holder may have shortened its TTL.
+            // The holder may have shortened its TTL, and the waiters must then be woken sooner.
             waiting::serve_key(&mut call.keys, LOCKERS, name);
             call.reply.integer(fence);
         }

@@ -11,7 +11,7 @@ use crate::waiting;
 pub fn set(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [_, prefix, options @ ..] = arguments else { return Err(Error::Arity) };
     let (prefix, (options, replace)) = (policy::prefix(prefix.bytes())?, policy::options(options)?);
-    STATE.with(call.ctx, |state| state.protection.set_policy(prefix, options, replace))?;
+    STATE.with(call.ctx, |state| state.protection.policies.set(prefix, options, replace))?;
     waiting::wake_all(call.ctx);
     call.reply.ok();
     Ok(())
@@ -19,7 +19,7 @@ pub fn set(call: &mut Call, arguments: &[Str]) -> Result<()> {
 
 pub fn delete(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [_, prefix] = arguments else { return Err(Error::Arity) };
-    let existed = STATE.with(call.ctx, |state| state.protection.remove_policy(prefix.bytes()));
+    let existed = STATE.with(call.ctx, |state| state.protection.policies.remove(prefix.bytes()));
     waiting::wake_all(call.ctx);
     call.reply.integer(existed.into());
     Ok(())
@@ -66,6 +66,7 @@ pub fn deny(call: &mut Call, arguments: &[Str]) -> Result<()> {
     STATE.with(call.ctx, |state| {
         state.denials.add(caller, length.map_or(Time::NEVER, |length| now.plus(length)), now)
     })?;
+    waiting::wake_all(call.ctx);
     call.reply.ok();
     Ok(())
 }

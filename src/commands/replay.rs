@@ -2,17 +2,17 @@
 
 use super::state::STATE;
 use crate::domain::cache::change::Change;
-use crate::domain::error::{Error, Result, invalid};
+use crate::domain::error::{Error, Result};
 use crate::domain::time::Time;
-use crate::host::{Call, Str, Write, checks};
+use crate::host::{Call, Str, Write};
 use crate::syntax::values;
 
-fn refuse_unless(is_internal: bool) -> Result<()> {
-    if is_internal { Ok(()) } else { Err(invalid!("this command is internal to cacheguard's replication")) }
+fn refuse_clients(call: &Call) -> Result<()> {
+    if call.ctx.flags().is_replayed() { Ok(()) } else { Err(Error::Internal) }
 }
 
 pub fn sync_entry(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    refuse_unless(call.ctx.flags().is_replayed())?;
+    refuse_clients(call)?;
     let [name, change, value @ ..] = arguments else { return Err(Error::Arity) };
     let change = Change::decode(change.bytes())?;
     call.keys.cache(name, Write).apply(change, value.first());
@@ -21,7 +21,7 @@ pub fn sync_entry(call: &mut Call, arguments: &[Str]) -> Result<()> {
 }
 
 pub fn sync_lock(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    refuse_unless(call.ctx.flags().is_replayed())?;
+    refuse_clients(call)?;
     let [name, owner, expires, fence] = arguments else { return Err(Error::Arity) };
     let (expires, fence) =
         (values::integer("expires", expires.bytes())?, values::integer("fence", fence.bytes())?);
@@ -32,15 +32,9 @@ pub fn sync_lock(call: &mut Call, arguments: &[Str]) -> Result<()> {
 }
 
 pub fn unmark_filter(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    refuse_unless(call.ctx.flags().is_replayed())?;
+    refuse_clients(call)?;
     let [name] = arguments else { return Err(Error::Arity) };
     call.keys.write_filter(name, |key| key.set_ready(false));
-    call.reply.ok();
-    Ok(())
-}
-
-pub fn probe(call: &mut Call, _: &[Str]) -> Result<()> {
-    refuse_unless(checks::is_probing())?;
     call.reply.ok();
     Ok(())
 }

@@ -4,6 +4,7 @@ use lazy_static::lazy_static;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use crate::domain::bloom::build::Term;
 use crate::domain::limits::denials::Denials;
 use crate::domain::limits::protection::Protection;
 use crate::domain::locks::fence::Fence;
@@ -14,6 +15,8 @@ use crate::host::{Shared, server};
 
 /// `TOP` and load times cover the current window and the one before: 40 to 80 seconds.
 const WINDOW_SECONDS: i64 = 40;
+/// Leases and denials that end together are retired this many at a time.
+pub const RETIRED_AT_ONCE: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub enum Ranking {
@@ -31,6 +34,8 @@ pub struct State {
     pub random: StdRng,
     pub last_gate_warning: Time,
     pub warned_of_lock_eviction: bool,
+    pub has_read_config: bool,
+    pub term: Term,
     rankings: [Top; 5],
     second: i64,
 }
@@ -44,6 +49,8 @@ lazy_static! {
             fence: Fence::default(),
             last_gate_warning: Time(0),
             warned_of_lock_eviction: false,
+            has_read_config: false,
+            term: Term { process: random.random(), role_changes: 0 },
             rankings: std::array::from_fn(|_| Top::new(random.random())),
             second: server::now().0 / 1000,
             random,
@@ -70,14 +77,19 @@ impl State {
         self.protection.policies.all_stats().chain([&mut self.protection.server_stats])
     }
 
+    pub fn bytes(&self) -> usize {
+        let rankings: usize = self.rankings.iter().map(Top::heap_bytes).sum();
+        size_of::<Self>() + rankings + self.protection.bytes() + self.denials.bytes()
+    }
+
     pub fn reset_stats(&mut self) {
         self.all_stats().for_each(|stats| *stats = Stats::default());
         self.rankings.iter_mut().for_each(Top::reset);
     }
 
     pub fn pass_time(&mut self, now: Time) {
-        self.protection.expire_loads(now);
-        self.denials.expire(now);
+        self.protection.expire_loads(now, RETIRED_AT_ONCE);
+        self.denials.expire(now, RETIRED_AT_ONCE);
         let (before, second) = (self.second, now.0 / 1000);
         if second == before {
             return;

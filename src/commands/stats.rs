@@ -1,6 +1,6 @@
 //! `CACHE.STATS`, `CACHE.RESETSTATS`, `CACHE.TOP` and the figures of `INFO cacheguard`.
 
-use super::cache::READERS;
+use super::cache::{READERS, grant_log};
 use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
 use crate::domain::error::{Error, Quoted, Result, invalid};
@@ -47,12 +47,15 @@ fn figures(stats: &Stats, loads: u64, waiters: impl Fn(Kind) -> usize) -> Figure
 }
 
 fn server_figures(server: &InServer) -> Figures {
-    STATE.with(server, |state| {
+    let mut figures = STATE.with(server, |state| {
         state.pass_time(server::now());
         figures(&state.protection.server_stats, state.protection.loads_in_flight(), |kind| {
             waiting::count(server, kind)
         })
-    })
+    });
+    let bytes = STATE.with(server, |state| state.bytes()) + waiting::bytes(server) + grant_log::bytes(server);
+    figures.push(("memory_bytes", Some(Figure::Count(bytes as u64))));
+    figures
 }
 
 /// A read is counted under its longest policy only, so the longer policies are added in here.

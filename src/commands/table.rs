@@ -8,7 +8,7 @@ use crate::domain::error::Result;
 use crate::host::command::Argument::{Block, Flag, Integer, Key, Named, OneOf, Optional, Repeated, Text};
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
 use crate::host::command::{Argument, Command, EntryPoint, entry_point};
-use crate::host::{Ctx, cache_key, checks, filter_key, lock_key, server};
+use crate::host::{Ctx, cache_key, checks, filter_key, plain_writes, server};
 
 /// Command flags, and the ACL categories that go with them.
 struct Class(&'static CStr, &'static CStr);
@@ -27,6 +27,7 @@ const REPORTS: Class = Class(c"allow-stale", c"slow");
 const REVEALS: Class = Class(c"allow-stale", c"dangerous slow");
 const CONTAINS: Class = Class(c"", c"");
 const PROBES: Class = Class(c"write deny-oom no-monitor no-slowlog", c"write slow");
+const PROBES_KEY: Class = Class(c"readonly no-monitor no-slowlog", c"read slow");
 
 const fn command(
     (name, arity): (&'static CStr, i32),
@@ -53,6 +54,9 @@ const BLOCK: Argument = Optional(&Named(c"BLOCK", &Text(c"block-duration")));
 const REFRESH: Argument = Optional(&Named(c"REFRESH", &Text(c"refresh-duration")));
 const CALLER: Argument = Optional(&Named(c"CALLER", &Text(c"caller-id")));
 const GROUP: Argument = Optional(&Named(c"GROUP", &Text(c"group-id")));
+const PARENT: Argument = Optional(&Named(c"PARENT", &Text(c"parent-token")));
+const RELAY: Argument = Optional(&Flag(c"RELAY"));
+const TTL_OR_PERSIST: Argument = OneOf(c"ttl", &[EX, PX, Flag(c"PERSIST")]);
 
 const CACHE: &[Command] = &[
     command(
@@ -60,7 +64,7 @@ const CACHE: &[Command] = &[
         entry_point!(read::get_or_mark),
         BLOCKS,
         c"Returns a cached value, or grants one caller the lease to load it.",
-        &[Key(c"key", ReadAndUpdate), LEASE, BLOCK, REFRESH, CALLER, GROUP],
+        &[Key(c"key", ReadAndUpdate), LEASE, BLOCK, REFRESH, CALLER, GROUP, PARENT, RELAY],
     ),
     command(
         (c"cache.getormarkif", -4),
@@ -76,6 +80,8 @@ const CACHE: &[Command] = &[
             REFRESH,
             CALLER,
             GROUP,
+            PARENT,
+            RELAY,
         ],
     ),
     command(
@@ -101,7 +107,7 @@ const CACHE: &[Command] = &[
         &[
             Key(c"key", Update),
             Text(c"value"),
-            OneOf(c"ttl", &[EX, PX, Flag(c"PERSIST")]),
+            TTL_OR_PERSIST,
             JITTER,
             Optional(&Named(c"STALE", &Text(c"duration-or-forever"))),
             Optional(&OneOf(c"condition", &[TOKEN, Flag(c"NX")])),
@@ -118,8 +124,15 @@ const CACHE: &[Command] = &[
         (c"cache.abort", -3),
         entry_point!(lease::abort),
         WRITES,
-        c"Gives up a lease after a failed load.",
-        &[Key(c"key", Update), Text(c"token"), Optional(&Named(c"RETRY", &DURATION))],
+        c"Gives up a lease whose load failed or can't be cached.",
+        &[
+            Key(c"key", Update),
+            Text(c"token"),
+            Optional(&OneOf(
+                c"then",
+                &[Named(c"RETRY", &Text(c"back-off")), Named(c"PASS", &Text(c"pass-duration"))],
+            )),
+        ],
     ),
     command(
         (c"cache.extend", 4),
@@ -140,7 +153,7 @@ const CACHE: &[Command] = &[
         entry_point!(expire::expire),
         WRITES,
         c"Gives a fresh value a new, jittered fresh time.",
-        &[Key(c"key", Update), TTL, JITTER],
+        &[Key(c"key", Update), TTL_OR_PERSIST, JITTER],
     ),
 ];
 
@@ -162,7 +175,7 @@ const LOCKS: &[Command] = &[
         &[Key(c"key", ReadAndUpdate), OWNER, TTL],
     ),
     command(
-        (c"lock.release", 3),
+        (plain_writes::RELEASE_COMMAND, 3),
         entry_point!(lock::release),
         WRITES,
         c"Frees a lock if the owner holds it.",
@@ -242,11 +255,25 @@ const OPERATIONS: &[Command] = &[
         ],
     ),
     command(
-        (filter_key::READY_COMMAND, 2),
+        (filter_key::READY_COMMAND, -2),
         entry_point!(bloom::ready),
         WRITES,
         c"Marks a filter as holding every existing id, so that gates trust it.",
-        &[Key(c"key", Update)],
+        &[Key(c"key", Update), Optional(&TOKEN)],
+    ),
+    command(
+        (c"cache.bf.build", 2),
+        entry_point!(bloom::build),
+        READS,
+        c"Returns a token with which CACHE.BF.READY can tell whether an add may have been lost since.",
+        &[Key(c"key", Read)],
+    ),
+    command(
+        (c"cache.bf.isready", 2),
+        entry_point!(bloom::is_ready),
+        READS,
+        c"Says whether gates trust a filter.",
+        &[Key(c"key", Read)],
     ),
 ];
 
@@ -361,7 +388,7 @@ const INTERNAL: &[Command] = &[
         &[Key(c"key", Update), Text(c"change"), Optional(&Text(c"value"))],
     ),
     command(
-        (lock_key::SYNC_COMMAND, 5),
+        (plain_writes::SET_COMMAND, 5),
         entry_point!(replay::sync_lock),
         WRITES,
         FOR_REPLICATION,
@@ -374,7 +401,14 @@ const INTERNAL: &[Command] = &[
         FOR_REPLICATION,
         &[Key(c"key", Update)],
     ),
-    command((checks::PROBE_COMMAND, 1), entry_point!(replay::probe), PROBES, FOR_REPLICATION, &[]),
+    command((checks::PROBE_COMMAND, 1), entry_point!(checks::on_probe), PROBES, FOR_REPLICATION, &[]),
+    command(
+        (checks::KEY_PROBE_COMMAND, 2),
+        entry_point!(checks::on_probe),
+        PROBES_KEY,
+        FOR_REPLICATION,
+        &[Key(c"key", Read)],
+    ),
     #[cfg(feature = "test-panics")]
     command((c"cache.panic", -2), entry_point!(super::panics::panic), REPORTS, c"Panics.", &[]),
 ];
@@ -388,12 +422,21 @@ pub fn register(ctx: &Ctx, wants_bf_names: bool) -> Result<()> {
         server::log_notice("filter commands answer as CACHE.BF.* only; set bf-names to yes for BF.* too");
         return Ok(());
     }
-    let aliases = FILTERS.iter().map(|command| Command { name: &command.name["cache.".len()..], ..*command });
+    let alias = |command: &Command| Command { name: &command.name["cache.".len()..], ..*command };
+    let aliases: Vec<_> = FILTERS.iter().map(alias).collect();
+    // All or none: a name that the other module lacks would give our command its filters, which it can't read.
     let taken: Vec<_> =
-        aliases.filter(|alias| alias.register(ctx).is_err()).map(|alias| alias.name).collect();
-    server::log_notice(&match taken.len() {
-        0 => "filter commands answer as CACHE.BF.* and BF.*".to_owned(),
-        _ => format!("filter commands answer as CACHE.BF.*; another module has the names {taken:?}"),
-    });
+        aliases.iter().filter(|alias| alias.name_is_taken(ctx)).map(|alias| alias.name).collect();
+    if !taken.is_empty() {
+        server::log_notice(&format!(
+            "filter commands answer as CACHE.BF.* only; another module has the names {taken:?}"
+        ));
+        return Ok(());
+    }
+    aliases.iter().try_for_each(|alias| alias.register(ctx))?;
+    server::log_notice(
+        "filter commands answer as CACHE.BF.* and BF.*; a Bloom module that loads after this one will find \
+         those names taken and fail, so set cacheguard.bf-names no if you have one",
+    );
     Ok(())
 }

@@ -17,6 +17,8 @@ pub enum Error {
     Paused,
     #[error("ERR wrong number of arguments")]
     Arity,
+    #[error("ERR this command is internal to cacheguard's replication")]
+    Internal,
     #[error("ERR {0}")]
     Invalid(String),
     /// A text that the server or RedisBloom fixed, sent as it is.

@@ -35,8 +35,6 @@ impl fmt::Display for Millis {
 pub struct Time(pub i64);
 
 impl Time {
-    /// A deadline that has always passed.
-    pub const AT_ONCE: Self = Self(0);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn plus(self, duration: Millis) -> Self {
@@ -51,6 +49,24 @@ impl Time {
     /// The time left until this deadline.
     pub fn left(self, now: Self) -> Millis {
         if self == Self::NEVER { Millis::FOREVER } else { self.since(now) }
+    }
+}
+
+/// Milliseconds since the module loaded. Unlike a [`Time`] it never steps, and means nothing on another node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Uptime(pub i64);
+
+impl Uptime {
+    /// A deadline that has always passed.
+    pub const AT_ONCE: Self = Self(0);
+    pub const NEVER: Self = Self(i64::MAX);
+
+    pub fn plus(self, duration: Millis) -> Self {
+        Self(Time(self.0).plus(duration).0)
+    }
+
+    pub fn left(self, now: Self) -> Millis {
+        Time(self.0).left(Time(now.0))
     }
 }
 

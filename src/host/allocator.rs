@@ -13,6 +13,12 @@ const WORD: usize = size_of::<usize>();
 
 struct ServerHeap;
 
+/// Whether memory with this layout starts where the server's block does.
+#[inline]
+pub(super) fn is_a_whole_block(layout: Layout) -> bool {
+    layout.align() <= WORD
+}
+
 #[global_allocator]
 static HEAP: ServerHeap = ServerHeap;
 
@@ -22,7 +28,7 @@ static HEAP: ServerHeap = ServerHeap;
 /// `alloc` returns null, or a block of the size asked for that is aligned to a word.
 #[inline]
 unsafe fn aligned(layout: Layout, alloc: impl FnOnce(usize) -> *mut c_void) -> *mut u8 {
-    if layout.align() <= WORD {
+    if is_a_whole_block(layout) {
         return alloc(layout.size()).cast();
     }
     let block = alloc(layout.size() + layout.align()).cast::<u8>();
@@ -72,7 +78,7 @@ unsafe impl GlobalAlloc for ServerHeap {
         unsafe {
             // Redis 6 can free but not try to allocate, and must survive being refused.
             match raw::RedisModule_TryAlloc.and(raw::RedisModule_Free) {
-                Some(free) if layout.align() <= WORD => free(memory.cast()),
+                Some(free) if is_a_whole_block(layout) => free(memory.cast()),
                 Some(free) => free(memory.cast::<*mut c_void>().sub(1).read()),
                 None => System.dealloc(memory, layout),
             }

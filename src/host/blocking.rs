@@ -5,10 +5,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::ptr::null_mut;
 
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
+use super::clients::ClientId;
 use super::{Ctx, InServer, Replier, Shared, events, guard};
 
 /// Names a blocked client. Tickets rise with arrival.
@@ -19,11 +19,12 @@ static TICKETS: Shared<BTreeMap<usize, Ticket>> = Shared::new(BTreeMap::new());
 
 /// Dropping it without an answer sends the client an error.
 pub struct BlockedClient {
+    pub id: ClientId,
     handle: *mut RedisModuleBlockedClient,
     answer: Option<Answer>,
 }
 
-/// Runs later in this turn of the event loop, when a pause may have begun. So it can only reply.
+/// Runs later in this turn of the event loop, when a `CLIENT PAUSE` may have begun. So it can only reply.
 pub type Reply = Box<dyn Fn(&Replier)>;
 
 /// Learns whether a reply was sent. `false` is certain; `true` can't promise that it arrives.
@@ -35,21 +36,22 @@ pub struct Answer {
 }
 
 struct Delivery {
-    answer: Answer,
+    handle: *mut RedisModuleBlockedClient,
+    answer: Option<Answer>,
     sent: bool,
 }
 
 impl BlockedClient {
     /// Takes over the reply of a command for which [`super::Flags::may_block`] holds.
-    pub fn block(server: &InServer, reply: &Replier, ticket: Ticket) -> Self {
+    pub fn block(ctx: &Ctx, reply: &Replier, ticket: Ticket) -> Self {
         // SAFETY: the context is live, and the handle stays valid until it is unblocked, in `drop`.
         let handle = unsafe {
             let handle = api!(RedisModule_BlockClient)(reply.next(0), Some(on_reply), None, Some(on_free), 0);
             api!(RedisModule_SetDisconnectCallback)(handle, Some(on_disconnect));
             handle
         };
-        TICKETS.with(server, |tickets| tickets.insert(handle as usize, ticket));
-        Self { handle, answer: None }
+        TICKETS.with(ctx, |tickets| tickets.insert(handle as usize, ticket));
+        Self { id: ctx.client_id(), handle, answer: None }
     }
 
     pub fn answer(mut self, answer: Answer) {
@@ -59,22 +61,20 @@ impl BlockedClient {
 
 impl Drop for BlockedClient {
     fn drop(&mut self) {
-        // SAFETY: a blocked client is made in a callback and can't be sent to another thread.
-        TICKETS.with(unsafe { InServer::assume() }, |tickets| tickets.remove(&(self.handle as usize)));
-        let delivery = self.answer.take().map(|answer| Box::new(Delivery { answer, sent: false }));
-        // SAFETY: the handle is unblocked once, here. `on_free` takes the box back.
-        unsafe {
-            api!(RedisModule_UnblockClient)(self.handle, delivery.map_or(null_mut(), Box::into_raw).cast())
-        };
+        let delivery = Box::new(Delivery { handle: self.handle, answer: self.answer.take(), sent: false });
+        // SAFETY: the handle is unblocked once, here, which any thread may do. `on_free` takes the box back.
+        unsafe { api!(RedisModule_UnblockClient)(self.handle, Box::into_raw(delivery).cast()) };
     }
 }
 
 unsafe extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModuleString, _: c_int) -> c_int {
-    // SAFETY: the private data is null or the box from `drop`, which nothing else uses now.
+    // SAFETY: the private data is the box from `drop`, which nothing else uses now.
     let delivery = unsafe { api!(RedisModule_GetBlockedClientPrivateData)(ctx).cast::<Delivery>().as_mut() };
     let ctx = Ctx(ctx);
     Replier::exactly_once(&ctx, |reply| {
-        let Delivery { answer, sent } = delivery.ok_or(super::INTERNAL_ERROR)?;
+        let Some(Delivery { answer: Some(answer), sent, .. }) = delivery else {
+            return Err(super::INTERNAL_ERROR);
+        };
         // A connection that closed in this turn of the event loop is freed only after this callback.
         *sent = answer.receipt.is_none() || !ctx.client_is_closing();
         (answer.reply)(reply);
@@ -86,8 +86,12 @@ unsafe extern "C" fn on_reply(ctx: *mut RedisModuleCtx, _: *mut *mut RedisModule
 unsafe extern "C" fn on_free(ctx: *mut RedisModuleCtx, delivery: *mut c_void) {
     if !delivery.is_null() {
         // SAFETY: this is the box from `drop`, and the server passes it here once.
-        let Delivery { answer, sent } = *unsafe { Box::from_raw(delivery.cast()) };
-        guard(|| answer.receipt.map(|receipt| receipt(&Ctx(ctx), sent)));
+        let Delivery { handle, answer, sent } = *unsafe { Box::from_raw(delivery.cast()) };
+        let ctx = Ctx(ctx);
+        guard(|| {
+            TICKETS.with(&ctx, |tickets| tickets.remove(&(handle as usize)));
+            answer.and_then(|answer| answer.receipt).map(|receipt| receipt(&ctx, sent))
+        });
     }
 }
 

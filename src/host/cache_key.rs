@@ -30,11 +30,22 @@ fn prefetched(value: &[u8]) -> &[u8] {
     value
 }
 
+pub(super) fn replicate_change(key: &Key<Write>, change: &[u8], value: Option<&Str>) {
+    let (format, value) = value.map_or((c"sb", std::ptr::null_mut()), |value| (c"sbs", value.raw()));
+    let (ctx, command, name) = (key.ctx.0, SYNC_COMMAND.as_ptr(), key.name.raw());
+    // SAFETY: the format takes a string and a buffer with its length, then the value if there is one.
+    unsafe {
+        api!(RedisModule_Replicate)(ctx, command, format.as_ptr(), name, change.as_ptr(), change.len(), value)
+    };
+}
+
 impl<A> CacheKey<'_, A> {
     #[inline]
     pub fn state(&self, now: Time) -> Result<KeyState<'_>> {
         Ok(match self.0.holds::<Entry>()? {
-            Holds::String => KeyState::of_string(prefetched(self.0.string_bytes()), self.0.expires()),
+            Holds::String => {
+                KeyState::of_string(prefetched(self.0.string_bytes()), self.0.existing_expires())
+            }
             Holds::Module(entry) => entry.state(now),
             Holds::Nothing => KeyState::ABSENT,
         })
@@ -71,7 +82,9 @@ impl CacheKey<'_, Write> {
     }
 
     pub fn expire_string_at(self, time: Time) {
-        self.0.expire_at(time);
+        if time != Time::NEVER || self.0.expires() != Time::NEVER {
+            self.0.expire_at(time);
+        }
     }
 
     pub fn set_string(self, value: &Str, expires: Time) {
@@ -94,7 +107,16 @@ impl CacheKey<'_, Write> {
 
     /// As [`Self::edit`], where `edit` returns whether it changed anything.
     pub fn edit_if(mut self, event: Event, edit: impl FnOnce(&mut Entry) -> bool) -> bool {
-        let changed = self.edit_quietly(edit);
+        let expires = self.0.expires();
+        let changed = self.edit_quietly(|entry| {
+            let changed = edit(entry);
+            // The key's TTL is about to be set from the entry, which mustn't undo an earlier `EXPIRE`. Only
+            // `CACHE.EXPIREJ` asks for a longer life.
+            if changed && event != Event::Expire {
+                entry.cut_short(expires);
+            }
+            changed
+        });
         if changed {
             self.publish(event, None);
         }
@@ -150,20 +172,7 @@ impl CacheKey<'_, Write> {
         let expires = entry.expires(LATE_FILL_MS.millis());
         let change = Change::encode(event, expires, entry);
         self.0.set_expires(expires);
-        let (format, value) = value.map_or((c"sb", std::ptr::null_mut()), |value| (c"sbs", value.raw()));
-        // SAFETY: the format takes a string and a buffer with its length, then the value if there is one.
-        unsafe {
-            let (command, name) = (SYNC_COMMAND.as_ptr(), self.0.name.raw());
-            api!(RedisModule_Replicate)(
-                self.0.ctx.0,
-                command,
-                format.as_ptr(),
-                name,
-                change.as_ptr(),
-                change.len(),
-                value,
-            )
-        };
+        replicate_change(&self.0, &change, value);
         self.announce(event);
     }
 

@@ -1,5 +1,5 @@
-//! Questions that the module API doesn't answer directly: whether the server would take a write, whether it
-//! still serves a key, and whether a client is still there.
+//! Questions that the module API doesn't answer directly: whether the server would take a write, and whether
+//! it still serves a key.
 
 use std::ffi::CStr;
 use std::ptr::null_mut;
@@ -7,26 +7,36 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use redis_module::raw::RedisModuleCallReply;
 
-use super::{Ctx, Flags, Keyspace, Str};
+use super::{Call, Ctx, Flags, Keyspace, Str};
 use crate::domain::error::{Error, Result};
 
 /// A command that does nothing, flagged as a write that needs memory. The module API can't tell whether the
 /// server would refuse a write, but it can call this and see.
 pub const PROBE_COMMAND: &CStr = c"cache.probe";
+/// The same with a key, and read-only. Unlike `EXISTS`, it can't have been renamed.
+pub const KEY_PROBE_COMMAND: &CStr = c"cache.probekey";
 /// Flags of `RedisModule_Call`: the checks to make, and `E` for a refusal to come back as an error reply.
 const AS_A_WRITE: &CStr = c"SE";
 const AS_NEEDING_MEMORY: &CStr = c"ME";
 static PROBING: AtomicBool = AtomicBool::new(false);
 
-pub fn is_probing() -> bool {
-    PROBING.load(Relaxed)
+/// The probes' handler. It can run while the prober has a key open, so it must not use its `Keyspace`.
+pub fn on_probe(call: &mut Call, _: &[Str]) -> Result<()> {
+    PROBING.load(Relaxed).then(|| call.reply.ok()).ok_or(Error::Internal)
+}
+
+fn probing<T>(call: impl FnOnce() -> T) -> T {
+    PROBING.store(true, Relaxed);
+    let result = call();
+    PROBING.store(false, Relaxed);
+    result
 }
 
 /// The text of a reply, or `None` if the call was refused without one.
 ///
 /// # Safety
 /// `reply` has just come from `RedisModule_Call`.
-unsafe fn take_text(reply: *mut RedisModuleCallReply) -> Option<Vec<u8>> {
+pub(super) unsafe fn take_text(reply: *mut RedisModuleCallReply) -> Option<Vec<u8>> {
     if reply.is_null() {
         return None;
     }
@@ -46,11 +56,10 @@ unsafe fn take_text(reply: *mut RedisModuleCallReply) -> Option<Vec<u8>> {
 
 impl Ctx {
     fn probe(&self, checks: &CStr) -> Result<()> {
-        PROBING.store(true, Relaxed);
         // SAFETY: the format holds only flags, so no arguments follow.
-        let text =
-            unsafe { take_text(api!(RedisModule_Call)(self.0, PROBE_COMMAND.as_ptr(), checks.as_ptr())) };
-        PROBING.store(false, Relaxed);
+        let text = probing(|| unsafe {
+            take_text(api!(RedisModule_Call)(self.0, PROBE_COMMAND.as_ptr(), checks.as_ptr()))
+        });
         match text.filter(|text| text != b"OK") {
             Some(text) => Err(Error::Exact(String::from_utf8_lossy(&text).trim_end().to_owned().into())),
             None => Ok(()),
@@ -86,6 +95,10 @@ impl Ctx {
         if needed > limit { Err(Error::OutOfMemory) } else { Ok(()) }
     }
 
+    pub fn maxmemory(&self) -> Option<u64> {
+        self.flags().has_maxmemory().then(|| self.memory_figures([c"maxmemory"])[0])
+    }
+
     fn memory_figures<const N: usize>(&self, names: [&CStr; N]) -> [u64; N] {
         // SAFETY: the figures are read before the section is freed, and the error pointer is optional.
         unsafe {
@@ -106,30 +119,18 @@ impl Ctx {
         }
         self.probe(AS_A_WRITE)
     }
-
-    /// Whether the server has seen this client's connection close, and will drop what is sent to it.
-    pub(super) fn client_is_closing(&self) -> bool {
-        // SAFETY: the format takes the two C strings and the integer that follow it.
-        let line = unsafe {
-            let id = api!(RedisModule_GetClientId)(self.0) as i64;
-            let (list, by_id) = (c"LIST".as_ptr(), c"ID".as_ptr());
-            take_text(api!(RedisModule_Call)(self.0, c"CLIENT".as_ptr(), c"ccl".as_ptr(), list, by_id, id))
-        };
-        let line = line.unwrap_or_default();
-        let flags = line.split(|byte| *byte == b' ').find_map(|field| field.strip_prefix(b"flags="));
-        flags.is_some_and(|flags| flags.contains(&b'A'))
-    }
 }
 
 impl Keyspace<'_> {
     /// Whether a timer may answer for this key. To a module, a migrated key looks like a deleted one.
     pub fn check_key_is_served(&mut self, key: &Str) -> Result<()> {
         let (ctx, flags) = (self.ctx(), self.ctx().flags());
-        // SAFETY: the format takes the one string that follows it.
-        let exists = || unsafe {
-            take_text(api!(RedisModule_Call)(ctx.0, c"EXISTS".as_ptr(), c"s".as_ptr(), key.raw()))
+        // SAFETY: the format takes the one string that follows it. In a cluster the server refuses the call,
+        // without a reply, if the slot is gone or is moving and lacks the key.
+        let probe = || unsafe {
+            take_text(api!(RedisModule_Call)(ctx.0, KEY_PROBE_COMMAND.as_ptr(), c"s".as_ptr(), key.raw()))
         };
-        if flags.is_primary() && (!flags.in_cluster() || exists().is_some()) {
+        if flags.is_primary() && (!flags.in_cluster() || probing(probe).is_some()) {
             Ok(())
         } else {
             Err(Error::KeyMoved)

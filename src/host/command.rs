@@ -1,13 +1,14 @@
 //! Declaring a command: its flags, keys, ACL categories and argument docs, all from one description.
 
 use std::ffi::{CStr, CString, c_int};
+use std::io;
 use std::ptr::{null, null_mut};
 
 use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
 
-use super::{Call, Ctx, Keyspace, Replier, Str};
+use super::{Call, Ctx, Keyspace, OwnedStr, Replier, Str};
 use crate::domain::error::{Error, Result, invalid};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
@@ -187,6 +188,19 @@ impl Command {
         self.arguments
             .iter()
             .filter_map(|it| if let Argument::Key(_, usage) = it { Some(*usage) } else { None })
+    }
+
+    pub fn name_is_taken(&self, ctx: &Ctx) -> bool {
+        let name = OwnedStr::new(self.name.to_bytes());
+        let (mut words, mut count) = ([name.raw()], 0);
+        // SAFETY: the context and the one word are live. With no arguments the server finds no keys, and it
+        // says in `errno` whether it knew the command.
+        unsafe {
+            let keys = api!(RedisModule_GetCommandKeys)(ctx.0, words.as_mut_ptr(), 1, &mut count);
+            let is_unknown = keys.is_null() && io::Error::last_os_error().kind() == io::ErrorKind::NotFound;
+            api!(RedisModule_Free)(keys.cast());
+            !is_unknown
+        }
     }
 
     /// Fails if another module has the name.

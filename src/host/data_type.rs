@@ -1,19 +1,26 @@
 //! The callbacks of a module type, from a safe description of it.
 
+use std::alloc::Layout;
 use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
 
+use super::defrag::Defrag;
 use super::{Ctx, InServer, Str, events, guard, server};
 use crate::domain::error::{FormatError, Result, invalid};
+use crate::domain::relocation::Relocator;
+
+/// The version that the server writes in front of every value of a type: that it is a series of byte strings,
+/// the first of which has the value's own format version. Raising it would make every key unreadable to an
+/// earlier release, whatever options it used.
+const ENVELOPE_VERSION: u8 = 1;
 
 /// `Send`, because the server may free a value on another thread.
 pub(super) trait DataType: Sized + Send {
     /// Nine characters, and part of the stored format.
     const NAME: &CStr;
-    const VERSION: u8;
 
     fn registration() -> &'static Registration;
     /// The value as a series of byte strings, for the RDB and the digest.
@@ -23,6 +30,7 @@ pub(super) trait DataType: Sized + Send {
     fn rewrite(&self, emit: &mut impl FnMut(&CStr, &[&[u8]]));
     fn heap_bytes(&self) -> usize;
     fn try_clone(&self) -> Option<Self>;
+    fn relocate(&mut self, relocator: &impl Relocator);
 }
 
 pub(super) struct Registration(AtomicPtr<raw::RedisModuleType>);
@@ -61,7 +69,7 @@ fn boxed<T>(value: Option<T>) -> *mut c_void {
 unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_int) -> *mut c_void {
     let load = || {
         let version = u8::try_from(version).unwrap_or(u8::MAX);
-        let loaded = FormatError::check_version(version, T::VERSION).and_then(|()| T::load(&Rdb(io)));
+        let loaded = FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io)));
         let report =
             |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
         boxed(loaded.inspect_err(report).ok())
@@ -130,6 +138,21 @@ unsafe extern "C" fn copy<T: DataType>(_: *mut RedisModuleKeyOptCtx, value: *con
     guard(|| boxed(unsafe { &*value.cast::<T>() }.try_clone())).unwrap_or(null_mut())
 }
 
+/// Always finishes in one call: a value has few allocations, and the server moves only small ones.
+unsafe extern "C" fn defrag<T: DataType>(
+    ctx: *mut raw::RedisModuleDefragCtx,
+    _: *mut RedisModuleString,
+    value: *mut *mut c_void,
+) -> c_int {
+    // SAFETY: the server passes a live context, and the place where it keeps a boxed value of this type.
+    guard(|| unsafe {
+        let (defrag, value) = (Defrag(ctx), &mut *value.cast::<*mut T>());
+        *value = defrag.moved(*value, Layout::new::<T>());
+        (**value).relocate(&defrag);
+    });
+    0
+}
+
 /// Runs whenever a key stops holding one of our values, so waiters on a lease need no keyspace subscription.
 unsafe extern "C" fn unlink(key: *mut RedisModuleKeyOptCtx, _: *const c_void) {
     // SAFETY: the server passes a live key context, whose name outlives this call. Unlike `free`, this
@@ -152,13 +175,15 @@ pub(super) fn register<T: DataType>(ctx: &Ctx) -> Result<()> {
         free_effort: Some(free_effort::<T>),
         unlink2: Some(unlink),
         copy2: Some(copy::<T>),
+        defrag: Some(defrag::<T>),
         // No auxiliary data: an RDB that holds any doesn't load without the module.
         // SAFETY: the other fields are integers and optional functions, for which zero is valid.
         ..unsafe { std::mem::zeroed() }
     };
     // SAFETY: the context is that of loading, and the server copies the methods.
-    let registered =
-        unsafe { api!(RedisModule_CreateDataType)(ctx.0, T::NAME.as_ptr(), T::VERSION.into(), &mut methods) };
+    let registered = unsafe {
+        api!(RedisModule_CreateDataType)(ctx.0, T::NAME.as_ptr(), ENVELOPE_VERSION.into(), &mut methods)
+    };
     T::registration().0.store(registered, Relaxed);
     if registered.is_null() { Err(invalid!("the type name {:?} is taken", T::NAME)) } else { Ok(()) }
 }

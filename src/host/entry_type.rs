@@ -8,13 +8,13 @@ use crate::domain::cache::change::{Change, Event};
 use crate::domain::cache::entry::Entry;
 use crate::domain::cache::entry_format;
 use crate::domain::error::FormatError;
+use crate::domain::relocation::Relocator;
 use crate::domain::time::Time;
 
 static REGISTRATION: Registration = Registration::new();
 
 impl DataType for Entry {
     const NAME: &CStr = c"CGentry--";
-    const VERSION: u8 = entry_format::VERSION;
 
     #[inline]
     fn registration() -> &'static Registration {
@@ -43,6 +43,10 @@ impl DataType for Entry {
 
     fn heap_bytes(&self) -> usize {
         self.heap_bytes()
+    }
+
+    fn relocate(&mut self, relocator: &impl Relocator) {
+        self.relocate(relocator);
     }
 
     fn try_clone(&self) -> Option<Self> {

@@ -2,7 +2,7 @@
 //!
 //! A keyspace subscription slows every matching command on the server, even if its callback does nothing.
 //! So none is made until a waiter needs it, and each is dropped afterwards where the server allows that.
-//! Waiters on a lease need none: the entry type's `unlink` callback tells of them.
+//! Waiters on a lease need none: the entry type's `unlink` callback reports changes to their keys.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::sync::OnceLock;
@@ -20,6 +20,9 @@ pub struct Hooks {
     pub timer: fn(&mut Keyspace),
     /// Runs several times a second.
     pub housekeeping: fn(&Ctx),
+    pub config_changed: fn(&Ctx),
+    /// The node has become a primary or a replica.
+    pub role_changed: fn(&InServer),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,6 +45,8 @@ pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
     subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_database_event));
     subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_database_event));
     subscribe(ctx, raw::REDISMODULE_EVENT_CRON_LOOP, Some(on_cron));
+    subscribe(ctx, raw::REDISMODULE_EVENT_CONFIG, Some(on_config));
+    subscribe(ctx, raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, Some(on_role));
 }
 
 /// Returns whether the server has the event. A `callback` of `None` unsubscribes.
@@ -128,4 +133,12 @@ unsafe extern "C" fn on_database_event(
 
 unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
     guard(|| (hooks().housekeeping)(&Ctx(ctx)));
+}
+
+unsafe extern "C" fn on_config(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| (hooks().config_changed)(&Ctx(ctx)));
+}
+
+unsafe extern "C" fn on_role(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| (hooks().role_changed)(&Ctx(ctx)));
 }

@@ -4,16 +4,22 @@ use std::ffi::CStr;
 
 use redis_module::raw;
 
+use super::cache_key::replicate_change;
 use super::key::{Holds, Key, Notice};
 use super::{Str, Write};
+use crate::domain::bloom::build::{BuildToken, Term};
 use crate::domain::bloom::{Filter, dump};
+use crate::domain::cache::change::{Change, Event};
+use crate::domain::cache::entry::Entry;
 use crate::domain::cache::gate::{self, Verdict};
 use crate::domain::error::{Error, Result};
+use crate::domain::time::Time;
 
 pub const LOAD_COMMAND: &CStr = c"cache.bf.loadchunk";
 pub const ADD_COMMAND: &CStr = c"cache.bf.madd";
 pub const READY_COMMAND: &CStr = c"cache.bf.ready";
 pub const UNREADY_COMMAND: &CStr = c"cache.bf.unready";
+const ADD_EVENT: &CStr = c"cache.bf.add";
 
 pub struct FilterKey<'a, A> {
     key: Key<'a, A>,
@@ -35,9 +41,9 @@ impl<'a, A> FilterKey<'a, A> {
     }
 
     /// Asks the key as a gate, which may also be a bitmap.
-    pub fn verdict(&self, item: &[u8]) -> Result<Verdict> {
+    pub fn verdict(&self, item: &[u8], term: Term) -> Result<Verdict> {
         match self.key.holds::<Filter>()? {
-            Holds::Module(filter) => Ok(filter.verdict(item)),
+            Holds::Module(filter) => Ok(filter.verdict(item, term)),
             Holds::String => gate::ask_bitmap(self.key.string_bytes(), item),
             Holds::Nothing => Ok(Verdict::Unready),
         }
@@ -61,12 +67,12 @@ impl FilterKey<'_, Write> {
         self.key.set_value(filter);
     }
 
-    pub fn publish_chunk(&mut self, iterator: i64, data: &[u8]) {
+    fn replicate_chunk(&self, iterator: i64, data: &[u8]) {
+        let (ctx, command, name) = (self.key.ctx.0, LOAD_COMMAND.as_ptr(), self.key.name.raw());
         // SAFETY: the format takes the string, the integer and the buffer with its length that follow it.
         unsafe {
-            let (command, name) = (LOAD_COMMAND.as_ptr(), self.key.name.raw());
             api!(RedisModule_Replicate)(
-                self.key.ctx.0,
+                ctx,
                 command,
                 c"slb".as_ptr(),
                 name,
@@ -75,18 +81,62 @@ impl FilterKey<'_, Write> {
                 data.len(),
             )
         };
+    }
+
+    /// For an add that replicas couldn't repeat, because they would grow the filter differently.
+    pub fn publish_whole(&mut self) {
+        let Ok(Some(filter)) = self.filter() else { return };
+        self.key.replicate_deletion();
+        self.replicate_chunk(dump::HEADER_ITERATOR, &filter.header());
+        filter
+            .chunks_to_send()
+            .for_each(|chunk| self.replicate_chunk(chunk.iterator(), &filter.sealed(&chunk)));
+        let expires = self.key.expires();
+        if expires != Time::NEVER && !self.key.replicate_expiry(expires) {
+            // A value's header, without its bytes, finds none to keep in a filter. So it changes only the TTL.
+            let change = Change::encode(Event::Expire, expires, &Entry::value(b"", expires, expires));
+            replicate_change(&self.key, &change, None);
+        }
+        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, ADD_EVENT));
+    }
+
+    pub fn publish_chunk(&mut self, iterator: i64, data: &[u8]) {
+        self.replicate_chunk(iterator, data);
         let event = if iterator == dump::HEADER_ITERATOR { c"cache.bf.reserve" } else { LOAD_COMMAND };
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
     }
 
     pub fn publish_added(&mut self, items: &[Str]) {
-        self.publish(ADD_COMMAND, items, c"cache.bf.add");
+        self.publish(ADD_COMMAND, items, ADD_EVENT);
     }
 
     pub fn set_ready(&mut self, ready: bool) {
         if self.key.value_mut::<Filter>().is_some_and(|filter| filter.set_ready(ready)) {
             let command = if ready { READY_COMMAND } else { UNREADY_COMMAND };
             self.publish(command, &[], command);
+        }
+    }
+
+    /// Returns whether the token still holds. This mark is not replicated, but its removal of a plain one is.
+    pub fn finish_build(&mut self, token: BuildToken, term: Term) -> Result<bool> {
+        let Some(filter) = self.filter_mut()? else { return Ok(false) };
+        let was_ready = filter.is_ready(term);
+        if !filter.finish_build(token, term) {
+            return Ok(false);
+        }
+        self.set_ready(false);
+        if !was_ready || !self.events.is_empty() {
+            self.events.push((raw::REDISMODULE_NOTIFY_MODULE, READY_COMMAND));
+        }
+        Ok(true)
+    }
+
+    /// The filter has refused an add, so it lacks an id that exists, and as a gate it would hide a real row.
+    pub fn note_refusal(&mut self, was_ready: bool) {
+        let events = self.events.len();
+        self.set_ready(false);
+        if was_ready && self.events.len() == events {
+            self.events.push((raw::REDISMODULE_NOTIFY_MODULE, UNREADY_COMMAND));
         }
     }
 

@@ -6,12 +6,12 @@ use super::data_type::{DataType, Rdb, Registration};
 use super::filter_key::LOAD_COMMAND;
 use crate::domain::bloom::{Filter, dump};
 use crate::domain::error::FormatError;
+use crate::domain::relocation::Relocator;
 
 static REGISTRATION: Registration = Registration::new();
 
 impl DataType for Filter {
     const NAME: &CStr = c"CGbloom--";
-    const VERSION: u8 = dump::VERSION;
 
     fn registration() -> &'static Registration {
         &REGISTRATION
@@ -41,6 +41,10 @@ impl DataType for Filter {
 
     fn heap_bytes(&self) -> usize {
         self.heap_bytes()
+    }
+
+    fn relocate(&mut self, relocator: &impl Relocator) {
+        self.relocate(relocator);
     }
 
     fn try_clone(&self) -> Option<Self> {

@@ -21,6 +21,10 @@ pub enum Read {
     Counted,
     /// It doesn't count for eviction nor, after Redis 7.0, in the keyspace statistics.
     Unnoticed,
+    /// It counts for eviction, but is no hit or miss of the client's.
+    OnTheSide,
+    /// A further look by a request that has been counted already.
+    Repeated,
 }
 
 pub struct Write;
@@ -34,6 +38,9 @@ impl Access for Read {
         match self {
             Self::Counted => raw::REDISMODULE_READ,
             Self::Unnoticed => raw::REDISMODULE_READ | UNNOTICED,
+            // Redis 7.0 ignores `NOSTATS`, but no server counts a look-up for writing.
+            Self::OnTheSide => Write.mode(),
+            Self::Repeated => Write.mode() | UNNOTICED,
         }
     }
 }
@@ -133,11 +140,17 @@ impl<'a, A> Key<'a, A> {
         }
     }
 
-    #[inline]
     pub fn expires(&self) -> Time {
-        // SAFETY: the handle is open.
-        let time = (!self.handle.is_null()).then(|| unsafe { api!(RedisModule_GetAbsExpire)(self.handle) });
-        time.filter(|time| *time >= 0).map_or(Time::NEVER, Time)
+        // Redis 8 crashes if it is asked about a missing key.
+        if self.is_empty() { Time::NEVER } else { self.existing_expires() }
+    }
+
+    /// For a key that is known to exist, which spares a hit from asking twice.
+    #[inline]
+    pub fn existing_expires(&self) -> Time {
+        // SAFETY: the handle is open, and has a value.
+        let time = unsafe { api!(RedisModule_GetAbsExpire)(self.handle) };
+        if time >= 0 { Time(time) } else { Time::NEVER }
     }
 }
 
@@ -153,9 +166,23 @@ impl Key<'_, Write> {
         unsafe { api!(RedisModule_SetAbsExpire)(self.handle, time) };
     }
 
+    /// The module API replaces a value by deleting its key, which forgets how often the key is used. `SET`
+    /// doesn't, and under an LFU policy a refresh would make the hottest keys the first to be evicted.
+    fn keeping_frequency(&mut self, replace: impl FnOnce(*mut RedisModuleKey)) {
+        let mut frequency = -1;
+        // SAFETY: the handle is open. The count stays negative for a missing key and under other policies.
+        unsafe {
+            api!(RedisModule_GetLFU)(self.handle, &mut frequency);
+            replace(self.handle);
+            if frequency >= 0 {
+                api!(RedisModule_SetLFU)(self.handle, frequency);
+            }
+        }
+    }
+
     pub fn set_string(&mut self, value: &Str, expires: Time) {
         // SAFETY: the handle is open, and the server takes its own reference to the string.
-        unsafe { api!(RedisModule_StringSet)(self.handle, value.raw()) };
+        self.keeping_frequency(|handle| _ = unsafe { api!(RedisModule_StringSet)(handle, value.raw()) });
         if expires != Time::NEVER {
             self.set_expires(expires);
         }
@@ -164,8 +191,10 @@ impl Key<'_, Write> {
     /// Clears the TTL.
     pub fn set_value<T: DataType>(&mut self, value: T) {
         let value = Box::into_raw(Box::new(value));
-        // SAFETY: the handle is open, and the type's `free` takes the box back.
-        unsafe { api!(RedisModule_ModuleTypeSetValue)(self.handle, T::registration().get(), value.cast()) };
+        self.keeping_frequency(|handle| {
+            // SAFETY: the handle is open, and the type's `free` takes the box back.
+            unsafe { api!(RedisModule_ModuleTypeSetValue)(handle, T::registration().get(), value.cast()) };
+        });
     }
 
     pub fn remove(&mut self) {

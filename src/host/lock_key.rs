@@ -1,14 +1,9 @@
 //! A lock: an ordinary string that holds its owner.
 
-use std::ffi::CStr;
-
 use super::key::Key;
 use super::{Str, Write, plain_writes};
 use crate::domain::error::Result;
 use crate::domain::time::Time;
-
-/// `LOCK.SYNC key owner expires fence`: a `SET` that also tells replicas the fencing number.
-pub const SYNC_COMMAND: &CStr = c"lock.sync";
 
 pub struct LockKey<'a, A>(pub(super) Key<'a, A>);
 
@@ -29,7 +24,7 @@ impl LockKey<'_, Write> {
         key.set_string(owner, expires);
         // SAFETY: the format takes the two strings and two integers that follow it.
         unsafe {
-            let (replicate, command) = (api!(RedisModule_Replicate), SYNC_COMMAND.as_ptr());
+            let (replicate, command) = (api!(RedisModule_Replicate), plain_writes::SET_COMMAND.as_ptr());
             replicate(key.ctx.0, command, c"ssll".as_ptr(), key.name.raw(), owner.raw(), expires.0, fence)
         };
         key.announce(plain_writes::notices_of_set(expires));

@@ -1,4 +1,9 @@
 //! Writes that leave a string or no key. They replicate, and raise events, as the server's own commands do.
+//!
+//! The server refuses to replicate a command that `rename-command` has taken away. The effect then travels
+//! as the module's lock commands, which can't be renamed, write plain strings, and are known to every release.
+
+use std::ffi::{CStr, c_int};
 
 use redis_module::raw;
 
@@ -6,11 +11,17 @@ use super::key::{Key, Notice};
 use super::{Str, Write};
 use crate::domain::time::Time;
 
-pub const DELETED: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"del");
+/// `LOCK.SYNC key owner expires fence`: a `SET` that also tells replicas the fencing number.
+pub const SET_COMMAND: &CStr = c"lock.sync";
+pub const RELEASE_COMMAND: &CStr = c"lock.release";
+
+pub(super) const DELETED: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"del");
 const SET: Notice = (raw::REDISMODULE_NOTIFY_STRING, c"set");
 const EXPIRE: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
+const PERSIST: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"persist");
+const OK: c_int = raw::REDISMODULE_OK as c_int;
 
-pub fn notices_of_set(expires: Time) -> &'static [Notice] {
+pub(super) fn notices_of_set(expires: Time) -> &'static [Notice] {
     if expires == Time::NEVER { &[SET] } else { &[SET, EXPIRE] }
 }
 
@@ -20,29 +31,75 @@ impl Key<'_, Write> {
         self.set_string(value, expires);
         let format = if expires == Time::NEVER { c"ss" } else { c"sscl" };
         // SAFETY: the longer format takes the four arguments that follow it, the shorter the first two.
-        unsafe {
+        let status = unsafe {
             let (replicate, name, value) = (api!(RedisModule_Replicate), self.name.raw(), value.raw());
             replicate(self.ctx.0, c"SET".as_ptr(), format.as_ptr(), name, value, c"PXAT".as_ptr(), expires.0)
         };
+        if status != OK {
+            self.replicate_as_lock(value.bytes(), expires);
+        }
         self.announce(notices_of_set(expires));
     }
 
     /// As `DEL`.
     pub fn delete(mut self) {
         self.remove();
-        // SAFETY: the format takes the one string that follows it.
-        unsafe { api!(RedisModule_Replicate)(self.ctx.0, c"DEL".as_ptr(), c"s".as_ptr(), self.name.raw()) };
+        self.replicate_deletion();
         self.announce(&[DELETED]);
     }
 
-    /// As `PEXPIREAT`.
+    /// As `PEXPIREAT` or `PERSIST`, on a string.
     pub fn expire_at(mut self, time: Time) {
         self.set_expires(time);
-        // SAFETY: the format takes the string and the integer that follow it.
+        if !self.replicate_expiry(time) {
+            self.replicate_as_lock(self.string_bytes(), time);
+        }
+        self.announce(&[if time == Time::NEVER { PERSIST } else { EXPIRE }]);
+    }
+
+    /// Returns whether the server has the command.
+    pub fn replicate_expiry(&self, time: Time) -> bool {
+        let (command, format) = if time == Time::NEVER { (c"PERSIST", c"s") } else { (c"PEXPIREAT", c"sl") };
+        // SAFETY: the longer format takes the string and the integer that follow it, the shorter the string.
+        unsafe {
+            api!(RedisModule_Replicate)(
+                self.ctx.0,
+                command.as_ptr(),
+                format.as_ptr(),
+                self.name.raw(),
+                time.0,
+            ) == OK
+        }
+    }
+
+    pub fn replicate_deletion(&self) {
+        const OWNER: &CStr = c"deleted";
+        // SAFETY: each format takes the strings that follow it.
+        unsafe {
+            let (replicate, name) = (api!(RedisModule_Replicate), self.name.raw());
+            if replicate(self.ctx.0, c"DEL".as_ptr(), c"s".as_ptr(), name) != OK {
+                self.replicate_as_lock(OWNER.to_bytes(), Time::NEVER);
+                replicate(self.ctx.0, RELEASE_COMMAND.as_ptr(), c"sc".as_ptr(), name, OWNER.as_ptr());
+            }
+        }
+    }
+
+    fn replicate_as_lock(&self, value: &[u8], expires: Time) {
+        const NO_FENCE: i64 = 0;
+        let (command, name) = (SET_COMMAND.as_ptr(), self.name.raw());
+        // SAFETY: the format takes the string, the buffer with its length and the two integers that follow it.
         unsafe {
             let replicate = api!(RedisModule_Replicate);
-            replicate(self.ctx.0, c"PEXPIREAT".as_ptr(), c"sl".as_ptr(), self.name.raw(), time.0)
+            replicate(
+                self.ctx.0,
+                command,
+                c"sbll".as_ptr(),
+                name,
+                value.as_ptr(),
+                value.len(),
+                expires.0,
+                NO_FENCE,
+            )
         };
-        self.announce(&[EXPIRE]);
     }
 }

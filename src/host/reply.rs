@@ -34,7 +34,7 @@ impl<'a> Replier<'a> {
         guard(|| (0..self.owed.get()).for_each(|_| self.error(&error)));
     }
 
-    /// Counts one element, which has this many of its own, and gives the context to write it with.
+    /// Counts one element, inside which `elements` more will follow, and gives the context to write it with.
     #[inline]
     pub(super) fn next(&self, elements: usize) -> *mut RedisModuleCtx {
         self.owed.set(self.owed.get() - 1 + elements as isize);

@@ -2,18 +2,29 @@
 
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
-use std::time::SystemTime;
+use std::sync::LazyLock;
+use std::time::{Instant, SystemTime};
 
 use redis_module::raw;
 
-use crate::domain::time::Time;
+use crate::domain::time::{Time, Uptime};
 
 /// The time by which the server judges expiry in this call, where it tells; otherwise the clock.
 #[inline]
 pub fn now_micros() -> i64 {
     // SAFETY: the function takes no arguments.
     let cached = unsafe { raw::RedisModule_CachedMicroseconds.map(|cached| cached()) };
-    cached.unwrap_or_else(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64))
+    cached.unwrap_or_else(clock_micros)
+}
+
+pub(super) fn clock_micros() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
+}
+
+pub fn uptime() -> Uptime {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    // From 1, so that it is always after `Uptime::AT_ONCE`.
+    Uptime(1 + START.elapsed().as_millis() as i64)
 }
 
 #[inline]

@@ -18,13 +18,15 @@ const OK: c_int = raw::REDISMODULE_OK as c_int;
 pub struct Number {
     name: &'static CStr,
     value: AtomicI64,
+    /// Kept apart because a failed load leaves the library in memory, with the values that it was given.
+    default: i64,
     least: i64,
     most: i64,
     flags: u32,
 }
 
 const fn number(name: &'static CStr, default: i64, least: i64, most: i64) -> Number {
-    Number { name, value: AtomicI64::new(default), least, most, flags: 0 }
+    Number { name, value: AtomicI64::new(default), default, least, most, flags: 0 }
 }
 
 pub static LEASE_MS: Number = number(c"lease-ms", 3000, 1, MAX_LEASE.0);
@@ -38,7 +40,10 @@ pub static BF_MAX_BYTES: Number = Number {
     flags: raw::REDISMODULE_CONFIG_MEMORY,
     ..number(c"bf-max-bytes", 512 << 20, 1, MAX_BYTES as i64)
 };
-
+pub static LOAD_RECORDS_MAX_BYTES: Number = Number {
+    flags: raw::REDISMODULE_CONFIG_MEMORY,
+    ..number(c"load-records-max-bytes", 256 << 20, 1024, i64::MAX)
+};
 /// For tests, which turn the sweep off so that it can't hide a missing wake-up.
 pub static SWEEP_MS: Number =
     Number { flags: raw::REDISMODULE_CONFIG_HIDDEN, ..number(c"sweep-ms", 200, 1, Millis::LONGEST.0) };
@@ -52,6 +57,7 @@ static NUMBERS: &[&Number] = &[
     &NULL_MAX_MS,
     &MAX_WAITERS,
     &BF_MAX_BYTES,
+    &LOAD_RECORDS_MAX_BYTES,
     &SWEEP_MS,
 ];
 
@@ -85,11 +91,13 @@ impl Number {
 }
 
 pub fn register(ctx: &Ctx, arguments: &[Str], texts: &'static [Text]) -> Result<()> {
-    let names: Vec<_> = NUMBERS.iter().map(|it| it.name).chain(texts.iter().map(|it| it.name)).collect();
+    let is_public = |number: &&&Number| number.flags & raw::REDISMODULE_CONFIG_HIDDEN == 0;
+    let names: Vec<_> =
+        NUMBERS.iter().filter(is_public).map(|it| it.name).chain(texts.iter().map(|it| it.name)).collect();
     let given = load_arguments::by_name(arguments, &names)?;
     let mut statuses = Vec::new();
     for &number in NUMBERS {
-        let default = given.get(number.name).map_or(Ok(number.get()), |text| number.parse(text))?;
+        let default = given.get(number.name).map_or(Ok(number.default), |text| number.parse(text))?;
         let (name, data) = (number.name.as_ptr(), from_ref(number).cast_mut().cast());
         // SAFETY: the context is that of loading, and the callbacks get back this static `Number`.
         statuses.push(unsafe {

@@ -1,7 +1,9 @@
 //! The arguments of filter commands. They follow RedisBloom, in its error texts and in letting the last of
 //! a repeated option win, so that its clients run unchanged.
 
+use super::options::scan;
 use super::values::{is, parse};
+use crate::domain::bloom::build::BuildToken;
 use crate::domain::bloom::sizing::{MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE, Params};
 use crate::domain::error::{Error, Quoted, Result, invalid};
 
@@ -80,4 +82,11 @@ pub fn insert<W: AsRef<[u8]>>(words: &[W]) -> Result<(Option<Params>, &[W])> {
         [] => Err(Error::Arity),
         items => Ok((creates.then_some(params), items)),
     }
+}
+
+/// The token of `CACHE.BF.READY`, if it has one.
+pub fn ready(words: &[impl AsRef<[u8]>]) -> Result<Option<BuildToken>> {
+    let [token] = scan(words, [("TOKEN", 1)])?;
+    let malformed = || invalid!("TOKEN is malformed; send the token that CACHE.BF.BUILD gave, unchanged");
+    token.parse(|text| BuildToken::from_text(text).ok_or_else(malformed))
 }

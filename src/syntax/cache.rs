@@ -4,6 +4,8 @@ use super::options::{self, Given, scan};
 use super::values::{self, conflict, is};
 use crate::domain::cache::fill::Condition;
 use crate::domain::cache::jitter::Jitter;
+use crate::domain::cache::load::Abort;
+use crate::domain::cache::token::Token;
 use crate::domain::error::{Result, invalid};
 use crate::domain::time::Millis;
 
@@ -15,6 +17,8 @@ pub struct ReadOptions<'a> {
     pub refresh: Millis,
     pub caller: Option<&'a [u8]>,
     pub group: Option<&'a [u8]>,
+    pub parent: Option<Token>,
+    pub relay: bool,
 }
 
 #[inline]
@@ -22,14 +26,24 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
     if words.is_empty() {
         return Ok(ReadOptions::default());
     }
-    let [lease, block, refresh, caller, group] =
-        scan(words, [("LEASE", 1), ("BLOCK", 1), ("REFRESH", 1), ("CALLER", 1), ("GROUP", 1)])?;
+    let known = [
+        ("LEASE", 1),
+        ("BLOCK", 1),
+        ("REFRESH", 1),
+        ("CALLER", 1),
+        ("GROUP", 1),
+        ("RELAY", 0),
+        ("PARENT", 1),
+    ];
+    let [lease, block, refresh, caller, group, relay, parent] = scan(words, known)?;
     Ok(ReadOptions {
         lease: lease.parse(|text| values::lease("LEASE", text, longest_lease))?,
         block: options::block(&block, false)?,
         refresh: refresh.parse(|text| values::duration("REFRESH", text))?.unwrap_or_default(),
         caller: caller.parse(|text| values::id("CALLER", text))?,
         group: group.parse(|text| values::id("GROUP", text))?,
+        parent: parent.parse(|text| values::token("PARENT", text))?,
+        relay: relay.is_set(),
     })
 }
 
@@ -56,18 +70,26 @@ fn condition<W: AsRef<[u8]>>(token: &Given<W>, if_missing: bool) -> Result<Condi
     }
 }
 
+/// Either there is a TTL, or there is `PERSIST` and none of the `timed` options.
+fn check_ttl<W: AsRef<[u8]>>(
+    ttl: Option<Millis>,
+    persist: &Given<W>,
+    timed: &[(&str, &Given<W>)],
+) -> Result<()> {
+    match timed.iter().find(|(_, option)| option.is_set()) {
+        Some((name, _)) if persist.is_set() => Err(conflict("PERSIST", name)),
+        _ if ttl.is_none() && !persist.is_set() => {
+            Err(invalid!("a TTL is required; add EX seconds, PX ms or PERSIST"))
+        }
+        _ => Ok(()),
+    }
+}
+
 pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
     let known = [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1), ("STALE", 1), ("PERSIST", 0), ("NX", 0)];
     let [ex, px, token, spread, stale, persist, nx] = scan(words, known)?;
     let ttl = options::expiry(&ex, &px)?;
-    if persist.is_set() {
-        let timed = [("EX", &ex), ("PX", &px), ("JITTER", &spread), ("STALE", &stale)];
-        if let Some((name, _)) = timed.iter().find(|(_, option)| option.is_set()) {
-            return Err(conflict("PERSIST", name));
-        }
-    } else if ttl.is_none() {
-        return Err(invalid!("a TTL is required; add EX seconds, PX ms or PERSIST"));
-    }
+    check_ttl(ttl, &persist, &[("EX", &ex), ("PX", &px), ("JITTER", &spread), ("STALE", &stale)])?;
     let window = |text| {
         if is(text, "forever") {
             Ok(Millis::FOREVER)
@@ -89,7 +111,22 @@ pub fn set_null(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
     Ok(Fill { ttl, jitter: jitter(&spread, &ex)?, stale: Millis::ZERO, condition: condition(&token, false)? })
 }
 
-pub fn expire(words: &[impl AsRef<[u8]>]) -> Result<(Millis, Option<Jitter>)> {
-    let [ex, px, spread] = scan(words, [("EX", 1), ("PX", 1), ("JITTER", 1)])?;
-    Ok((options::required_expiry(&ex, &px)?, jitter(&spread, &ex)?))
+/// No TTL is `PERSIST`.
+pub fn expire(words: &[impl AsRef<[u8]>]) -> Result<(Option<Millis>, Option<Jitter>)> {
+    let [ex, px, spread, persist] = scan(words, [("EX", 1), ("PX", 1), ("JITTER", 1), ("PERSIST", 0)])?;
+    let ttl = options::expiry(&ex, &px)?;
+    check_ttl(ttl, &persist, &[("EX", &ex), ("PX", &px), ("JITTER", &spread)])?;
+    Ok((ttl, jitter(&spread, &ex)?))
+}
+
+pub fn abort(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<Abort> {
+    let [retry, pass] = scan(words, [("RETRY", 1), ("PASS", 1)])?;
+    match (retry.nth(0), pass.nth(0)) {
+        (Some(_), Some(_)) => Err(conflict("PASS", "RETRY")),
+        (Some(text), None) => values::duration("RETRY", text).map(Abort::Retry),
+        (None, Some(text)) => {
+            values::within_lease("PASS", values::duration("PASS", text)?, longest_lease).map(Abort::Pass)
+        }
+        (None, None) => Ok(Abort::Plain),
+    }
 }

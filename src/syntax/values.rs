@@ -100,7 +100,11 @@ pub fn jitter(text: &[u8], has_ex: bool) -> Result<Jitter> {
 }
 
 pub fn lease(name: &str, text: &[u8], longest: Millis) -> Result<Millis> {
-    match positive_duration(name, text)? {
+    within_lease(name, positive_duration(name, text)?, longest)
+}
+
+pub fn within_lease(name: &str, duration: Millis, longest: Millis) -> Result<Millis> {
+    match duration {
         lease if lease > longest => {
             Err(invalid!("{name} is longer than lease-max-ms ({longest}); shorten it, or raise that setting"))
         }

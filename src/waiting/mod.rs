@@ -7,35 +7,46 @@
 //!
 //! A command serves the line of its own key and no other, because in a cluster the server assumes that a
 //! command stays within its slot. Event callbacks must not write at all. Both *wake* a line or a waiter
-//! instead: they mark it as due, and the timer serves it. Each run of the timer has three phases:
+//! instead: they mark it as due, and the timer serves it. Each run of the timer has five phases:
 //!
 //! 1. It takes back the grants that never reached their waiters, and wakes those lines.
-//! 2. It serves the lines that are due, the one with the longest waiter first.
-//! 3. It gives a turn to each waiter that is due, wherever it stands in its line: first those that were
+//! 2. It goes on with the offers that commands left unfinished.
+//! 3. It serves the lines that are due, starting with the one whose head arrived first.
+//! 4. It gives a turn to each waiter that is due, wherever it stands in its line: first those that were
 //!    woken, then those whose time has run out. In that order, a waiter that can still be granted something
 //!    is not timed out.
+//! 5. It sends as many large answers as there is room for.
+//!
+//! Each phase, and the commands between two runs, have a budget. So the server is never held for long, however
+//! many wait. Deadlines go by uptime, so a step of the wall clock doesn't move them.
 
+mod answering;
+mod budget;
+mod copies;
+mod offers;
+mod outbox;
 mod queue;
 mod serving;
 mod undelivered;
 mod waitable;
 mod waking;
 
-use std::any::Any;
 use std::rc::Rc;
 
-pub use queue::{Kind, Label};
+pub use copies::{Copied, ValueCopy};
+pub use offers::{answer_labelled, find_labelled, offer};
+pub use queue::{Kind, Label, LineId};
 pub use serving::{after_write, on_timer, serve_key};
 pub use undelivered::keep_grants;
-pub use waitable::{Attempt, Hold, Turn, ValueCopy, Waitable};
-pub use waking::{on_client_gone, on_key_changed, wake_all, wake_labelled, wake_permit_queue};
+pub use waitable::{Attempt, Hold, Turn, Waitable};
+pub use waking::{arm_timer, on_client_gone, on_key_changed, wake_all, wake_labelled, wake_permit_queue};
 
 use crate::domain::limits::policy::PolicyId;
 use crate::domain::time::Millis;
-use crate::host::blocking::{Answer, BlockedClient, Reply, Ticket};
+use crate::host::blocking::{BlockedClient, Ticket};
 use crate::host::settings::MAX_WAITERS;
 use crate::host::{Call, Ctx, InServer, Shared, Str, server};
-use queue::{LineId, LineKey, Queue};
+use queue::{LineKey, Queue, Terms};
 
 struct Blocked {
     client: BlockedClient,
@@ -69,7 +80,7 @@ pub fn is_queued_for_permit(server: &InServer, ticket: Ticket) -> bool {
     QUEUE.with(server, |queue| queue.get(ticket).is_some_and(|waiter| waiter.permit.is_some()))
 }
 
-/// Whether `count` or more wait for a permit ahead of `ticket`, or of a newcomer who has none.
+/// Whether `count` or more wait for a permit ahead of `ticket`, or ahead of a newcomer if there is no ticket.
 pub fn has_ahead(server: &InServer, policy: PolicyId, ticket: Option<Ticket>, count: u64) -> bool {
     QUEUE.with(server, |queue| queue.has_ahead(policy, ticket, count))
 }
@@ -79,40 +90,36 @@ fn line_of(ctx: &Ctx, kind: Kind, key: &Str) -> Option<LineId> {
     QUEUE.with(ctx, |queue| if queue.is_empty() { None } else { queue.find(kind, ctx.db(), key.bytes()) })
 }
 
+pub fn has_line(server: &InServer, line: LineId) -> bool {
+    QUEUE.with(server, |queue| queue.head(line).is_some())
+}
+
 pub fn line_length(ctx: &Ctx, kind: Kind, key: &Str) -> usize {
     line_of(ctx, kind, key).map_or(0, |line| QUEUE.with(ctx, |queue| queue.line_length(line)))
 }
 
 /// Blocks the command's client for at most `limit`.
 pub fn block(call: &Call, key: &Str, request: impl Waitable, limit: Millis, hold: Hold) {
-    let (ctx, now) = (call.ctx, server::now());
+    let ctx = call.ctx;
     let line = LineKey { kind: request.kind(), db: ctx.db(), key: key.bytes().into() };
-    // One more, since `now` is rounded down and nobody may be answered early.
-    let deadline = now.plus(limit).plus(Millis(1));
+    let terms = Terms {
+        // One millisecond more, since the uptime is rounded down and nobody may be answered early.
+        deadline: server::uptime().plus(limit).plus(Millis(1)),
+        labels: request.labels(),
+        may_pass: request.may_pass(),
+        bytes: size_of_val(&request) + request.heap_bytes(),
+    };
     QUEUE.with(ctx, |queue| {
-        let ticket = queue.join(line, hold.next_turn(now), deadline, request.labels(), |ticket| Blocked {
+        let ticket = queue.join(line, hold.next_turn(), terms, |ticket| Blocked {
             client: BlockedClient::block(ctx, call.reply, ticket),
             request: Rc::new(request),
         });
-        serving::keep_waiting(queue, ticket, hold, now);
+        serving::keep_waiting(queue, ticket, hold);
     });
     waking::arm(ctx);
 }
 
-/// Answers the waiters on `key` that have this label, other than `except`, and returns their requests.
-pub fn answer_labelled<W: Waitable>(
-    ctx: &Ctx,
-    (kind, key): (Kind, &Str),
-    label: &[u8],
-    except: Option<Ticket>,
-    reply: impl Fn() -> Reply,
-) -> Vec<Rc<W>> {
-    let Some(line) = line_of(ctx, kind, key) else { return Vec::new() };
-    let tickets: Vec<_> = QUEUE.with(ctx, |queue| queue.labelled(Some(line), label).collect());
-    let answer = |ticket| {
-        let Blocked { client, request } = QUEUE.with(ctx, |queue| queue.leave(ticket))?.payload;
-        client.answer(Answer { reply: reply(), receipt: None });
-        (request as Rc<dyn Any>).downcast().ok()
-    };
-    tickets.into_iter().filter(|ticket| Some(*ticket) != except).filter_map(answer).collect()
+/// Without what the server keeps for a blocked client.
+pub fn bytes(server: &InServer) -> usize {
+    QUEUE.with(server, |queue| queue.bytes()) + outbox::bytes(server) + Copied::total_bytes()
 }

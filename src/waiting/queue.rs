@@ -7,10 +7,12 @@
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::Range;
 use std::rc::Rc;
 
 use crate::domain::limits::policy::PolicyId;
-use crate::domain::time::Time;
+use crate::domain::monitoring::footprint;
+use crate::domain::time::Uptime;
 use crate::host::blocking::Ticket;
 use crate::host::events::Watch;
 
@@ -37,25 +39,39 @@ pub struct LineKey {
     pub kind: Kind,
 }
 
-/// The ticket of the waiter that began the line, so it is never used again.
+/// The ticket of the waiter that began the line, so no later line has the same id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineId(Ticket);
 
 pub struct Waiter<T> {
     pub line: LineId,
-    pub deadline: Time,
+    pub deadline: Uptime,
     /// The policy in whose queue it stands.
     pub permit: Option<PolicyId>,
     pub payload: T,
     /// Its deadline, or earlier if it has been woken.
-    due: Time,
+    due: Uptime,
     labels: Vec<LabelKey>,
+    may_pass: bool,
+    bytes: usize,
+}
+
+/// How a waiter joins a line.
+pub struct Terms {
+    pub deadline: Uptime,
+    pub labels: Vec<Label>,
+    /// It may need no permit of its own, so it isn't held up by one ahead of it that does.
+    pub may_pass: bool,
+    /// The memory that its payload points to.
+    pub bytes: usize,
 }
 
 struct Line {
     name: LineKey,
     tickets: BTreeSet<Ticket>,
-    due: Time,
+    /// Those that may pass, and are not yet known to need a permit after all.
+    passers: BTreeSet<Ticket>,
+    due: Uptime,
 }
 
 pub struct Queue<T> {
@@ -64,10 +80,13 @@ pub struct Queue<T> {
     lines_by_key: HashMap<Rc<[u8]>, Vec<LineId>>,
     permit_queues: BTreeMap<PolicyId, BTreeSet<Ticket>>,
     labelled: BTreeMap<LabelKey, BTreeSet<Ticket>>,
-    due_waiters: BTreeSet<(Time, Ticket)>,
-    due_lines: BTreeSet<(Time, LineId)>,
+    due_waiters: BTreeSet<(Uptime, Ticket)>,
+    due_lines: BTreeSet<(Uptime, LineId)>,
     counts: BTreeMap<Kind, usize>,
     issued: u64,
+    heap_bytes: usize,
+    /// The tickets that [`Self::wake_all`] has yet to reach.
+    to_wake: Range<Ticket>,
 }
 
 fn leave_set<K: Ord>(sets: &mut BTreeMap<K, BTreeSet<Ticket>>, name: &K, ticket: Ticket) {
@@ -76,7 +95,7 @@ fn leave_set<K: Ord>(sets: &mut BTreeMap<K, BTreeSet<Ticket>>, name: &K, ticket:
     }
 }
 
-fn reschedule<K: Ord + Copy>(schedule: &mut BTreeSet<(Time, K)>, id: K, due: &mut Time, time: Time) {
+fn reschedule<K: Ord + Copy>(schedule: &mut BTreeSet<(Uptime, K)>, id: K, due: &mut Uptime, time: Uptime) {
     if *due != time {
         schedule.remove(&(std::mem::replace(due, time), id));
         schedule.insert((time, id));
@@ -95,6 +114,8 @@ impl<T> Default for Queue<T> {
             due_lines: BTreeSet::new(),
             counts: BTreeMap::new(),
             issued: 0,
+            heap_bytes: 0,
+            to_wake: Ticket(0)..Ticket(0),
         }
     }
 }
@@ -113,6 +134,11 @@ impl<T> Queue<T> {
     pub fn count_under(&self, kind: Kind, prefix: &[u8]) -> usize {
         let counts = |line: &&Line| line.name.kind == kind && line.name.key.starts_with(prefix);
         self.lines.values().filter(counts).map(|line| line.tickets.len()).sum()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let waiters = footprint::of_tree::<(Waiter<T>, [Ticket; 5])>(self.waiters.len());
+        waiters + footprint::of_tree::<(Line, [Ticket; 12])>(self.lines.len()) + self.heap_bytes
     }
 
     /// The kinds that have waiters.
@@ -145,6 +171,14 @@ impl<T> Queue<T> {
         self.lines.get(&line)?.tickets.first().copied()
     }
 
+    pub fn first_passer(&self, line: LineId) -> Option<Ticket> {
+        self.lines.get(&line)?.passers.first().copied()
+    }
+
+    pub fn last_ticket(&self) -> Ticket {
+        Ticket(self.issued)
+    }
+
     /// In arrival order. `line` is `None` for a [`Label::Anywhere`].
     pub fn labelled(&self, line: Option<LineId>, label: &[u8]) -> impl Iterator<Item = Ticket> {
         self.labelled.get(&(line, label.into())).into_iter().flatten().copied()
@@ -154,21 +188,24 @@ impl<T> Queue<T> {
     pub fn join(
         &mut self,
         name: LineKey,
-        line_due: Time,
-        deadline: Time,
-        labels: Vec<Label>,
+        line_due: Uptime,
+        Terms { deadline, labels, may_pass, bytes }: Terms,
         payload: impl FnOnce(Ticket) -> T,
     ) -> Ticket {
         self.issued += 1;
         let (ticket, payload) = (Ticket(self.issued), payload(Ticket(self.issued)));
         *self.counts.entry(name.kind).or_default() += 1;
+        // The key is counted for each waiter, though a line keeps one copy.
+        let bytes = bytes + name.key.len() + labels.len() * footprint::of_tree::<(LabelKey, [Ticket; 12])>(1);
+        self.heap_bytes += bytes;
         let id = self.find(name.kind, name.db, &name.key).unwrap_or(LineId(ticket));
         let line = self.lines.entry(id).or_insert_with(|| {
             self.lines_by_key.entry(name.key.clone()).or_default().push(id);
             self.due_lines.insert((line_due, id));
-            Line { name, tickets: BTreeSet::new(), due: line_due }
+            Line { name, tickets: BTreeSet::new(), passers: BTreeSet::new(), due: line_due }
         });
         line.tickets.insert(ticket);
+        line.passers.extend(may_pass.then_some(ticket));
         let line_due = line_due.min(line.due);
         self.serve_line_at(id, line_due);
 
@@ -181,18 +218,22 @@ impl<T> Queue<T> {
             self.labelled.entry(label.clone()).or_default().insert(ticket);
         }
         self.due_waiters.insert((deadline, ticket));
-        self.waiters
-            .insert(ticket, Waiter { line: id, deadline, permit: None, payload, due: deadline, labels });
+        self.waiters.insert(
+            ticket,
+            Waiter { line: id, deadline, permit: None, payload, due: deadline, labels, may_pass, bytes },
+        );
         ticket
     }
 
     pub fn leave(&mut self, ticket: Ticket) -> Option<Waiter<T>> {
         self.want_permit(ticket, None);
         let waiter = self.waiters.remove(&ticket)?;
+        self.heap_bytes -= waiter.bytes;
         self.due_waiters.remove(&(waiter.due, ticket));
         waiter.labels.iter().for_each(|label| leave_set(&mut self.labelled, label, ticket));
         let line = self.lines.get_mut(&waiter.line)?;
         line.tickets.remove(&ticket);
+        line.passers.remove(&ticket);
         let count = self.counts.get_mut(&line.name.kind)?;
         *count -= 1;
         if *count == 0 {
@@ -218,7 +259,7 @@ impl<T> Queue<T> {
         }
     }
 
-    pub fn serve_line_at(&mut self, id: LineId, time: Time) {
+    pub fn serve_line_at(&mut self, id: LineId, time: Uptime) {
         if let Some(line) = self.lines.get_mut(&id) {
             reschedule(&mut self.due_lines, id, &mut line.due, time);
         }
@@ -226,11 +267,11 @@ impl<T> Queue<T> {
 
     pub fn wake_key(&mut self, db: i32, key: &[u8]) {
         let lines: Vec<_> = self.lines_on(db, key).collect();
-        lines.into_iter().for_each(|(id, _)| self.serve_line_at(id, Time::AT_ONCE));
+        lines.into_iter().for_each(|(id, _)| self.serve_line_at(id, Uptime::AT_ONCE));
     }
 
     /// Makes a waiter due no later than `time`, wherever it stands in its line.
-    pub fn wake_waiter(&mut self, ticket: Ticket, time: Time) {
+    pub fn wake_waiter(&mut self, ticket: Ticket, time: Uptime) {
         if let Some(waiter) = self.waiters.get_mut(&ticket).filter(|waiter| time < waiter.due) {
             reschedule(&mut self.due_waiters, ticket, &mut waiter.due, time);
         }
@@ -243,29 +284,45 @@ impl<T> Queue<T> {
         }
     }
 
+    /// Only takes note: [`Self::wake_some`] does the work, in slices.
     pub fn wake_all(&mut self) {
-        self.lines.values_mut().for_each(|line| line.due = Time::AT_ONCE);
-        self.due_lines = self.lines.keys().map(|id| (Time::AT_ONCE, *id)).collect();
-        let policies: Vec<_> = self.permit_queues.keys().copied().collect();
-        policies.into_iter().for_each(|policy| self.wake_permit_queue(policy));
+        self.to_wake = Ticket(0)..Ticket(self.issued + 1);
     }
 
-    /// The one with the longest waiter first.
-    pub fn due_lines(&self, now: Time) -> Vec<LineId> {
-        let due = self.due_lines.iter().take_while(|(time, _)| *time <= now);
+    /// Goes on with [`Self::wake_all`] for `most` waiters, in arrival order.
+    pub fn wake_some(&mut self, most: usize) {
+        let mut rest =
+            self.waiters.range(self.to_wake.clone()).map(|(ticket, it)| (*ticket, it.line, it.permit));
+        let some: Vec<_> = rest.by_ref().take(most).collect();
+        self.to_wake.start = rest.next().map_or(self.to_wake.end, |(ticket, ..)| ticket);
+        for (ticket, line, permit) in some {
+            if self.head(line) == Some(ticket) {
+                self.serve_line_at(line, Uptime::AT_ONCE);
+            } else if permit.is_some() {
+                self.wake_waiter(ticket, Uptime::AT_ONCE);
+            }
+        }
+    }
+
+    /// At most `most` of them, starting with the one whose head arrived first.
+    pub fn due_lines(&self, now: Uptime, most: usize) -> Vec<LineId> {
+        let due = self.due_lines.iter().take_while(|(time, _)| *time <= now).take(most);
         let mut lines: Vec<_> = due.map(|(_, line)| *line).collect();
         lines.sort_by_cached_key(|line| self.head(*line));
         lines
     }
 
-    pub fn first_due_waiter(&self, now: Time) -> Option<(LineId, Ticket)> {
+    pub fn first_due_waiter(&self, now: Uptime) -> Option<(LineId, Ticket)> {
         let (_, ticket) = self.due_waiters.first().filter(|(time, _)| *time <= now)?;
         Some((self.get(*ticket)?.line, *ticket))
     }
 
-    pub fn next_due(&self) -> Time {
-        let waiter = self.due_waiters.first().map_or(Time::NEVER, |(time, _)| *time);
-        waiter.min(self.due_lines.first().map_or(Time::NEVER, |(time, _)| *time))
+    pub fn next_due(&self) -> Uptime {
+        if !self.to_wake.is_empty() {
+            return Uptime::AT_ONCE;
+        }
+        let waiter = self.due_waiters.first().map_or(Uptime::NEVER, |(time, _)| *time);
+        waiter.min(self.due_lines.first().map_or(Uptime::NEVER, |(time, _)| *time))
     }
 
     /// Moves a waiter into a policy's queue, or out of any. When the first leaves a queue, the next is woken.
@@ -273,6 +330,13 @@ impl<T> Queue<T> {
         let Some(waiter) = self.waiters.get_mut(&ticket).filter(|waiter| waiter.permit != policy) else {
             return;
         };
+        if let Some(line) = self.lines.get_mut(&waiter.line).filter(|_| waiter.may_pass) {
+            if policy.is_some() {
+                line.passers.remove(&ticket)
+            } else {
+                line.passers.insert(ticket)
+            };
+        }
         if let Some(earlier) = std::mem::replace(&mut waiter.permit, policy) {
             let was_first = self.first_for_permit(earlier) == Some(ticket);
             leave_set(&mut self.permit_queues, &earlier, ticket);
@@ -291,7 +355,7 @@ impl<T> Queue<T> {
 
     pub fn wake_permit_queue(&mut self, policy: PolicyId) {
         if let Some(first) = self.first_for_permit(policy) {
-            self.wake_waiter(first, Time::AT_ONCE);
+            self.wake_waiter(first, Uptime::AT_ONCE);
         }
     }
 

@@ -1,67 +1,79 @@
 //! Giving waiters their turns, from a command or from the timer.
 
+use super::answering::answer;
+use super::budget::{Budget, TIMER_SLICE};
+use super::copies::ValueCopy;
 use super::queue::{Kind, LineId, Queue};
-use super::waitable::{Attempt, Hold, Turn, ValueCopy};
-use super::{Blocked, QUEUE, line_of, undelivered, waking};
+use super::waitable::{Attempt, Hold, Turn};
+use super::{Blocked, QUEUE, line_of, offers, outbox, undelivered, waking};
 use crate::domain::error::Result;
-use crate::domain::time::Time;
-use crate::host::blocking::{Answer, Ticket};
-use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Replier, Str, server};
+use crate::domain::time::Uptime;
+use crate::host::blocking::Ticket;
+use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Str, guard, server};
 
 struct Service<'a, 'c> {
     keys: &'a mut Keyspace<'c>,
     line: LineId,
     key: &'a Str,
+    budget: &'a mut Budget,
     in_timer: bool,
     is_served_here: Result<()>,
     copy: ValueCopy,
 }
 
-pub(super) fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold, now: Time) {
+pub(super) fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold) {
     match hold {
         Hold::Until(_) => queue.want_permit(ticket, None),
         Hold::ForPermit(policy) => queue.want_permit(ticket, Some(policy)),
-        Hold::Paused => queue.wake_waiter(ticket, hold.next_turn(now)),
+        Hold::Paused => queue.wake_waiter(ticket, hold.next_turn()),
     }
 }
 
 impl Service<'_, '_> {
-    fn serve_line(&mut self) {
+    /// Returns false if the budget ran out first.
+    fn serve_line(&mut self) -> bool {
         let (ctx, line) = (self.keys.ctx(), self.line);
-        while let Some(head) = QUEUE.with(ctx, |queue| queue.head(line)) {
-            if let Some(hold) = self.give_turn(head) {
-                return QUEUE.with(ctx, |queue| queue.serve_line_at(line, hold.next_turn(server::now())));
+        let mut next = QUEUE.with(ctx, |queue| queue.head(line));
+        while let Some(ticket) = next {
+            if self.budget.is_spent() {
+                QUEUE.with(ctx, |queue| queue.serve_line_at(line, Uptime::AT_ONCE));
+                return false;
             }
+            let hold = self.give_turn(ticket);
+            next = QUEUE.with(ctx, |queue| {
+                let Some(hold) = hold else { return queue.head(line) };
+                queue.serve_line_at(line, hold.next_turn());
+                queue.first_passer(line).filter(|_| matches!(hold, Hold::ForPermit(_)))
+            });
         }
+        true
     }
 
     /// Answers the waiter, or returns what still holds it.
     fn give_turn(&mut self, ticket: Ticket) -> Option<Hold> {
-        let (ctx, now) = (self.keys.ctx(), server::now());
+        let ctx = self.keys.ctx();
         let (request, deadline) = QUEUE.with(ctx, |queue| {
             queue.note_turn(ticket);
             queue.get(ticket).map(|waiter| (waiter.payload.request.clone(), waiter.deadline))
         })?;
-        let (is_last, in_timer) = (deadline <= now, self.in_timer);
-        let turn = Turn { now, ticket: Some(ticket), is_last, line_was_served: true, in_timer };
-        let attempt = (self.is_served_here.clone())
-            .and_then(|()| request.attempt(self.keys, self.key, &turn, &mut self.copy));
-        let (reply, undo) = match attempt {
+        self.budget.spend_turn();
+        let (is_last, in_timer) = (deadline <= server::uptime(), self.in_timer);
+        let turn =
+            Turn { now: server::now(), ticket: Some(ticket), is_last, line_was_served: true, in_timer };
+        // A request that panics is answered, or it would stop the others at each of its turns.
+        let attempt = self.is_served_here.clone().and_then(|()| {
+            guard(|| request.attempt(self.keys, self.key, &turn, &mut self.copy))
+                .unwrap_or(Err(INTERNAL_ERROR))
+        });
+        match attempt {
             Ok(Attempt::Held(hold)) if !is_last => {
-                QUEUE.with(ctx, |queue| keep_waiting(queue, ticket, hold, now));
+                QUEUE.with(ctx, |queue| keep_waiting(queue, ticket, hold));
                 return Some(hold);
             }
-            Ok(Attempt::Answered(reply)) => (reply, None),
-            Ok(Attempt::Granted(reply, undo)) => (reply, Some(undo)),
-            other => {
-                let error = other.err().unwrap_or(INTERNAL_ERROR);
-                (Box::new(move |reply: &Replier| reply.error(&error)) as _, None)
-            }
-        };
-        let (line, waiter) =
-            QUEUE.with(ctx, |queue| Some((queue.line_key(self.line)?.clone(), queue.leave(ticket)?)))?;
-        let receipt = undo.map(|undo| undelivered::remember(ctx, line, ticket, undo));
-        waiter.payload.client.answer(Answer { reply, receipt });
+            Ok(Attempt::Granted(..)) => self.copy = ValueCopy::default(),
+            _ => {}
+        }
+        answer(ctx, ticket, attempt, self.budget);
         None
     }
 }
@@ -71,8 +83,10 @@ impl Service<'_, '_> {
 pub fn serve_key(keys: &mut Keyspace, kind: Kind, key: &Str) {
     let ctx = keys.ctx();
     if let Some(line) = line_of(ctx, kind, key) {
-        let copy = ValueCopy::default();
-        Service { keys, line, key, in_timer: false, is_served_here: Ok(()), copy }.serve_line();
+        Budget::of_command(ctx, |budget| {
+            let copy = ValueCopy::default();
+            Service { keys, line, key, budget, in_timer: false, is_served_here: Ok(()), copy }.serve_line()
+        });
         waking::arm(ctx);
     }
 }
@@ -89,32 +103,50 @@ pub fn after_write(keys: &mut Keyspace, kind: Kind, key: &Str) {
     }
 }
 
-/// Serves a line and then, if it is still there, one waiter further back.
-fn serve_in_timer(keys: &mut Keyspace, line: LineId, waiter: Option<Ticket>) {
+/// Serves a line, and then gives `waiter` a turn if that didn't reach it.
+fn serve_in_timer(keys: &mut Keyspace, line: LineId, waiter: Option<Ticket>, budget: &mut Budget) {
     let ctx = keys.ctx();
     let Some(name) = QUEUE.with(ctx, |queue| queue.line_key(line).cloned()) else { return };
     let key = &OwnedStr::new(&name.key);
     keys.select_db(name.db);
-    let is_served_here = keys.check_key_is_served(key);
-    let mut service = Service { keys, line, key, in_timer: true, is_served_here, copy: ValueCopy::default() };
-    service.serve_line();
-    if let Some(ticket) = waiter.filter(|ticket| QUEUE.with(ctx, |queue| queue.head(line)) != Some(*ticket)) {
-        service.give_turn(ticket);
+    let (is_served_here, copy) = (keys.check_key_is_served(key), ValueCopy::default());
+    let mut service = Service { keys, line, key, budget, in_timer: true, is_served_here, copy };
+    let is_served = service.serve_line();
+    let is_behind = |ticket: &Ticket| QUEUE.with(ctx, |queue| queue.head(line)) != Some(*ticket);
+    // If it is granted something, those ahead of it have something else to wait for.
+    if waiter
+        .filter(|ticket| is_served && is_behind(ticket))
+        .is_some_and(|it| service.give_turn(it).is_none())
+    {
+        service.serve_line();
     }
 }
 
 /// The phases are described at the top of [`super`].
 pub fn on_timer(keys: &mut Keyspace) {
-    let (ctx, now) = (keys.ctx(), server::now());
+    let (ctx, now) = (keys.ctx(), server::uptime());
+    Budget::renew_for_commands(ctx);
     for line in undelivered::take_back(keys) {
         QUEUE.with(ctx, |queue| queue.wake_key(line.db, &line.key));
     }
-    for line in QUEUE.with(ctx, |queue| queue.due_lines(now)) {
-        serve_in_timer(keys, line, None);
-    }
-    while let Some((line, ticket)) = QUEUE.with(ctx, |queue| queue.first_due_waiter(now)) {
-        serve_in_timer(keys, line, Some(ticket));
-    }
+    Budget::of_timer(|budget| offers::finish_some(ctx, budget));
+    Budget::of_timer(|budget| {
+        QUEUE.with(ctx, |queue| queue.wake_some(TIMER_SLICE));
+        for line in QUEUE.with(ctx, |queue| queue.due_lines(now, TIMER_SLICE)) {
+            if !budget.is_spent() {
+                serve_in_timer(keys, line, None, budget);
+            }
+        }
+    });
+    Budget::of_timer(|budget| {
+        while let Some((line, ticket)) = QUEUE.with(ctx, |queue| queue.first_due_waiter(now)) {
+            if budget.is_spent() {
+                break;
+            }
+            serve_in_timer(keys, line, Some(ticket), budget);
+        }
+    });
+    outbox::send_some(ctx);
     waking::drop_unused_subscriptions(ctx);
     waking::arm(ctx);
 }

@@ -1,12 +1,12 @@
 //! What a command supplies in order to wait.
 
 use std::any::Any;
-use std::rc::Rc;
 
+use super::copies::ValueCopy;
 use super::queue::{Kind, Label};
 use crate::domain::error::Result;
 use crate::domain::limits::policy::PolicyId;
-use crate::domain::time::{Millis, Time};
+use crate::domain::time::{Millis, Time, Uptime};
 use crate::host::blocking::{Reply, Ticket};
 use crate::host::settings::SWEEP_MS;
 use crate::host::{Ctx, Keyspace, Str, server};
@@ -19,12 +19,21 @@ pub trait Waitable: Any {
 
     fn labels(&self) -> Vec<Label>;
 
+    /// Whether it may turn out to need no permit of its own, and so can pass a waiter that does.
+    fn may_pass(&self) -> bool {
+        false
+    }
+
+    fn heap_bytes(&self) -> usize;
+
     /// An error becomes the waiter's reply. On its last turn a request must answer.
     fn attempt(&self, keys: &mut Keyspace, key: &Str, turn: &Turn, copy: &mut ValueCopy) -> Result<Attempt>;
 }
 
 pub enum Attempt {
     Answered(Reply),
+    /// With a value of this many bytes. A large one may have to wait its turn to be sent.
+    AnsweredWith(Reply, usize),
     /// The waiter was given something that blocks others, and `Undo` gives it up if the waiter has gone.
     Granted(Reply, Undo),
     Held(Hold),
@@ -38,19 +47,19 @@ pub enum Hold {
     /// For its key to change, which it does by itself at this time.
     Until(Time),
     ForPermit(PolicyId),
-    /// It is due a grant, but the server takes no writes. It keeps its place in every queue.
+    /// It could be granted what it waits for, but the server takes no writes. It keeps its place in every queue.
     Paused,
 }
 
 impl Hold {
     /// When to serve the line again, if nothing wakes it before. This is the sweep. It finds the changes that
     /// raise no event cheap enough to subscribe to: a slot that moves away, a shortened TTL.
-    pub(super) fn next_turn(self, now: Time) -> Time {
-        match self {
-            Self::Until(time) => time.min(now.plus(SWEEP_MS.millis())),
-            Self::ForPermit(_) => now.plus(SWEEP_MS.millis()),
-            Self::Paused => now.plus(RETRY_IN_PAUSE),
-        }
+    pub(super) fn next_turn(self) -> Uptime {
+        server::uptime().plus(match self {
+            Self::Until(time) => time.left(server::now()).min(SWEEP_MS.millis()),
+            Self::ForPermit(_) => SWEEP_MS.millis(),
+            Self::Paused => RETRY_IN_PAUSE,
+        })
     }
 }
 
@@ -73,16 +82,5 @@ impl Turn {
 
     pub fn check_may_write(&self, ctx: &Ctx) -> Result<()> {
         if self.in_timer { ctx.check_timer_may_write() } else { Ok(()) }
-    }
-}
-
-/// Lets the waiters that are answered together share one copy of a value.
-#[derive(Default)]
-pub struct ValueCopy(Option<Rc<[u8]>>);
-
-impl ValueCopy {
-    pub fn of(&mut self, value: &[u8]) -> Rc<[u8]> {
-        self.0.take_if(|copy| **copy != *value);
-        self.0.get_or_insert_with(|| value.into()).clone()
     }
 }

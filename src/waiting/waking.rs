@@ -1,12 +1,12 @@
 //! Marking lines and waiters as due, and keeping the timer and the subscriptions that they need.
 
-use super::QUEUE;
-use super::queue::Queue;
+use super::queue::{LineId, Queue};
+use super::{QUEUE, offers, outbox, undelivered};
 use crate::domain::limits::policy::PolicyId;
-use crate::domain::time::Time;
+use crate::domain::time::{Millis, Uptime};
 use crate::host::blocking::Ticket;
 use crate::host::events::{self, Watch};
-use crate::host::{InServer, Str, timer};
+use crate::host::{InServer, Str, server, timer};
 
 fn is_needed<T>(queue: &Queue<T>, watch: Watch) -> bool {
     // A caller that waits for a permit has a missing key, which anyone may create.
@@ -25,7 +25,16 @@ fn set_subscriptions(server: &InServer, wanted: bool) {
 /// Sets up the timer and the subscriptions for the present waiters. Not for event callbacks.
 pub(super) fn arm(server: &InServer) {
     set_subscriptions(server, true);
-    timer::run_by(server, QUEUE.with(server, |queue| queue.next_due()));
+    arm_timer(server);
+}
+
+/// Housekeeping calls this too, in case the timer was lost to a panic or put off by a step of the clock.
+pub fn arm_timer(server: &InServer) {
+    let mut delay = QUEUE.with(server, |queue| queue.next_due()).left(server::uptime());
+    if !offers::are_finished(server) || !outbox::is_empty(server) || undelivered::are_pending(server) {
+        delay = Millis::ZERO;
+    }
+    timer::run_within(server, delay);
 }
 
 pub(super) fn drop_unused_subscriptions(server: &InServer) {
@@ -34,15 +43,19 @@ pub(super) fn drop_unused_subscriptions(server: &InServer) {
 
 #[inline]
 fn wake(server: &InServer, mark: impl FnOnce(&mut Queue<super::Blocked>)) {
-    let due = QUEUE.with(server, |queue| {
-        (!queue.is_empty()).then(|| {
+    let is_due = QUEUE.with(server, |queue| {
+        !queue.is_empty() && {
             mark(queue);
-            queue.next_due()
-        })
+            queue.next_due() == Uptime::AT_ONCE
+        }
     });
-    if let Some(due) = due {
-        timer::run_by(server, due);
+    if is_due {
+        timer::run_at_once(server);
     }
+}
+
+pub(super) fn wake_line(server: &InServer, line: LineId) {
+    wake(server, |queue| queue.serve_line_at(line, Uptime::AT_ONCE));
 }
 
 pub fn wake_all(server: &InServer) {
@@ -54,11 +67,11 @@ pub fn wake_permit_queue(server: &InServer, policy: PolicyId) {
     wake(server, |queue| queue.wake_permit_queue(policy));
 }
 
-/// Wakes the waiters that have this [`super::Label::Anywhere`].
-pub fn wake_labelled(server: &InServer, label: &[u8]) {
+/// Wakes the first `most` waiters that have this [`super::Label::Anywhere`].
+pub fn wake_labelled(server: &InServer, label: &[u8], most: usize) {
     wake(server, |queue| {
-        let tickets: Vec<_> = queue.labelled(None, label).collect();
-        tickets.into_iter().for_each(|ticket| queue.wake_waiter(ticket, Time::AT_ONCE));
+        let tickets: Vec<_> = queue.labelled(None, label).take(most).collect();
+        tickets.into_iter().for_each(|ticket| queue.wake_waiter(ticket, Uptime::AT_ONCE));
     });
 }
 
@@ -68,9 +81,10 @@ pub fn on_key_changed(server: &InServer, db: i32, key: &Str) {
 
 /// It must not grant anything: on a demotion, the server still calls itself a primary here.
 pub fn on_client_gone(server: &InServer, ticket: Ticket) {
+    outbox::discard(server, ticket);
     if let Some(waiter) = QUEUE.with(server, |queue| queue.leave(ticket)) {
-        QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Time::AT_ONCE));
+        QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Uptime::AT_ONCE));
         // Even with nobody left, since the timer also drops the subscriptions.
-        timer::run_by(server, Time::AT_ONCE);
+        timer::run_at_once(server);
     }
 }

@@ -24,7 +24,7 @@ fn the_documented_application_user_can_do_its_work_and_no_more() {
     client.must(&format!(
         "CACHE.EXTEND goods:1 {token} 1s; CACHE.ABORT goods:1 {token}; CACHE.SETJ goods:1 v EX 9; CACHE.GET goods:1;
          CACHE.EXPIREJ goods:1 EX 9; CACHE.INSPECT goods:1; CACHE.INVALIDATE goods:1; CACHE.SETNULL goods:1;
-         CACHE.BF.ADD goods:ids 2; CACHE.BF.MADD goods:ids 3; CACHE.GETORMARKIF goods:2 goods:ids 2;
+         CACHE.BF.ADD goods:ids 2; CACHE.BF.MADD goods:ids 3; CACHE.BF.ISREADY goods:ids; CACHE.GETORMARKIF goods:2 goods:ids 2;
          LOCK.ACQUIRE lock:a me EX 9; LOCK.EXTEND lock:a me EX 9; LOCK.INFO lock:a; LOCK.RELEASE lock:a me"
     ));
     for command in
@@ -87,7 +87,9 @@ fn replication_commands_are_refused_to_clients() {
     let server = Server::start();
     let replica = server.replica("replica-read-only no");
     for mut client in [server.client(), replica.client()] {
-        for command in ["CACHE.SYNC k x", "LOCK.SYNC k me 1 1", "CACHE.BF.UNREADY k", "CACHE.PROBE"] {
+        for command in
+            ["CACHE.SYNC k x", "LOCK.SYNC k me 1 1", "CACHE.BF.UNREADY k", "CACHE.PROBE", "CACHE.PROBEKEY k"]
+        {
             client.expect_error(command, "internal");
             let script = format!("return redis.call('{}')", command.replace(' ', "', '"));
             assert!(client.call(&[b"EVAL", script.as_bytes(), b"0"]).to_string().contains("internal"));

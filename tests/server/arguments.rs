@@ -19,6 +19,9 @@ const NUMBERS: &[(&str, &str)] = &[
     ("CACHE.SETNULL leased TOKEN |", "TOKEN"),
     ("CACHE.ABORT leased |", "token"),
     ("CACHE.ABORT leased T RETRY |", "RETRY"),
+    ("CACHE.ABORT leased T PASS |", "PASS"),
+    ("CACHE.GETORMARK new PARENT |", "PARENT"),
+    ("CACHE.BF.READY filter TOKEN |", "TOKEN"),
     ("CACHE.EXTEND leased | 1s", "token"),
     ("CACHE.EXTEND leased T |", "duration"),
     ("CACHE.INVALIDATE value SOFT |", "SOFT"),
@@ -62,6 +65,12 @@ const MISTAKES: &[(&str, &str)] = &[
     ("CACHE.SETNULL leased PX 0", "PX must be"),
     ("CACHE.SETNULL leased PERSIST", "unknown option 'PERSIST'"),
     ("CACHE.ABORT leased T RETRY", "RETRY needs a value"),
+    ("CACHE.ABORT leased T RETRY 1s PASS 1s", "PASS and RETRY"),
+    ("CACHE.GETORMARK new BLOCK 1s RELAY relay", "RELAY is given twice"),
+    ("CACHE.EXPIREJ value PERSIST EX 5", "PERSIST and EX"),
+    ("CACHE.EXPIREJ value PERSIST JITTER 5s", "PERSIST and JITTER"),
+    ("CACHE.BF.BUILD new", "not found"),
+    ("CACHE.BF.READY filter TOKEN", "TOKEN needs a value"),
     ("CACHE.EXTEND leased T 0", "duration must be above 0"),
     ("CACHE.INVALIDATE value other", "unknown option 'other'"),
     ("CACHE.EXPIREJ value", "a TTL is required"),
@@ -89,6 +98,8 @@ const ON_ANOTHER_TYPE: &[&str] = &[
     "CACHE.SETJ | v EX 1 STALE 1s TOKEN T",
     "CACHE.SETNULL |",
     "CACHE.ABORT | T",
+    "CACHE.ABORT | T PASS 1s",
+    "CACHE.EXPIREJ | PERSIST",
     "CACHE.EXTEND | T 1s",
     "CACHE.INVALIDATE |",
     "CACHE.INVALIDATE | SOFT 1s",
@@ -135,6 +146,7 @@ fn a_key_of_another_type_is_left_alone() {
         ["ADD | x", "MADD | x", "EXISTS | x", "MEXISTS | x", "INSERT | ITEMS x", "RESERVE | 0.1 9"]
             .into_iter()
             .chain(["INFO |", "CARD |", "DEBUG |", "READY |", "SCANDUMP | 0", "LOADCHUNK | 1 x"])
+            .chain(["BUILD |", "ISREADY |", "READY | TOKEN T"])
             .flat_map(|command| {
                 ["list", "value", "leased"].map(|key| format!("CACHE.BF.{}", command.replace('|', key)))
             });

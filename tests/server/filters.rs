@@ -154,18 +154,41 @@ fn bf_names_decides_whether_the_short_names_answer() {
         let answers = choice == "YES" || (choice == "auto" && client.version() < (8, 0));
         assert_eq!(!client.run("BF.ADD f x").is_error(), answers, "{choice}");
         assert_eq!(server.log().contains("CACHE.BF.* and BF.*"), answers);
+        assert_eq!(server.log().contains("set cacheguard.bf-names no"), answers);
         client.expect_error("CONFIG SET cacheguard.bf-names yes", "immutable");
     }
 }
 
 #[test]
-fn a_taken_name_is_left_to_its_owner_and_replicas_need_no_short_names() {
-    let server = Server::with("rename-command ECHO BF.ADD\ncacheguard.bf-names yes");
-    let (replica, mut client) = (server.replica("cacheguard.bf-names no"), server.client());
-    client.expect("BF.ADD theirs", "theirs");
-    client.expect("CACHE.BF.ADD f x", "1");
-    client.expect("BF.MADD f x y", "[0, 1]");
-    assert!(server.log().contains(r#"another module has the names ["bf.add"]"#));
-    server.wait_for_replica(&replica);
-    assert_eq!(replica.client().digest(), client.digest());
+fn if_one_short_name_is_taken_all_are_left_to_its_owner() {
+    for taken in ["BF.ADD", "bf.scandump"] {
+        let server = Server::with(&format!("rename-command ECHO {taken}\ncacheguard.bf-names yes"));
+        let mut client = server.client();
+        client.expect(&format!("{taken} theirs"), "theirs");
+        client.expect("CACHE.BF.ADD f x", "1");
+        for other in ["BF.RESERVE g 0.1 9", "BF.MADD f y", "BF.LOADCHUNK g 1 x"] {
+            client.expect_error(other, "unknown command");
+        }
+        assert!(server.log().contains(&format!("another module has the names [{:?}]", taken.to_lowercase())));
+    }
+}
+
+#[test]
+fn replicas_need_no_short_names() {
+    let server = Server::with("cacheguard.bf-names yes");
+    let replica = server.replica("cacheguard.bf-names no");
+    server.client().expect("BF.MADD f x y", "[1, 1]");
+    server.assert_replica_matches(&replica);
+}
+
+#[test]
+fn a_small_filter_delivers_a_very_low_rate() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("CACHE.BF.RESERVE f 1e-9 10");
+    for items in [10, 1000] {
+        count_true(&mut client, "CACHE.BF.MADD f", 0..items);
+        // By chance there is one about once in a thousand runs, and two hardly ever.
+        assert!(count_true(&mut client, "CACHE.BF.MEXISTS f", 1000..1_001_000) <= 1, "with {items} items");
+    }
 }

@@ -9,15 +9,25 @@ use std::process::Command;
 use crate::filters::count_true;
 use crate::harness::{Client, Server, library, project_dir, redis_cli};
 
-fn fixture(name: &str) -> PathBuf {
-    project_dir().join("tests/fixtures/format-1").join(name)
+/// Of entries. Filters and settings have only the first.
+const VERSIONS: [u8; 2] = [1, 2];
+
+fn fixture(version: u8, name: &str) -> PathBuf {
+    project_dir().join(format!("tests/fixtures/format-{version}/{name}"))
 }
 
 /// A server that starts from a fixture, saved under the name that it looks for.
-fn started_from(name: &str, saved_as: &str, config: &str) -> Server {
+fn started_from(fixture: PathBuf, saved_as: &str, config: &str) -> Server {
     let server = Server::stopped(&format!("loadmodule {:?}\n{config}", library()));
-    fs::copy(fixture(name), server.path(saved_as)).unwrap();
+    fs::copy(fixture, server.path(saved_as)).unwrap();
     server.started()
+}
+
+fn fed_with(commands: PathBuf) -> Server {
+    let (server, mut cli) = (Server::start(), Command::new(redis_cli()));
+    cli.args(["-p", &server.port.to_string(), "--pipe"]).stdin(fs::File::open(commands).unwrap());
+    assert!(cli.output().unwrap().status.success());
+    server
 }
 
 fn check_filter(client: &mut Client) {
@@ -25,56 +35,64 @@ fn check_filter(client: &mut Client) {
     client.expect("CACHE.GETORMARKIF row filter made-up", "[null, nil, nil, 0]");
 }
 
-fn check_data(client: &mut Client) {
+fn check_format_1(client: &mut Client) {
     let seen =
         ["fresh", "stale", "null", "backoff"].map(|key| client.run(&format!("CACHE.GET {key}")).read());
     assert_eq!(seen.map(|read| read.summary()), ["hit new", "stale old", "null", "miss"]);
     assert_eq!(client.read("backoff").status, "shed");
     client.expect("GET lock", "owner");
     check_filter(client);
-    for line in fs::read_to_string(fixture("expiries.txt")).unwrap().lines() {
+}
+
+/// These were written by a server whose clock was a hundred years ahead, so that their passes last.
+fn check_format_2(client: &mut Client) {
+    let states = ["passing", "extended", "backoff"]
+        .map(|key| client.run(&format!("CACHE.INSPECT {key}")).field("state").text());
+    assert_eq!(states, ["passing", "passing", "backoff"]);
+}
+
+fn check_data(version: u8, server: Server) {
+    let client = &mut server.client();
+    [check_format_1, check_format_2][usize::from(version) - 1](client);
+    for line in fs::read_to_string(fixture(version, "expiries.txt")).unwrap().lines() {
         let (key, time) = line.split_once(' ').unwrap();
         client.expect(&format!("PEXPIRETIME {key}"), time);
     }
-    // The fixtures were written with this setting, so that their tokens never stop filling.
+    // The first fixtures were written with this setting, so that their tokens never stop filling.
     client.must("CONFIG SET cacheguard.late-fill-ms 1000000000000000");
-    for line in fs::read_to_string(fixture("tokens.txt")).unwrap().lines() {
+    for line in fs::read_to_string(fixture(version, "tokens.txt")).unwrap().lines() {
         let (key, token) = line.split_once(' ').unwrap();
         client.expect(&format!("CACHE.SETJ {key} v PERSIST TOKEN {token}"), "-1");
     }
 }
 
 #[test]
-fn an_rdb_of_format_1_loads() {
-    check_data(&mut started_from("dump.rdb", "dump.rdb", "").client());
-}
-
-#[test]
-fn an_aof_of_format_1_loads_as_logged_and_as_rewritten() {
-    for name in ["logged.aof", "rewritten.aof"] {
-        check_data(&mut started_from(name, "appendonly.aof", "appendonly yes").client());
+fn an_rdb_of_each_format_loads() {
+    for version in VERSIONS {
+        check_data(version, started_from(fixture(version, "dump.rdb"), "dump.rdb", ""));
     }
 }
 
 #[test]
-fn dump_and_scandump_payloads_of_format_1_load() {
-    let server = Server::start();
-    for name in ["restore.resp", "loadchunk.resp"] {
-        server.client().must("FLUSHALL");
-        let mut cli = Command::new(redis_cli());
-        cli.args(["-p", &server.port.to_string(), "--pipe"]).stdin(fs::File::open(fixture(name)).unwrap());
-        assert!(cli.output().unwrap().status.success());
-        if name == "restore.resp" {
-            check_data(&mut server.client())
-        } else {
-            check_filter(&mut server.client())
+fn an_aof_of_each_format_loads_as_logged_and_as_rewritten() {
+    for version in VERSIONS {
+        for name in ["logged.aof", "rewritten.aof"] {
+            check_data(version, started_from(fixture(version, name), "appendonly.aof", "appendonly yes"));
         }
     }
 }
 
 #[test]
+fn dump_and_scandump_payloads_of_each_format_load() {
+    for version in VERSIONS {
+        check_data(version, fed_with(fixture(version, "restore.resp")));
+    }
+    check_filter(&mut fed_with(fixture(1, "loadchunk.resp")).client());
+}
+
+#[test]
 fn a_rewritten_config_of_format_1_loads() {
-    let server = Server::with(&fs::read_to_string(fixture("rewritten.conf")).unwrap());
+    let server = Server::with(&fs::read_to_string(fixture(1, "rewritten.conf")).unwrap());
     let mut client = server.client();
     client.expect(
         "CACHE.POLICY LIST",

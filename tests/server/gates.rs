@@ -65,10 +65,10 @@ fn a_bitmap_passes_the_ids_whose_bit_is_set() {
     let server = Server::start();
     let mut client = server.client();
     client.must("SETBIT gate 9 1; SETBIT gate 1000 1; SETBIT gate 0 1");
-    for item in ["9", "1000"] {
+    for item in ["9", "+9", "1000"] {
         assert_eq!(status(&mut client, item), "lease", "{item}");
     }
-    for item in ["8", "10", "1001", "4294967305", "-9", "99999999999999999999999999"] {
+    for item in ["8", "+8", "10", "1001", "4294967305", "-9", "99999999999999999999999999"] {
         assert_eq!(status(&mut client, item), "null", "{item}");
     }
 }
@@ -101,7 +101,9 @@ fn idrange_and_noload_answer_null_and_store_nothing() {
         client.expect(&format!("CACHE.GETORMARK {key}"), "[null, nil, nil, 0]");
     }
     client.expect("DBSIZE", "0");
-    for key in ["user:1", "user:500:name", "user:{7}", "user:me", "user:", "user:501x", "users:501"] {
+    for key in
+        ["user:1", "user:500:name", "user:{7}", "user:me", "user:", "user:501x", "user:+501", "users:501"]
+    {
         assert_eq!(client.read(key).status, "lease", "{key}");
     }
     assert_eq!(

@@ -2,7 +2,11 @@
 
 mod access;
 mod arguments;
+mod bounds;
+mod builds;
+mod clock;
 mod cluster;
+mod eviction;
 mod failover;
 mod filters;
 mod formats;
@@ -15,9 +19,13 @@ mod locks;
 mod memory;
 mod model;
 mod monitoring;
+mod nesting;
 mod packaging;
 mod panics;
+mod passes;
 mod policies;
+mod relay;
+mod renamed;
 mod replication;
 mod settings;
 mod stale;

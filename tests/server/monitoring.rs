@@ -36,6 +36,7 @@ fn every_event_is_counted_for_the_server_and_its_prefix() {
         assert!(info.contains(&format!("\ncacheguard_{name}:{value}\r")), "{name}: {info}");
         assert!(["0", "nil"].contains(&&*idle.field(name).to_string()), "{name}");
     }
+    assert!(info.contains("\ncacheguard_memory_bytes:"));
     assert!(!all.field("load_ms_p99").is_nil());
 
     let reset = client.must("CACHE.RESETSTATS; CACHE.STATS k:");

@@ -16,3 +16,18 @@ fn a_panic_at_any_point_of_a_reply_leaves_exactly_one_whole_reply() {
     }
     assert_eq!(server.log().matches("on request").count(), 12);
 }
+
+#[test]
+fn after_a_panic_in_the_timer_the_other_waiters_are_still_served() {
+    let server = Server::loading(panicking_library(), "");
+    let mut client = server.client();
+    client.lease("k LEASE 9m");
+    for (fault, answer) in [("WAITER", "ERR cacheguard failed"), ("TIMER", "OK")] {
+        let mut waiter = server.client();
+        waiter.send_all(["PING", "CACHE.GETORMARK k BLOCK 1s"]);
+        waiter.receive();
+        assert!(client.run(&format!("CACHE.PANIC {fault}")).to_string().starts_with(answer), "{fault}");
+        assert_eq!(waiter.receive().read().status, "wait");
+    }
+    assert_eq!(server.log().matches("on request").count(), 2);
+}

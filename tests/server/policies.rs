@@ -202,3 +202,26 @@ fn a_pause_costs_a_queued_caller_no_place() {
     client.must("CLIENT UNPAUSE");
     assert_eq!([newcomer.receive().read().status, waiter.receive().read().status], ["shed", "lease"]);
 }
+
+#[test]
+fn queues_that_share_a_rate_are_served_in_arrival_order() {
+    let server = Server::unswept("cacheguard.policies \"k:a CONCURRENT 1; k:b CONCURRENT 1\"");
+    let mut client = server.client();
+    let [a, b] = ["k:a", "k:b"].map(|key| client.lease(&format!("{key} LEASE 9m")));
+    let [mut first, _second] =
+        ["k:b1", "k:a1"].map(|key| server.waiter(&format!("CACHE.GETORMARK {key} BLOCK 0")));
+    client.must("CACHE.POLICY SET k: RATE 1");
+    client.must(&format!("CACHE.ABORT k:a {a}; CACHE.ABORT k:b {b}"));
+    assert_eq!(first.receive().read().status, "lease");
+}
+
+#[test]
+fn a_queued_caller_that_is_denied_is_told_at_once() {
+    let server = Server::unswept("cacheguard.policies \"k CONCURRENT 0\"");
+    for denial in ["CACHE.DENY ADD |", "CONFIG SET cacheguard.deny-callers |"] {
+        let caller = denial.len().to_string();
+        let mut waiter = server.waiter(&format!("CACHE.GETORMARK k BLOCK 0 CALLER {caller}"));
+        server.client().must(&denial.replace('|', &caller));
+        assert_eq!(waiter.receive().read().status, "denied");
+    }
+}

@@ -36,6 +36,23 @@ const WRITES: &[(&str, &str, &str)] = &[
     ),
 ];
 
+/// Those with options that the last release lacks.
+const NEWER_WRITES: &[(&str, &str, &str)] = &[
+    ("SET k v EX 500", "CACHE.EXPIREJ k PERSIST", "persist"),
+    ("CACHE.SETJ k v EX 100 STALE 1h", "CACHE.EXPIREJ k PERSIST", "cache.expirej"),
+    ("SET k v EX 500; CACHE.GETORMARK k REFRESH 1h", "CACHE.ABORT k T PASS 9m", "cache.abort"),
+    ("CACHE.GETORMARK k; CACHE.ABORT k T PASS 9m", "CACHE.GETORMARK k LEASE 9m", "cache.lease"),
+    (
+        "CACHE.GETORMARK k; CACHE.ABORT k T PASS 9m; CACHE.GETORMARK k LEASE 1m",
+        "CACHE.EXTEND k T 9m",
+        "cache.extend",
+    ),
+];
+
+fn all_writes() -> impl Iterator<Item = &'static (&'static str, &'static str, &'static str)> {
+    WRITES.iter().chain(NEWER_WRITES)
+}
+
 const NOT_WRITES: &[(&str, &str)] = &[
     ("SET k 123", "CACHE.GETORMARK k"),
     ("CACHE.SETNULL k", "CACHE.GETORMARK k"),
@@ -49,6 +66,8 @@ const NOT_WRITES: &[(&str, &str)] = &[
     ("SET k v", "CACHE.SETJ k w EX 60 NX"),
     ("PING", "CACHE.INVALIDATE k"),
     ("PING", "CACHE.EXPIREJ k EX 5"),
+    ("SET k v", "CACHE.EXPIREJ k PERSIST"),
+    ("CACHE.BF.ADD k a", "CACHE.BF.BUILD k"),
     ("SET k other", "LOCK.ACQUIRE k me EX 5"),
     ("SET k other", "LOCK.RELEASE k me"),
     ("PING", "LOCK.EXTEND k me EX 5"),
@@ -72,15 +91,23 @@ fn prepare(client: &mut Client, key: &str, preparation: &str, command: &str) -> 
     spelled(command, &token)
 }
 
-pub fn write_everything(client: &mut Client) {
-    for (index, (preparation, write, _)) in WRITES.iter().enumerate() {
+pub fn write_what_the_release_can(client: &mut Client) {
+    write_first(client, WRITES.len());
+}
+
+fn write_everything(client: &mut Client) {
+    write_first(client, usize::MAX);
+}
+
+fn write_first(client: &mut Client, count: usize) {
+    for (index, (preparation, write, _)) in all_writes().take(count).enumerate() {
         let write = prepare(client, &format!("k{index}"), preparation, write);
         client.must(&write);
     }
 }
 
 fn contents(client: &mut Client) -> String {
-    let expiries = client.pipeline((0..WRITES.len()).map(|index| format!("PEXPIRETIME k{index}")));
+    let expiries = client.pipeline((0..all_writes().count()).map(|index| format!("PEXPIRETIME k{index}")));
     format!("{} {expiries:?}", client.digest())
 }
 
@@ -128,7 +155,7 @@ fn writes_in_transactions_and_scripts_are_replicated_too() {
 fn watch_and_keyspace_events_see_each_write_on_primary_and_replica() {
     let server = Server::with("notify-keyspace-events KA");
     let (replica, mut client) = (server.replica("notify-keyspace-events KA"), server.client());
-    for (preparation, write, events) in WRITES {
+    for (preparation, write, events) in all_writes() {
         client.must("FLUSHALL");
         let write = prepare(&mut client, "k", preparation, write);
         server.wait_for_replica(&replica);
@@ -207,7 +234,7 @@ fn dump_copy_and_rename_carry_every_kind_of_key_whole() {
     let mut client = server.client();
     write_everything(&mut client);
     let keys = client.run("KEYS k*").list();
-    assert_eq!(keys.len(), WRITES.iter().filter(|(.., events)| *events != "del").count());
+    assert_eq!(keys.len(), all_writes().filter(|(.., events)| *events != "del").count());
     for key in keys.iter().map(|key| key.text()) {
         let (dump, expires) = (client.run(&format!("DUMP {key}")), client.run(&format!("PEXPIRETIME {key}")));
         let expires = expires.int().max(0).to_string();

@@ -116,3 +116,18 @@ fn any_bytes_survive_a_rewrite_and_add_no_line_to_info_or_the_log() {
         assert!(lists(&server) == before);
     }
 }
+
+#[test]
+fn a_failed_load_leaves_no_setting_behind_for_the_next() {
+    let server = Server::stopped("enable-module-command yes").started();
+    let mut client = server.client();
+    let call = |client: &mut Client, rest: &str| {
+        let words: Vec<_> = rest.split_whitespace().map(str::as_bytes).collect();
+        client.call(&[&[b"MODULE", b"LOADEX", library().as_os_str().as_encoded_bytes()][..], &words].concat())
+    };
+    let options =
+        "CONFIG cacheguard.lease-ms 77 CONFIG cacheguard.policies a CONFIG cacheguard.bf-names maybe";
+    assert!(call(&mut client, options).is_error());
+    assert!(!call(&mut client, "").is_error());
+    assert_eq!(all_settings(&mut client), all_settings(&mut Server::start().client()));
+}

@@ -88,3 +88,36 @@ fn a_removed_value_never_returns() {
     assert_eq!(client.run("CACHE.INSPECT k").field("state").text(), "backoff");
     assert_eq!(client.stat("shed_backoff"), 4);
 }
+
+#[test]
+fn nothing_that_a_loader_does_lengthens_what_expire_shortened() {
+    let server = Server::start();
+    let (replica, mut client) = (server.replica(""), server.client());
+    let mut keys = Vec::new();
+    for window in ["1h", "forever"] {
+        for steps in ["EXPIRE LEASE", "EXPIRE LEASE ABORT", "LEASE EXPIRE ABORT", "LEASE EXPIRE EXTEND"] {
+            let (key, mut token) = (format!("{window}:{}", keys.len()), String::new());
+            client.must(&format!("CACHE.SETJ {key} old EX 7200 STALE {window}"));
+            for step in steps.split(' ') {
+                match step {
+                    "EXPIRE" => client.expect(&format!("EXPIRE {key} 600"), "1"),
+                    "LEASE" => token = client.lease(&format!("{key} REFRESH 9h LEASE 9m")),
+                    "ABORT" => client.expect(&format!("CACHE.ABORT {key} {token} RETRY 1h"), "1"),
+                    _ => client.expect(&format!("CACHE.EXTEND {key} {token} 10m"), "1"),
+                }
+            }
+            keys.push(key);
+        }
+    }
+    server.wait_for_replica(&replica);
+    for mut client in [server.client(), replica.client()] {
+        for seen in client.must_all(keys.iter().map(|key| format!("CACHE.INSPECT {key}"))) {
+            assert!(seen.field("fresh_ms").int() <= 600_000 && seen.field("stale_ms").is_nil(), "{seen}");
+        }
+    }
+    client.must(
+        "MULTI; CACHE.SETJ k old EX 60 STALE 1h; PEXPIRE k 300; CACHE.GETORMARK k REFRESH 1h LEASE 9m; EXEC",
+    );
+    client.let_pass(300);
+    client.expect("CACHE.GET k", "[miss, nil, nil, 0]");
+}

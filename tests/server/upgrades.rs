@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::filters::{count_true, load_chunk, scan_dump};
 use crate::harness::{Chance, Client, Server, library, released_library};
 use crate::history::{Workload, session};
-use crate::replication::write_everything;
+use crate::replication::write_what_the_release_can;
 
 /// An upgrade, and a rollback.
 fn directions() -> [(&'static Path, &'static Path); 2] {
@@ -38,8 +38,8 @@ impl Promises {
     fn made_by(server: &Server) -> Self {
         let mut client = server.client();
         client.must("CONFIG SET cacheguard.late-fill-ms 3600000");
-        write_everything(&mut client);
-        client.must("CACHE.BF.RESERVE ids 0.0001 10; SET refreshed v EX 500; LOCK.ACQUIRE lock first EX 500");
+        write_what_the_release_can(&mut client);
+        client.must("CACHE.BF.RESERVE ids 1e-9 10; SET refreshed v EX 500; LOCK.ACQUIRE lock first EX 500");
         count_true(&mut client, "CACHE.BF.MADD ids", 0..1000);
         client.must("CACHE.BF.READY ids; CACHE.BF.RESERVE gate 1e-12 10; CACHE.BF.READY gate");
 
@@ -165,8 +165,18 @@ fn a_replica_follows_a_busy_primary() {
     for (from, to) in directions() {
         let primary = started_with(from, "");
         let replica = primary.replica_loading(to, "");
-        let workload = Workload::new(&["a", "b", "c"]);
+        let workload = Workload::of_released_options(&["a", "b", "c"]);
         workload.run(Chance::seeded(), || session(&primary), || workload.wait_for_progress(40));
         primary.assert_replica_matches(&replica);
     }
+}
+
+#[test]
+fn the_release_refuses_a_key_that_is_passing_and_says_why() {
+    let [source, target] = [library(), released_library()].map(|library| started_with(library, ""));
+    let mut client = source.client();
+    let token = client.lease("k");
+    let dump = client.must(&format!("CACHE.ABORT k {token} PASS 9m; DUMP k"));
+    assert!(target.client().call(&[b"RESTORE", b"k", b"0", dump.bytes()]).is_error());
+    assert!(target.log().contains("format version 2, which needs a newer cacheguard"));
 }

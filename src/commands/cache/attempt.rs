@@ -1,14 +1,14 @@
 //! One try at a read that can take a lease, by a newcomer or a waiter.
 
-use super::READERS;
 use super::guards::{Gate, LiveGuards};
 use super::read_reply::ReadReply;
+use super::{READERS, grant_log};
 use crate::commands::loads;
 use crate::commands::state::STATE;
 use crate::domain::cache::change::Event;
 use crate::domain::cache::decision::{self, Outcome};
 use crate::domain::cache::gate::Verdict;
-use crate::domain::cache::load::{Grant, Load};
+use crate::domain::cache::load::{Grant, Load, Loading};
 use crate::domain::cache::step::{self, LineFacts, Step, WaitFor};
 use crate::domain::error::Result;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS, LEASE_MS};
@@ -58,12 +58,12 @@ impl Request<'_> {
         deliver: impl FnOnce(&ReadReply),
     ) -> Result<Progress> {
         let (ctx, now, options) = (keys.ctx(), turn.now, &self.options);
-        let key = keys.cache(name, if turn.line_was_served { Read::Unnoticed } else { Read::Counted });
-        // This asks the processor for the value, which then arrives during the policy look-up.
+        let key = keys.cache(name, if turn.line_was_served { Read::Repeated } else { Read::Counted });
+        // This prefetches the value into the processor's cache, which goes on during the policy look-up.
         let held = key.state(now)?;
         let key_bytes = name.bytes();
         let scope = STATE.with(ctx, |state| state.protection.policies.scope(key_bytes));
-        let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn };
+        let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn, in_pass: false };
         let line = Line { ctx, key: name, blocks: options.block.is_some(), turn };
 
         let (progress, grant) = match decision::decide(held, options.refresh, now, &mut guards) {
@@ -82,6 +82,7 @@ impl Request<'_> {
             None => {
                 let (loading, secret) = (held.loading, key.load()?.map(Load::secret));
                 drop(key);
+                guards.in_pass = loading == Loading::Passing;
                 let (asker, mut verdict) = (guards, Verdict::MayExist);
                 let outcome = decision::decide_miss(loading, now, &mut guards, || {
                     verdict = asker.verdict(keys, self.gate)?;
@@ -98,6 +99,7 @@ impl Request<'_> {
         };
         if let Some(grant) = grant {
             keys.cache(name, Write).edit(Event::Lease, |entry| entry.lease(grant, LATE_FILL_MS.millis()));
+            grant_log::note(ctx, name, grant.token);
         }
         Ok(progress)
     }
@@ -109,7 +111,7 @@ fn answer(reply: &ReadReply, guards: &LiveGuards, deliver: impl FnOnce(&ReadRepl
     deliver(reply);
 }
 
-/// Takes a step. A grant that it returns has yet to be stored.
+/// A grant that this returns has yet to be stored, which must wait until the key is closed.
 fn take(
     step: Step,
     guards: &LiveGuards,
@@ -128,7 +130,7 @@ fn take(
         Step::Reply(outcome) => ReadReply::of(outcome, turn.now),
         Step::Grant(outcome) => {
             let lease = options.lease.unwrap_or(LEASE_MS.millis().min(LEASE_MAX_MS.millis()));
-            let started = grant.insert(loads::start(ctx, guards.applicant(), secret, lease, turn.now));
+            let started = grant.insert(loads::start(ctx, &guards.applicant(), secret, lease, turn.now));
             ReadReply { token: Some(started.token), ms: lease, ..ReadReply::of(outcome, turn.now) }
         }
     };

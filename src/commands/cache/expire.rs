@@ -10,7 +10,7 @@ use crate::syntax::cache;
 pub fn expire(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, options @ ..] = arguments else { return Err(Error::Arity) };
     let (ttl, jitter) = cache::expire(options)?;
-    let fresh = jittered::fresh_time(call.ctx, Some(ttl), jitter)?;
+    let fresh = jittered::fresh_time(call.ctx, ttl, jitter)?;
     let (key, now) = (call.keys.cache(name, Write), server::now());
     if key.is_string() {
         key.expire_string_at(now.plus(fresh));

@@ -1,6 +1,6 @@
 //! `CACHE.SETJ` and `CACHE.SETNULL`.
 
-use super::{READERS, jittered};
+use super::{READERS, jittered, relay};
 use crate::commands::loads;
 use crate::commands::state::STATE;
 use crate::domain::cache::change::Event;
@@ -21,7 +21,7 @@ fn fill(
     call: &mut Call,
     name: &Str,
     condition: Condition,
-    fresh: Millis,
+    (value, fresh): (Option<&Str>, Millis),
     store: impl FnOnce(CacheKey<Write>, Time),
 ) -> Result<()> {
     let (key, now) = (call.keys.cache(name, Write), server::now());
@@ -41,6 +41,8 @@ fn fill(
     }
     if is_accepted {
         waiting::after_write(&mut call.keys, READERS, name);
+    } else if let Condition::WithToken(token) = condition {
+        relay::refused_fill(call.ctx, name, token, value);
     }
     call.reply.optional_integer(is_accepted.then_some(fresh.for_reply()));
     Ok(())
@@ -50,7 +52,7 @@ pub fn set_value(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, value, options @ ..] = arguments else { return Err(Error::Arity) };
     let request = cache::set_value(options)?;
     let fresh = jittered::fresh_time(call.ctx, request.ttl, request.jitter)?;
-    fill(call, name, request.condition, fresh, |key, until| match request.stale {
+    fill(call, name, request.condition, (Some(value), fresh), |key, until| match request.stale {
         Millis::ZERO => key.set_string(value, until),
         stale => {
             key.set_entry(Event::SetValue, Entry::value(value.bytes(), until, until.plus(stale)), Some(value))
@@ -63,7 +65,7 @@ pub fn set_null(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let request = cache::set_null(options)?;
     let ttl = request.ttl.unwrap_or(NULL_MS.millis());
     let fresh = jittered::at_most(call.ctx, ttl, request.jitter, NULL_MAX_MS.millis())?;
-    fill(call, name, request.condition, fresh, |key, until| {
+    fill(call, name, request.condition, (None, fresh), |key, until| {
         key.set_entry(Event::SetNull, Entry::Null { until }, None);
     })
 }

@@ -24,14 +24,15 @@ pub struct LiveGuards<'a> {
     pub key: &'a [u8],
     pub scope: Scope,
     pub turn: &'a Turn,
+    pub in_pass: bool,
 }
 
 impl LiveGuards<'_> {
     pub fn applicant(&self) -> Applicant<'_> {
-        let ReadOptions { caller, group, .. } = *self.options;
+        let ReadOptions { caller, group, parent, .. } = *self.options;
         let is_queued = !self.turn.is_last
             && self.turn.ticket.is_some_and(|ticket| waiting::is_queued_for_permit(self.ctx, ticket));
-        Applicant { scope: self.scope, caller, group, is_queued }
+        Applicant { scope: self.scope, caller, group, parent, in_pass: self.in_pass, is_queued }
     }
 
     /// Asks the policy's id range, and then the read's gate.
@@ -42,10 +43,12 @@ impl LiveGuards<'_> {
         }
         match gate {
             None => Ok(Verdict::MayExist),
-            // The key has just missed, so it holds no gate.
+            // The gate has the name of the cache key, which has just missed.
             Some((gate, _)) if gate.bytes() == self.key => Ok(Verdict::Unready),
             // A gate must look recently used, or an evicting server would drop it first.
-            Some((gate, item)) => keys.filter(gate, Read::Counted).verdict(item),
+            Some((gate, item)) => {
+                keys.filter(gate, Read::OnTheSide).verdict(item, STATE.with(self.ctx, |state| state.term))
+            }
         }
     }
 
@@ -63,7 +66,7 @@ impl LiveGuards<'_> {
             let gate = Quoted(gate.bytes());
             server::log_warning(&format!(
                 "the gate {gate} is missing or not marked ready, so it passes everything; \
-                 mark a filter with CACHE.BF.READY, or set a bitmap's bit 0"
+                 build a filter again and mark it with CACHE.BF.READY, or set a bitmap's bit 0"
             ));
         }
     }
@@ -82,7 +85,7 @@ impl Guards for LiveGuards<'_> {
 
     fn refusal(&mut self) -> Option<Refusal> {
         let queued_ahead = |policy, count| waiting::has_ahead(self.ctx, policy, self.turn.ticket, count);
-        STATE.with(self.ctx, |state| state.protection.refusal(self.applicant(), self.turn.now, queued_ahead))
+        STATE.with(self.ctx, |state| state.protection.refusal(&self.applicant(), self.turn.now, queued_ahead))
     }
 
     fn may_store_lease(&mut self) -> Result<()> {

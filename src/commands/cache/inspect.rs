@@ -15,6 +15,7 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let KeyState { content, loading } = key.state(now)?;
     let left = |time: Time| Some(time.left(now).for_reply());
     let (state_without_content, lease_ms, retry_ms) = match loading {
+        Loading::Passing => ("passing", None, None),
         Loading::Idle => ("absent", None, None),
         Loading::Leased { until } => ("loading", left(until), None),
         Loading::BackingOff { until } => ("backoff", None, left(until)),

@@ -3,44 +3,46 @@
 use super::READERS;
 use crate::commands::loads;
 use crate::domain::cache::change::Event;
-use crate::domain::cache::load::Load;
+use crate::domain::cache::entry::Entry;
+use crate::domain::cache::load::Abort;
 use crate::domain::cache::token::Token;
 use crate::domain::error::{Error, Result};
 use crate::domain::limits::load_end::LoadEnd;
-use crate::domain::time::Millis;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
-use crate::syntax::{options, values};
+use crate::syntax::{cache, values};
 use crate::waiting;
 
-fn edit_load(
+/// Runs `edit` if the key has leases, and returns whether that changed them.
+fn edit_leases(
     keys: &mut Keyspace,
     name: &Str,
     event: Event,
-    edit: impl FnOnce(&mut Load) -> bool,
+    edit: impl FnOnce(&mut Entry) -> bool,
 ) -> Result<bool> {
     let key = keys.cache(name, Write);
-    Ok(key.load()?.is_some() && key.edit_if(event, |entry| entry.load_mut().is_some_and(edit)))
+    Ok(key.load()?.is_some() && key.edit_if(event, edit))
 }
 
-fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, retry: Millis, end: LoadEnd) -> Result<bool> {
-    let now = server::now();
+fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: LoadEnd) -> Result<bool> {
+    let (ctx, now) = (keys.ctx(), server::now());
+    let claim = loads::claim(ctx, token, now);
     let aborted =
-        edit_load(keys, name, Event::Abort, |load| load.abort(token, retry, now, LATE_FILL_MS.millis()))?;
-    loads::end(keys.ctx(), name, token, if aborted { end } else { LoadEnd::Outdated }, now);
+        edit_leases(keys, name, Event::Abort, |entry| entry.abort(claim, how, now, LATE_FILL_MS.millis()))?;
+    loads::end(ctx, name, token, if aborted { end } else { LoadEnd::Outdated }, now);
     Ok(aborted)
 }
 
 /// For a lease whose waiter left before it could be told.
 pub fn take_back(keys: &mut Keyspace, name: &Str, token: Token) -> Result<()> {
-    abort_lease(keys, name, token, Millis::ZERO, LoadEnd::Undelivered).map(drop)
+    abort_lease(keys, name, token, Abort::Plain, LoadEnd::Undelivered).map(drop)
 }
 
 pub fn abort(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, token, options @ ..] = arguments else { return Err(Error::Arity) };
-    let token = values::token("token", token.bytes())?;
-    let retry = options::only_duration(options, "RETRY")?.unwrap_or_default();
-    let aborted = abort_lease(&mut call.keys, name, token, retry, LoadEnd::of_abort(retry))?;
+    let (token, how) =
+        (values::token("token", token.bytes())?, cache::abort(options, LEASE_MAX_MS.millis())?);
+    let aborted = abort_lease(&mut call.keys, name, token, how, LoadEnd::of_abort(how))?;
     if aborted {
         waiting::after_write(&mut call.keys, READERS, name);
     }
@@ -53,7 +55,10 @@ pub fn extend(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let token = values::token("token", token.bytes())?;
     let lease = values::lease("the lease duration", lease.bytes(), LEASE_MAX_MS.millis())?;
     let now = server::now();
-    let extended = edit_load(&mut call.keys, name, Event::Extend, |load| load.extend(token, lease, now))?;
+    let claim = loads::claim(call.ctx, token, now);
+    let extended = edit_leases(&mut call.keys, name, Event::Extend, |entry| {
+        entry.load_mut().is_some_and(|load| load.extend(claim, lease, now, LATE_FILL_MS.millis()))
+    })?;
     if extended {
         loads::extend(call.ctx, token, now.plus(lease));
         waiting::after_write(&mut call.keys, READERS, name);

@@ -3,6 +3,7 @@
 mod attempt;
 pub mod expire;
 pub mod fill;
+pub mod grant_log;
 mod guards;
 pub mod inspect;
 pub mod invalidate;
@@ -10,6 +11,7 @@ mod jittered;
 pub mod lease;
 pub mod read;
 mod read_reply;
+mod relay;
 mod waiting_read;
 
 use crate::waiting::Kind;

@@ -35,7 +35,8 @@ fn run(call: &mut Call, key: &Str, request: &Request) -> Result<()> {
             }
             Progress::Held(hold) => {
                 let limit = request.options.block.unwrap_or_default();
-                waiting::block(call, key, WaitingRead::new(request), limit, hold);
+                let waiter = WaitingRead::new(&mut call.keys, key, request, turn.now)?;
+                waiting::block(call, key, waiter, limit, hold);
                 return Ok(());
             }
         }

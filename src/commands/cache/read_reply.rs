@@ -11,7 +11,7 @@ use crate::host::Replier;
 #[derive(Clone, Copy)]
 pub struct ReadReply<'a> {
     pub status: Counter,
-    /// Why a load was refused, for the statistics.
+    /// What else the statistics count it as, such as why a load was refused.
     pub cause: Option<Counter>,
     pub value: Option<&'a [u8]>,
     pub token: Option<Token>,
@@ -40,10 +40,15 @@ impl<'a> ReadReply<'a> {
                     ShedCause::Backoff => Counter::ShedBackoff,
                     ShedCause::Rate => Counter::ShedRate,
                     ShedCause::Concurrent => Counter::ShedConcurrent,
+                    ShedCause::Records => Counter::ShedRecords,
                 };
                 Self { cause: Some(cause), ..reply(Counter::Shed, None, retry) }
             }
         }
+    }
+
+    pub fn relayed(outcome: Outcome<'a>, now: Time) -> Self {
+        Self { cause: Some(Counter::Relayed), ..Self::of(outcome, now) }
     }
 
     #[inline(always)]

@@ -3,47 +3,68 @@
 use std::rc::Rc;
 
 use super::attempt::{Progress, Request};
+use super::grant_log::RELAY_LABEL;
 use super::read_reply::ReadReply;
 use super::{READERS, lease};
+use crate::domain::cache::load::Load;
+use crate::domain::cache::relay::Arrival;
 use crate::domain::error::Result;
+use crate::domain::time::Time;
 use crate::host::blocking::Reply;
-use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Str};
+use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Read, Str};
 use crate::syntax::cache::ReadOptions;
-use crate::waiting::{Attempt, Kind, Label, Turn, ValueCopy, Waitable};
+use crate::waiting::{Attempt, Copied, Kind, Label, Turn, ValueCopy, Waitable};
 
 pub struct WaitingRead {
     options: ReadOptions<'static>,
     caller: Option<Box<[u8]>>,
     group: Option<Rc<[u8]>>,
     gate: Option<(OwnedStr, Box<[u8]>)>,
+    /// Only with `RELAY`.
+    arrival: Option<Arrival>,
 }
 
 impl WaitingRead {
-    pub fn new(request: &Request) -> Self {
-        let ReadOptions { lease, block, refresh, caller, group } = request.options;
-        Self {
-            options: ReadOptions { lease, block, refresh, caller: None, group: None },
+    pub fn new(keys: &mut Keyspace, key: &Str, request: &Request, time: Time) -> Result<Self> {
+        let ReadOptions { lease, block, refresh, caller, group, parent, relay } = request.options;
+        let arrival = match relay {
+            true => Some(Arrival { time, load: keys.cache(key, Read::Repeated).load()?.cloned() }),
+            false => None,
+        };
+        Ok(Self {
+            options: ReadOptions { lease, block, refresh, caller: None, group: None, parent, relay },
             caller: caller.map(Into::into),
             group: group.map(Into::into),
             gate: request.gate.map(|(gate, item)| (OwnedStr::new(gate.bytes()), item.into())),
-        }
+            arrival,
+        })
+    }
+
+    pub fn arrival(&self) -> Option<&Arrival> {
+        self.arrival.as_ref()
+    }
+
+    pub fn caller(&self) -> Option<&[u8]> {
+        self.caller.as_deref()
     }
 
     fn request(&self) -> Request<'_> {
-        let (caller, group) = (self.caller.as_deref(), self.group.as_deref());
+        let (caller, group) = (self.caller(), self.group.as_deref());
         let gate = self.gate.as_ref().map(|(gate, item)| (&**gate, &**item));
         Request { options: ReadOptions { caller, group, ..self.options }, gate }
     }
 }
 
-fn answer(reply: &ReadReply, copy: &mut ValueCopy) -> Attempt {
+/// `value` is a copy of the reply's.
+pub fn answer(reply: &ReadReply, value: Option<Rc<Copied>>) -> Attempt {
     let ReadReply { status, cause, token, ms, .. } = *reply;
-    let value = reply.value.map(|value| copy.of(value));
-    let send: Reply =
-        Box::new(move |to| ReadReply { status, cause, value: value.as_deref(), token, ms }.send(to));
+    let bytes = reply.value.map_or(0, <[u8]>::len);
+    let send: Reply = Box::new(move |to| {
+        ReadReply { status, cause, value: value.as_deref().map(Copied::bytes), token, ms }.send(to);
+    });
     match token {
         Some(token) => Attempt::Granted(send, Box::new(move |keys, key| lease::take_back(keys, key, token))),
-        None => Attempt::Answered(send),
+        None => Attempt::AnsweredWith(send, bytes),
     }
 }
 
@@ -53,12 +74,25 @@ impl Waitable for WaitingRead {
     }
 
     fn labels(&self) -> Vec<Label> {
-        self.group.iter().cloned().map(Label::Anywhere).collect()
+        let relay = self.options.relay.then(|| Label::InLine(RELAY_LABEL.into()));
+        self.group.clone().map(Label::Anywhere).into_iter().chain(relay).collect()
+    }
+
+    fn may_pass(&self) -> bool {
+        self.group.is_some() || self.options.parent.is_some()
+    }
+
+    fn heap_bytes(&self) -> usize {
+        let gate = self.gate.as_ref().map_or(0, |(gate, item)| gate.bytes().len() + item.len());
+        let load = self.arrival().and_then(|arrival| arrival.load.as_ref()).map_or(0, Load::heap_bytes);
+        gate + load + self.caller().map_or(0, <[u8]>::len) + self.group.as_deref().map_or(0, <[u8]>::len)
     }
 
     fn attempt(&self, keys: &mut Keyspace, key: &Str, turn: &Turn, copy: &mut ValueCopy) -> Result<Attempt> {
         let mut answered = None;
-        match self.request().attempt(keys, key, turn, |reply| answered = Some(answer(reply, copy)))? {
+        let keep =
+            |reply: &ReadReply| answered = Some(answer(reply, reply.value.map(|value| copy.of(value))));
+        match self.request().attempt(keys, key, turn, keep)? {
             Progress::Held(hold) => Ok(Attempt::Held(hold)),
             Progress::Answered | Progress::ServeLineFirst => answered.ok_or(INTERNAL_ERROR),
         }

@@ -10,17 +10,16 @@
 //! header alone creates an empty one. An RDB has its own checksum and holds the header and every chunk's
 //! bits, so that a short payload can't make the server fill a large allocation.
 
-use std::collections::BTreeSet;
-
 use bytes::{Buf, BufMut};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use super::build::Build;
 use super::layer::Layer;
 use super::sizing::{MAX_ERROR_RATE, MAX_EXPANSION, MAX_LAYERS, MIN_ERROR_RATE, Shape};
 use super::{Allowance, Filter, NO_MEMORY, Seed};
 use crate::domain::error::{Error, FormatError, Result, invalid};
 
-pub const VERSION: u8 = 1;
+const VERSION: u8 = 1;
 pub const BAD_DATA: Error = Error::exact("ERR received bad data");
 /// The iterator that goes with the header. A chunk's is this plus the offset of its end.
 pub const HEADER_ITERATOR: i64 = 1;
@@ -79,8 +78,7 @@ fn read_header(header: &[u8]) -> Result<(Filter, Vec<(Shape, u64)>), FormatError
         layers.push((shape, count));
     }
     FormatError::unless(input.is_empty())?;
-    let missing = BTreeSet::new();
-    Ok((Filter { seed, error_rate, expansion, ready: ready == 1, layers: Vec::new(), missing }, layers))
+    Ok((Filter { ready: ready == 1, ..Filter::without_layers(seed, error_rate, expansion) }, layers))
 }
 
 impl Filter {
@@ -185,6 +183,7 @@ impl Filter {
         });
         self.layers.insert(index, layer);
         self.missing.remove(&offset);
+        self.build = Build::default();
         Ok(())
     }
 

@@ -8,6 +8,7 @@ use bytes::BufMut;
 
 use super::hashing::{Digest, Modulus, Probe, Seed};
 use super::sizing::{MAX_HASHES, Shape};
+use crate::domain::relocation::Relocator;
 
 /// Items handled together; sets of them are bit masks in a `u64`.
 pub const BATCH: usize = 64;
@@ -68,12 +69,20 @@ impl Layer {
         &self.bloom.as_slice()[CRATE_HEADER..]
     }
 
-    /// The crate lends its bits only for reading, but gives them up and takes them back without a copy.
     pub fn edit_bits(self, edit: impl FnOnce(&mut [u8], &mut u64)) -> Self {
+        self.edit_storage(|storage, count| edit(&mut storage[CRATE_HEADER..], count))
+    }
+
+    /// The crate lends its bits only for reading, but gives them up and takes them back without a copy.
+    fn edit_storage(self, edit: impl FnOnce(&mut Vec<u8>, &mut u64)) -> Self {
         let Self { shape, mut count, bloom } = self;
         let mut storage = bloom.into_bytes();
-        edit(&mut storage[CRATE_HEADER..], &mut count);
+        edit(&mut storage, &mut count);
         Self { shape, count, bloom: Bloom::from_bytes(storage).expect("the crate's own header is unchanged") }
+    }
+
+    pub fn relocated(self, relocator: &impl Relocator) -> Self {
+        self.edit_storage(|storage, _| relocator.list(storage))
     }
 
     pub fn contains(&self, digest: &Digest) -> bool {

@@ -1,16 +1,20 @@
 //! Scaling Bloom filters: a list of layers, each larger and stricter than the one before.
 
+pub mod build;
 pub mod dump;
 mod hashing;
 mod layer;
 pub mod sizing;
 #[cfg(test)]
 mod tests;
+mod widening;
 
 use std::collections::BTreeSet;
 
+use super::relocation::Relocator;
 use crate::domain::cache::gate::Verdict;
 use crate::domain::error::{Error, Result, invalid};
+use build::{Build, BuildToken, Term};
 pub use hashing::Seed;
 use layer::{BATCH, Layer};
 use sizing::{MAX_LAYERS, Params, Shape};
@@ -20,7 +24,9 @@ pub struct Filter {
     error_rate: f64,
     /// Zero for a filter that doesn't scale.
     expansion: u32,
+    /// The plain mark, which is stored.
     ready: bool,
+    build: Build,
     /// Never empty.
     layers: Vec<Layer>,
     /// The offsets of chunks that `LOADCHUNK` has yet to bring.
@@ -30,29 +36,50 @@ pub struct Filter {
 /// Asked before bits are allocated, with the bytes to be added and the filter's size after that.
 pub type Allowance<'a> = &'a dyn Fn(u64, u64) -> Result<()>;
 
+#[derive(Clone, Copy)]
+pub struct Growth<'a> {
+    pub allowance: Allowance<'a>,
+    /// The add comes from a primary or the AOF, which sends it only if the filter grew by the plain sizing.
+    pub is_replayed: bool,
+}
+
 const NO_MEMORY: Error = Error::exact("ERR Insufficient memory to create filter");
 
 impl Filter {
     pub fn new(params: Params, seed: Seed, allowance: Allowance) -> Result<Self> {
-        let Params { error_rate, capacity, expansion } = params;
-        let mut filter =
-            Self { seed, error_rate, expansion, ready: false, layers: Vec::new(), missing: BTreeSet::new() };
-        filter.add_layer(capacity, allowance)?;
+        let Params { error_rate, expansion, .. } = params;
+        let mut filter = Self::without_layers(seed, error_rate, expansion);
+        filter.add_layer(widening::first_layer(params), allowance)?;
         Ok(filter)
+    }
+
+    fn without_layers(seed: Seed, error_rate: f64, expansion: u32) -> Self {
+        let (build, layers, missing) = Default::default();
+        Self { seed, error_rate, expansion, ready: false, build, layers, missing }
     }
 
     fn layer_rate(&self, index: usize) -> f64 {
         sizing::layer_rate(self.error_rate, self.expansion, index)
     }
 
-    fn add_layer(&mut self, capacity: u64, allowance: Allowance) -> Result<()> {
-        let shape = Shape::fitting(capacity, self.layer_rate(self.layers.len()));
+    fn plain_shape(&self, index: usize, capacity: u64) -> Shape {
+        Shape::fitting(capacity, self.layer_rate(index))
+    }
+
+    /// Whether any layer from `first` on is wider than the plain sizing would make it.
+    pub fn is_widened_from(&self, first: usize) -> bool {
+        let is_wider =
+            |(index, layer): (usize, &Layer)| layer.shape != self.plain_shape(index, layer.shape.capacity);
+        self.layers.iter().enumerate().skip(first).any(is_wider)
+    }
+
+    fn add_layer(&mut self, shape: Shape, allowance: Allowance) -> Result<()> {
         allowance(shape.bytes, self.bit_bytes().saturating_add(shape.bytes))?;
         self.layers.push(Layer::empty(shape, 0, &self.seed).ok_or(NO_MEMORY)?);
         Ok(())
     }
 
-    fn grow(&mut self, allowance: Allowance) -> Result<()> {
+    fn grow(&mut self, growth: Growth) -> Result<()> {
         if self.expansion == 0 {
             return Err(Error::exact("ERR non scaling filter is full"));
         }
@@ -62,7 +89,15 @@ impl Filter {
             ));
         }
         let newest = self.layers.last().map_or(1, |layer| layer.shape.capacity);
-        self.add_layer(newest.saturating_mul(self.expansion.into()), allowance)
+        let index = self.layers.len();
+        let mut shape = self.plain_shape(index, newest.saturating_mul(self.expansion.into()));
+        let fits = |shape: Shape| self.bit_bytes().saturating_add(shape.bytes) <= widening::MAX_WIDENED_BYTES;
+        if !growth.is_replayed && fits(shape) && self.is_widened_from(0) {
+            shape = Some(widening::widened(shape, self.error_rate, self.expansion, index))
+                .filter(|wider| fits(*wider))
+                .unwrap_or(shape);
+        }
+        self.add_layer(shape, growth.allowance)
     }
 
     /// Adds items in order and records whether each was new. It stops at the first one that it refuses.
@@ -70,7 +105,16 @@ impl Filter {
         &mut self,
         items: &[impl AsRef<[u8]>],
         were_new: &mut Vec<bool>,
-        allowance: Allowance,
+        growth: Growth,
+    ) -> Result<()> {
+        self.add_in_batches(items, were_new, growth).inspect_err(|_| self.build = Build::default())
+    }
+
+    fn add_in_batches(
+        &mut self,
+        items: &[impl AsRef<[u8]>],
+        were_new: &mut Vec<bool>,
+        growth: Growth,
     ) -> Result<()> {
         self.check_complete()?;
         for batch in items.chunks(BATCH) {
@@ -83,7 +127,7 @@ impl Filter {
                 self.layers.push(newest.add_while_room(probes, in_older, were_new));
                 probes = &probes[were_new.len() - before..];
                 if !probes.is_empty() {
-                    self.grow(allowance)?;
+                    self.grow(growth)?;
                 }
             }
         }
@@ -104,12 +148,22 @@ impl Filter {
         }
     }
 
-    pub fn verdict(&self, item: &[u8]) -> Verdict {
-        if self.ready && self.missing.is_empty() {
-            Verdict::from_membership(self.may_contain(item))
-        } else {
-            Verdict::Unready
-        }
+    /// Whether gates trust it, by either mark.
+    pub fn is_ready(&self, term: Term) -> bool {
+        (self.ready || self.build.is_marked(term)) && self.missing.is_empty()
+    }
+
+    pub fn build_token(&self, term: Term) -> BuildToken {
+        self.build.token(term)
+    }
+
+    /// Marks the filter for this term if the token still holds, and returns whether it does.
+    pub fn finish_build(&mut self, token: BuildToken, term: Term) -> bool {
+        self.missing.is_empty() && self.build.mark(token, term)
+    }
+
+    pub fn verdict(&self, item: &[u8], term: Term) -> Verdict {
+        if self.is_ready(term) { Verdict::from_membership(self.may_contain(item)) } else { Verdict::Unready }
     }
 
     pub fn check_complete(&self) -> Result<()> {
@@ -121,7 +175,7 @@ impl Filter {
         Ok(())
     }
 
-    /// Returns whether the mark changed.
+    /// Returns whether the plain mark changed.
     pub fn set_ready(&mut self, ready: bool) -> bool {
         std::mem::replace(&mut self.ready, ready) != ready
     }
@@ -156,6 +210,15 @@ impl Filter {
 
     pub fn try_clone(&self) -> Option<Self> {
         let layers = self.layers.iter().map(Layer::try_clone).collect::<Option<_>>()?;
-        Some(Self { layers, missing: self.missing.clone(), ..*self })
+        Some(Self { layers, missing: self.missing.clone(), build: Build::default(), ..*self })
+    }
+
+    pub fn relocate(&mut self, relocator: &impl Relocator) {
+        for _ in 0..self.layers.len() {
+            // A layer can be edited only by value, so each goes from the front of the list to its back.
+            let layer = self.layers.remove(0).relocated(relocator);
+            self.layers.push(layer);
+        }
+        relocator.list(&mut self.layers);
     }
 }

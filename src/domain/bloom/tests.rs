@@ -4,7 +4,9 @@ use super::dump::{BAD_DATA, HEADER_ITERATOR};
 use super::sizing::{MAX_HASHES, MIN_ERROR_RATE};
 use super::*;
 
+const TERM: Term = Term { process: 1, role_changes: 0 };
 const ANY_SIZE: Allowance = &|_, _| Ok(());
+const GROWTH: Growth = Growth { allowance: ANY_SIZE, is_replayed: false };
 
 fn filter(error_rate: f64, capacity: u64, expansion: u32, seed: u8) -> Filter {
     let seed = Seed(std::array::from_fn(|index| seed.wrapping_add(index as u8)));
@@ -18,7 +20,7 @@ fn ids(range: std::ops::Range<u64>, scramble: bool) -> Vec<String> {
 
 fn add(filter: &mut Filter, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
     let mut were_new = Vec::new();
-    filter.add(items, &mut were_new, ANY_SIZE).unwrap();
+    filter.add(items, &mut were_new, GROWTH).unwrap();
     were_new
 }
 
@@ -113,10 +115,56 @@ fn the_false_positive_rate_holds_at_capacity_and_after_growth() {
 }
 
 #[test]
+fn a_small_filter_keeps_a_low_rate_at_capacity_and_after_growth() {
+    const SEEDS: u8 = 10;
+    let absent = ids(1_000_000..1_300_000, false);
+    for (rate, capacity, expansion, held) in [
+        (1e-9, 10, 0, 10),
+        (1e-9, 1, 2, 2000),
+        (1e-5, 1, 0, 1),
+        (1e-5, 30, 0, 30),
+        (1e-5, 3, 2, 3000),
+        (1e-4, 20, 1, 800),
+    ] {
+        let false_positives = |seed| {
+            let mut filter = filter(rate, capacity, expansion, seed);
+            add(&mut filter, &ids(0..held, false));
+            matches(&filter, &absent)
+        };
+        let measured: usize = (0..SEEDS).map(false_positives).sum();
+        let expected = rate * absent.len() as f64 * f64::from(SEEDS);
+        println!("rate {rate}, capacity {capacity}, {held} items: {measured}, where {expected} may be");
+        assert!(
+            measured as f64 <= expected + 3.0 * expected.sqrt(),
+            "rate {rate}, capacity {capacity}: {measured}"
+        );
+    }
+}
+
+#[test]
+fn only_a_new_filter_that_needs_it_is_widened_and_only_while_it_is_small() {
+    for (rate, capacity) in [(0.01, 100), (0.001, 2), (0.001, 1000), (0.0001, 100_000)] {
+        let mut ordinary = filter(rate, capacity, 2, 0);
+        add(&mut ordinary, &ids(0..10_000, false));
+        assert!(!ordinary.is_widened_from(0), "rate {rate}, capacity {capacity}");
+    }
+    let mut stored = Filter::without_layers(Seed([0; 32]), 1e-9, 2);
+    stored.add_layer(stored.plain_shape(0, 10), ANY_SIZE).unwrap();
+    let [mut new, mut replica] = [(); 2].map(|()| filter(1e-9, 10, 2, 0));
+    let items = ids(0..700_000, false);
+    add(&mut stored, &items[..100]);
+    replica.add(&items[..100], &mut Vec::new(), Growth { is_replayed: true, ..GROWTH }).unwrap();
+    add(&mut new, &items);
+    assert!(!stored.is_widened_from(0) && !replica.is_widened_from(1));
+    println!("{:?}", new.layers().map(|(shape, ..)| (shape.capacity, shape.bytes)).collect::<Vec<_>>());
+    assert!(new.is_widened_from(10) && !new.is_widened_from(new.layers.len() - 1));
+}
+
+#[test]
 fn the_strictest_filter_stops_at_its_last_layer_and_still_loads() {
     let mut filter = filter(MIN_ERROR_RATE, 1, 1, 0);
     let mut were_new = Vec::new();
-    assert!(filter.add(&ids(0..200, false), &mut were_new, ANY_SIZE).is_err());
+    assert!(filter.add(&ids(0..200, false), &mut were_new, GROWTH).is_err());
     assert_eq!((filter.count(), filter.layers.len()), (MAX_LAYERS as u64, MAX_LAYERS));
     assert!(filter.layers().all(|(shape, ..)| shape.hashes <= MAX_HASHES));
     assert!(Filter::from_header(&filter.header(), ANY_SIZE).is_ok());
@@ -132,13 +180,16 @@ fn a_dump_loads_in_any_order_and_is_trusted_only_when_whole() {
 
     let mut copy = Filter::from_header(&parts[0].1, ANY_SIZE).unwrap();
     for (iterator, chunk) in [&parts[2], &parts[2], &parts[1]] {
-        assert_eq!((copy.verdict(b"z"), copy.may_contain(b"a")), (Verdict::Unready, true));
+        assert_eq!((copy.verdict(b"z", TERM), copy.may_contain(b"a")), (Verdict::Unready, true));
         let mut damaged = chunk.clone();
         damaged[5] ^= 1;
         assert_eq!(copy.load_chunk(*iterator, &damaged), Err(BAD_DATA));
         copy.load_chunk(*iterator, chunk).unwrap();
     }
-    assert_eq!([copy.verdict(b"a"), copy.verdict(b"z")], [Verdict::MayExist, Verdict::CannotExist]);
+    assert_eq!(
+        [copy.verdict(b"a", TERM), copy.verdict(b"z", TERM)],
+        [Verdict::MayExist, Verdict::CannotExist]
+    );
     assert!(dump(&copy) == parts);
 }
 

@@ -42,6 +42,7 @@ pub enum ShedCause {
     Backoff,
     Rate,
     Concurrent,
+    Records,
 }
 
 /// The limit that holds a load back, and when to try again.
@@ -50,6 +51,8 @@ pub enum Refusal {
     CallerRate(Millis),
     Rate(Millis),
     Concurrent(Millis),
+    /// The records of loads in flight are at their bound.
+    Records(Millis),
 }
 
 /// What stands between a caller and the database. Each is asked only when the answer depends on it, so
@@ -108,6 +111,7 @@ pub fn decide_miss(
         (_, Loading::BackingOff { until }) => shed(ShedCause::Backoff, until.since(now)),
         (Some(Refusal::Rate(retry)), _) => shed(ShedCause::Rate, retry),
         (Some(Refusal::Concurrent(retry)), _) => shed(ShedCause::Concurrent, retry),
+        (Some(Refusal::Records(retry)), _) => shed(ShedCause::Records, retry),
         (None, _) => {
             guards.may_store_lease()?;
             Outcome::Lease
@@ -202,6 +206,15 @@ mod tests {
         assert_eq!(miss(Loading::Idle, guards), Err(Error::OutOfMemory));
         guards.full = false;
         assert_eq!(miss(Loading::Idle, guards), Ok(Outcome::Lease));
+    }
+
+    #[test]
+    fn in_a_pass_everyone_gets_a_lease_as_far_as_gates_and_limits_allow() {
+        let miss = |guards| ask(Content::Nothing, Loading::Passing, 0, guards);
+        assert_eq!(miss(Fixed::default()), Ok(Outcome::Lease));
+        assert_eq!(miss(Fixed { gated: true, ..Fixed::default() }), Ok(Outcome::Gated));
+        let limited = Fixed { refusal: Some(Refusal::Concurrent(Millis(8))), ..Fixed::default() };
+        assert_eq!(miss(limited), Ok(Outcome::Shed { cause: ShedCause::Concurrent, retry: Millis(8) }));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! What a cache key holds when an ordinary string can't say it, and how that changes.
 
-use super::load::{Grant, Load, Loading};
+use super::load::{Abort, Claim, Grant, Load, Loading};
+use crate::domain::relocation::Relocator;
 use crate::domain::time::{Millis, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -108,6 +109,23 @@ impl Entry {
         }
     }
 
+    /// Returns whether it applied.
+    pub fn abort(&mut self, claim: Claim, how: Abort, now: Time, late_fill: Millis) -> bool {
+        let applies = self.load_mut().is_some_and(|load| load.abort(claim, how, now, late_fill));
+        // Nothing will replace the old value, so it would be served for the whole of its stale window.
+        if let (true, Abort::Pass(_), Some(load)) = (applies, how, self.load()) {
+            *self = Self::Loading(load.clone());
+        }
+        applies
+    }
+
+    /// Makes its value end no later than `time`.
+    pub fn cut_short(&mut self, time: Time) {
+        if let Self::Value(value) = self {
+            (value.fresh_until, value.ends) = (value.fresh_until.min(time), value.ends.min(time));
+        }
+    }
+
     /// Voids every token and keeps the value, as stale, no later than `until`.
     pub fn soften(&mut self, until: Time) {
         if let Self::Value(value) = self {
@@ -118,19 +136,32 @@ impl Entry {
         }
     }
 
-    /// Moves the end of the fresh time; the stale window keeps its length.
+    /// Moves the end of the fresh time; the stale window keeps its length. An endless fresh time has none.
     pub fn keep_fresh_until(&mut self, until: Time) {
         if let Self::Value(value) = self {
-            if value.ends != Time::NEVER {
-                value.ends = until.plus(value.ends.since(value.fresh_until));
-            }
-            value.fresh_until = until;
+            let window = if value.ends == value.fresh_until {
+                Millis::ZERO
+            } else {
+                value.ends.left(value.fresh_until)
+            };
+            (value.fresh_until, value.ends) = (until, until.plus(window));
+        }
+    }
+
+    pub fn relocate(&mut self, relocator: &impl Relocator) {
+        if let Self::Value(value) = self {
+            relocator.boxed(value);
+            relocator.slice(&mut value.bytes);
+        }
+        if let Some(others) = self.load_mut().and_then(|load| load.others.as_mut()) {
+            relocator.boxed(others);
+            relocator.list(&mut others.extended);
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
         let value = self.bytes().map_or(0, |bytes| size_of::<Value>() + bytes.len());
-        size_of::<Self>() + value + self.load().map_or(0, |load| size_of_val(load.superseded()))
+        size_of::<Self>() + value + self.load().map_or(0, Load::heap_bytes)
     }
 }
 
@@ -172,6 +203,23 @@ mod tests {
         entry.soften(Time(10_000));
         assert_eq!(entry.state(Time(55)).content, Content::Stale { value: b"v", ends: Time(200) });
         assert_eq!(entry.load(), None);
+    }
+
+    #[test]
+    fn a_pass_drops_the_old_value_and_another_abort_keeps_it() {
+        for (how, bytes) in [(Abort::Pass(Millis(5)), None), (Abort::Retry(Millis(5)), Some(&b"v"[..]))] {
+            let (mut entry, grant) = (Entry::value(b"v", Time(100), Time(200)), grant(150, 10));
+            entry.lease(grant, LATE);
+            assert!(entry.abort(Claim { token: grant.token, is_live_in_pass: false }, how, Time(155), LATE));
+            assert_eq!(entry.bytes(), bytes);
+        }
+    }
+
+    #[test]
+    fn a_value_that_was_made_endless_gets_no_endless_stale_window() {
+        let mut entry = Entry::value(b"v", Time(100), Time(200));
+        [Time::NEVER, Time(500)].into_iter().for_each(|until| entry.keep_fresh_until(until));
+        assert_eq!(entry, Entry::value(b"v", Time(500), Time(500)));
     }
 
     #[test]

@@ -6,17 +6,21 @@
 //!         kind 1, loading:  load
 //!         kind 2, value:    fresh_until:i64 ends:i64
 //!         kind 3, value being reloaded: as 2, then load
-//! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count
+//! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count [pass]
+//! pass    until:i64 leases_end:i64            version 2, if its flag is set
 //! ```
+//!
+//! An entry is written in the oldest version that can hold it, so that an earlier release can read whatever
+//! uses no newer option.
 
 use bytes::{Buf, BufMut};
 
 use super::entry::{Entry, Value};
-use super::load::{Load, MAX_SUPERSEDED, Superseded};
+use super::load::{Load, MAX_EXTENDED, Others, Pass};
 use crate::domain::error::FormatError;
 use crate::domain::time::Time;
 
-pub const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 
 const NULL: u8 = 0;
 const LOADING: u8 = 1;
@@ -25,9 +29,14 @@ const RELOADING: u8 = 3;
 
 const ABORTED: u8 = 1;
 const EXTENDED: u8 = 2;
+const HAS_PASS: u8 = 4;
+
+fn version_for(entry: &Entry) -> u8 {
+    if entry.load().is_some_and(|load| load.pass().is_some()) { 2 } else { 1 }
+}
 
 pub fn write_header(entry: &Entry, out: &mut Vec<u8>) {
-    out.put_u8(VERSION);
+    out.put_u8(version_for(entry));
     match entry {
         Entry::Null { until } => {
             out.put_u8(NULL);
@@ -55,18 +64,24 @@ fn write_load(load: &Load, out: &mut Vec<u8>) {
     out.put_u64_le(load.secret);
     out.put_u32_le(load.newest);
     out.put_i64_le(load.until.0);
-    out.put_u8((u8::from(load.aborted) * ABORTED) | (u8::from(load.extended) * EXTENDED));
-    out.put_u8(load.superseded().len() as u8);
-    for (id, end) in load.superseded() {
+    let flags = [(load.aborted, ABORTED), (load.extended, EXTENDED), (load.pass().is_some(), HAS_PASS)];
+    out.put_u8(flags.into_iter().map(|(is_set, flag)| u8::from(is_set) * flag).sum());
+    out.put_u8(load.extended_others().len() as u8);
+    for (id, end) in load.extended_others() {
         out.put_u32_le(*id);
         out.put_i64_le(end.0);
+    }
+    if let Some(pass) = load.pass() {
+        out.put_i64_le(pass.until.0);
+        out.put_i64_le(pass.leases_end.0);
     }
 }
 
 /// A value comes back with empty bytes, for the caller to supply.
 pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
     let input = &mut input;
-    FormatError::check_version(input.try_get_u8()?, VERSION)?;
+    let version = input.try_get_u8()?;
+    FormatError::check_version(version, VERSION)?;
     let entry = match input.try_get_u8()? {
         NULL => Entry::Null { until: read_time(input)? },
         LOADING => Entry::Loading(read_load(input)?),
@@ -78,7 +93,7 @@ pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
         }
         _ => return Err(FormatError::Damaged),
     };
-    FormatError::unless(input.is_empty())?;
+    FormatError::unless(input.is_empty() && version == version_for(&entry))?;
     Ok(entry)
 }
 
@@ -91,24 +106,28 @@ pub fn read_time(input: &mut &[u8]) -> Result<Time, FormatError> {
 fn read_load(input: &mut &[u8]) -> Result<Load, FormatError> {
     let (secret, newest, until) = (input.try_get_u64_le()?, input.try_get_u32_le()?, read_time(input)?);
     let (flags, count) = (input.try_get_u8()?, input.try_get_u8()?);
-    FormatError::unless(flags & !(ABORTED | EXTENDED) == 0 && usize::from(count) <= MAX_SUPERSEDED)?;
-    let ends = (0..count)
+    FormatError::unless(flags & !(ABORTED | EXTENDED | HAS_PASS) == 0 && usize::from(count) <= MAX_EXTENDED)?;
+    let extended = (0..count)
         .map(|_| Ok((input.try_get_u32_le()?, read_time(input)?)))
         .collect::<Result<Vec<_>, FormatError>>()?;
+    let pass = match flags & HAS_PASS {
+        0 => None,
+        _ => Some(Pass { until: read_time(input)?, leases_end: read_time(input)? }),
+    };
     Ok(Load {
         secret,
         newest,
         until,
         aborted: flags & ABORTED != 0,
         extended: flags & EXTENDED != 0,
-        superseded: (count > 0).then(|| Box::new(Superseded(ends))),
+        others: Others { extended, pass }.boxed(),
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::cache::load::Grant;
+    use crate::domain::cache::load::{Abort, Claim, Grant};
     use crate::domain::cache::token::Token;
     use crate::domain::time::Millis;
 
@@ -118,8 +137,12 @@ mod tests {
             for now in [10, 30] {
                 let token = Token::new(3, Time(now), Millis(10), 0);
                 entry.lease(Grant { secret: 3, token }, Millis(1000));
-                assert!(entry.load_mut().unwrap().extend(token, Millis(15), Time(now)));
-                entries.push(entry.clone());
+                let claim = Claim { token, is_live_in_pass: false };
+                assert!(entry.load_mut().unwrap().extend(claim, Millis(15), Time(now), Millis(1000)));
+                let mut passing = entry.clone();
+                assert!(passing.abort(claim, Abort::Pass(Millis(9)), Time(now), Millis(1000)));
+                assert_eq!([&entry, &passing].map(|entry| header(entry)[0]), [1, 2]);
+                entries.extend([entry.clone(), passing]);
             }
         }
         entries

@@ -32,7 +32,9 @@ pub fn is_outside_range(after_prefix: &[u8], (min, max): (i64, i64)) -> bool {
 }
 
 pub fn ask_bitmap(bitmap: &[u8], item: &[u8]) -> Result<Verdict> {
-    let id = integer(item)
+    // As SQL and `Long.parseLong` read it. An id range leaves such text alone, and passes it.
+    let unsigned = item.strip_prefix(b"+").filter(|rest| !rest.starts_with(b"-"));
+    let id = integer(unsigned.unwrap_or(item))
         .ok_or_else(|| invalid!("item must be an integer when the gate is a bitmap, not {}", Quoted(item)))?;
     let is_set = |bit: usize| bitmap.get(bit / 8).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0);
     Ok(if is_set(0) { Verdict::from_membership(id.try_into().is_ok_and(is_set)) } else { Verdict::Unready })
@@ -48,7 +50,7 @@ mod tests {
         for id in ["0", "101", "-5", "{101}:name", "101:name", &"9".repeat(500)] {
             assert!(outside(id), "{id}");
         }
-        for id in ["1", "100", "007", "{7}:999", "", "-", "abc", "101x", "1e9", "{{101}}"] {
+        for id in ["1", "100", "007", "{7}:999", "", "-", "abc", "101x", "1e9", "{{101}}", "+101"] {
             assert!(!outside(id), "{id}");
         }
     }
@@ -62,6 +64,10 @@ mod tests {
         }
         assert_eq!(ask(&[0, 0x40], "8"), Ok(Verdict::Unready));
         assert_eq!(ask(&[], "8"), Ok(Verdict::Unready));
-        assert!(ask(&[0x80], "nine").is_err());
+        assert_eq!(
+            ["+9", "+8"].map(|item| ask(&[0x80, 0x40], item)),
+            [Verdict::MayExist, Verdict::CannotExist].map(Ok)
+        );
+        assert!(["nine", "+", "+-9", "++9", "-+9"].iter().all(|item| ask(&[0x80], item).is_err()));
     }
 }

@@ -1,10 +1,17 @@
 //! The leases granted on a key since it was last filled or invalidated.
+//!
+//! A key has one newest lease, which others wait for. During a *pass* it has any number of further leases,
+//! which nobody waits for. The key doesn't list those: only the node that granted one can tell it from a
+//! lease that has been succeeded.
+
+#[cfg(test)]
+mod tests;
 
 use super::token::Token;
 use crate::domain::time::{Millis, Time};
 
 /// How many extended leases a key remembers besides its newest. A forgotten one counts as never extended.
-pub const MAX_SUPERSEDED: usize = 32;
+pub const MAX_EXTENDED: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Load {
@@ -14,13 +21,24 @@ pub struct Load {
     pub(super) until: Time,
     pub(super) aborted: bool,
     pub(super) extended: bool,
-    /// Boxed because it is rare, and a lease should cost little memory.
-    pub(super) superseded: Option<Box<Superseded>>,
+    /// Boxed because it is rare, and a lease should cost little memory. Never empty.
+    pub(super) others: Option<Box<Others>>,
 }
 
-/// The real ends of earlier leases that were extended, which their tokens can't tell.
+/// What a key knows of its leases other than the newest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct Superseded(pub Vec<(u32, Time)>);
+pub(super) struct Others {
+    /// The real ends of those that were extended, which their tokens can't tell.
+    pub extended: Vec<(u32, Time)>,
+    pub pass: Option<Pass>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Pass {
+    pub until: Time,
+    /// The latest end of the leases granted in it.
+    pub leases_end: Time,
+}
 
 /// A lease about to be stored.
 #[derive(Clone, Copy, Debug)]
@@ -29,38 +47,83 @@ pub struct Grant {
     pub token: Token,
 }
 
+/// A token that has come back with `ABORT` or `EXTEND`.
+#[derive(Clone, Copy, Debug)]
+pub struct Claim {
+    pub token: Token,
+    /// This node granted it in a pass, and its lease is live.
+    pub is_live_in_pass: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Abort {
+    Plain,
+    Retry(Millis),
+    Pass(Millis),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loading {
     Idle,
     Leased { until: Time },
     BackingOff { until: Time },
+    Passing,
+}
+
+impl Others {
+    pub fn boxed(self) -> Option<Box<Self>> {
+        (self != Self::default()).then(|| Box::new(self))
+    }
+
+    fn note_end(&mut self, id: u32, end: Time) {
+        self.extended.retain(|(other, _)| *other != id);
+        self.extended.push((id, end));
+    }
+
+    /// Forgets the leases whose tokens no longer fill.
+    fn tidy(&mut self, now: Time, late_fill: Millis) {
+        self.extended.retain(|(_, end)| now < end.plus(late_fill));
+        self.extended.drain(..self.extended.len().saturating_sub(MAX_EXTENDED));
+        self.pass.take_if(|pass| pass.ends(late_fill) <= now);
+    }
+}
+
+impl Pass {
+    fn ends(self, late_fill: Millis) -> Time {
+        self.until.max(self.leases_end.plus(late_fill))
+    }
 }
 
 impl Load {
     pub fn granted(grant: Grant, previous: Option<Self>, late_fill: Millis) -> Self {
-        let superseded = previous.and_then(|load| load.into_superseded(grant.token.granted(), late_fill));
-        Self {
-            secret: grant.secret,
-            newest: grant.token.id(),
-            until: grant.token.first_end(),
-            aborted: false,
-            extended: false,
-            superseded,
+        let (Grant { secret, token }, now) = (grant, grant.token.granted());
+        let mut others = None;
+        if let Some(mut load) = previous {
+            if load.state(now) == Loading::Passing {
+                load.edit_pass(|pass| pass.leases_end = pass.leases_end.max(token.first_end()));
+                return load;
+            }
+            let mut kept = load.others.map(|others| *others).unwrap_or_default();
+            if load.extended {
+                kept.note_end(load.newest, load.until);
+            }
+            kept.tidy(now, late_fill);
+            others = kept.boxed();
         }
+        Self { secret, newest: token.id(), until: token.first_end(), aborted: false, extended: false, others }
     }
 
-    fn into_superseded(self, now: Time, late_fill: Millis) -> Option<Box<Superseded>> {
-        let mut ends = self.superseded.map(|superseded| superseded.0).unwrap_or_default();
-        if self.extended {
-            ends.push((self.newest, self.until));
-        }
-        ends.retain(|(_, end)| now < end.plus(late_fill));
-        ends.drain(..ends.len().saturating_sub(MAX_SUPERSEDED));
-        (!ends.is_empty()).then(|| Box::new(Superseded(ends)))
+    pub(super) fn extended_others(&self) -> &[(u32, Time)] {
+        self.others.as_ref().map_or(&[], |others| &others.extended)
     }
 
-    pub(super) fn superseded(&self) -> &[(u32, Time)] {
-        self.superseded.as_ref().map_or(&[], |superseded| &superseded.0)
+    #[inline]
+    pub(super) fn pass(&self) -> Option<Pass> {
+        self.others.as_ref()?.pass
+    }
+
+    fn edit_pass(&mut self, edit: impl FnOnce(&mut Pass)) {
+        edit(self.others.get_or_insert_default().pass.get_or_insert_default());
     }
 
     pub fn secret(&self) -> u64 {
@@ -69,106 +132,86 @@ impl Load {
 
     pub fn state(&self, now: Time) -> Loading {
         match (now < self.until, self.aborted) {
+            _ if self.pass().is_some_and(|pass| now < pass.until) => Loading::Passing,
             (false, _) => Loading::Idle,
             (true, false) => Loading::Leased { until: self.until },
             (true, true) => Loading::BackingOff { until: self.until },
         }
     }
 
-    /// When the last of its tokens stops filling.
+    /// When the last of its tokens stops filling, and any pass is over.
     pub fn ends(&self, late_fill: Millis) -> Time {
-        self.until.plus(late_fill)
+        self.until.plus(late_fill).max(self.pass().map_or(Time(0), |pass| pass.ends(late_fill)))
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.others.as_ref().map_or(0, |others| size_of::<Others>() + size_of_val(&*others.extended))
     }
 
     fn is_newest(&self, token: Token) -> bool {
         token.id() == self.newest && token.is_signed_with(self.secret)
     }
 
+    fn newest_is_live(&self, now: Time) -> bool {
+        !self.aborted && now < self.until
+    }
+
+    fn is_own_in_pass(&self, claim: Claim) -> bool {
+        claim.is_live_in_pass && claim.token.is_signed_with(self.secret)
+    }
+
     pub fn accepts_fill(&self, token: Token, now: Time, late_fill: Millis) -> bool {
         let lease_end = if token.id() == self.newest {
             self.until
         } else {
-            let extended = self.superseded().iter().find(|(id, _)| *id == token.id());
+            let extended = self.extended_others().iter().find(|(id, _)| *id == token.id());
             extended.map_or(token.first_end(), |(_, end)| *end)
         };
         token.is_signed_with(self.secret) && now < lease_end.plus(late_fill)
     }
 
-    pub fn abort(&mut self, token: Token, retry: Millis, now: Time, late_fill: Millis) -> bool {
-        let applies = self.is_newest(token) && !self.aborted && now < self.ends(late_fill);
-        if applies {
-            self.aborted = true;
-            self.until = now.plus(retry);
+    /// Returns whether it applied.
+    pub fn abort(&mut self, claim: Claim, how: Abort, now: Time, late_fill: Millis) -> bool {
+        if self.is_newest(claim.token) && !self.aborted && now < self.until.plus(late_fill) {
+            (self.aborted, self.until) = (true, now);
+        } else if !self.is_own_in_pass(claim) {
+            return false;
         }
-        applies
-    }
-
-    pub fn extend(&mut self, token: Token, lease: Millis, now: Time) -> bool {
-        let applies = self.is_newest(token) && matches!(self.state(now), Loading::Leased { .. });
-        if applies {
-            self.extended = true;
-            self.until = now.plus(lease);
+        match how {
+            Abort::Plain => {}
+            Abort::Retry(back_off) => {
+                if self.pass().is_some() {
+                    self.edit_pass(|pass| pass.until = Time(0));
+                }
+                // A straggler from a pass doesn't take the key from a caller that has leased it since.
+                if !self.newest_is_live(now) {
+                    (self.aborted, self.until) = (true, now.plus(back_off));
+                }
+            }
+            Abort::Pass(length) => {
+                self.edit_pass(|pass| pass.until = now.plus(length));
+                // The query works again, so no back-off is left for after the pass.
+                if self.aborted {
+                    self.until = self.until.min(now);
+                }
+            }
         }
-        applies
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LATE: Millis = Millis(1000);
-
-    fn lease(previous: Option<Load>, now: i64) -> (Load, Token) {
-        let token = Token::new(7, Time(now), Millis(100), now as u32);
-        (Load::granted(Grant { secret: 7, token }, previous, LATE), token)
+        true
     }
 
-    #[test]
-    fn each_token_fills_until_its_own_late_fill_ends() {
-        let (load, first) = lease(None, 0);
-        let (load, second) = lease(Some(load), 500);
-        assert!(load.accepts_fill(first, Time(1099), LATE));
-        assert!(!load.accepts_fill(first, Time(1100), LATE));
-        assert!(load.accepts_fill(second, Time(1599), LATE));
-        assert!(!load.accepts_fill(Token::new(8, Time(500), Millis(100), 500), Time(501), LATE));
-    }
-
-    #[test]
-    fn an_extension_counts_after_the_lease_is_superseded() {
-        let (mut load, first) = lease(None, 0);
-        assert!(load.extend(first, Millis(5000), Time(50)));
-        let (load, _) = lease(Some(load), 5500);
-        assert!(load.accepts_fill(first, Time(6049), LATE));
-        assert!(!load.accepts_fill(first, Time(6050), LATE));
-    }
-
-    #[test]
-    fn only_the_newest_lease_aborts_and_only_once() {
-        let (load, first) = lease(None, 0);
-        let (mut load, second) = lease(Some(load), 200);
-        assert!(!load.abort(first, Millis(0), Time(210), LATE));
-        assert!(load.abort(second, Millis(50), Time(210), LATE));
-        assert!(!load.abort(second, Millis(50), Time(211), LATE));
-        assert_eq!(load.state(Time(259)), Loading::BackingOff { until: Time(260) });
-        assert!(load.accepts_fill(first, Time(220), LATE) && load.accepts_fill(second, Time(220), LATE));
-        assert!(!load.extend(second, Millis(100), Time(220)));
-    }
-
-    #[test]
-    fn a_lapsed_lease_is_not_revived() {
-        let (mut load, token) = lease(None, 0);
-        assert!(!load.extend(token, Millis(100), Time(100)));
-    }
-
-    #[test]
-    fn the_list_of_extended_leases_is_bounded() {
-        let mut previous = None;
-        for now in 0..200 {
-            let (mut load, token) = lease(previous, now);
-            assert!(load.extend(token, Millis(1), Time(now)));
-            previous = Some(load);
+    /// Returns whether it applied.
+    pub fn extend(&mut self, claim: Claim, lease: Millis, now: Time, late_fill: Millis) -> bool {
+        let end = now.plus(lease);
+        if self.is_newest(claim.token) && self.newest_is_live(now) {
+            (self.extended, self.until) = (true, end);
+        } else if self.is_own_in_pass(claim) {
+            self.edit_pass(|pass| pass.leases_end = pass.leases_end.max(end));
+            let others = self.others.get_or_insert_default();
+            others.note_end(claim.token.id(), end);
+            others.tidy(now, late_fill);
+        } else {
+            return false;
         }
-        assert_eq!(previous.unwrap().superseded().len(), MAX_SUPERSEDED);
+        true
     }
 }

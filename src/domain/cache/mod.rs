@@ -9,5 +9,6 @@ pub mod gate;
 pub mod invalidation;
 pub mod jitter;
 pub mod load;
+pub mod relay;
 pub mod step;
 pub mod token;

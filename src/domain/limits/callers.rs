@@ -31,6 +31,10 @@ impl Default for CallerBudgets {
 }
 
 impl CallerBudgets {
+    pub fn bytes(&self) -> usize {
+        size_of_val(&*self.sets)
+    }
+
     fn neighbours(&mut self, limit: Limit, caller: &[u8]) -> (u64, &mut [Account; WAYS]) {
         let id = self.hasher.hash_one((limit.owner, caller));
         (id, &mut self.sets[id as usize % SETS])

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
 use crate::domain::error::{Error, Result, invalid};
+use crate::domain::monitoring::footprint;
 use crate::domain::time::{Millis, Time};
 
 pub const MAX_DENIED: usize = 100_000;
@@ -12,6 +13,7 @@ pub const MAX_DENIED: usize = 100_000;
 pub struct Denials {
     ends: HashMap<Rc<[u8]>, Time>,
     temporary: BTreeSet<(Time, Rc<[u8]>)>,
+    name_bytes: usize,
 }
 
 fn too_many() -> Error {
@@ -25,7 +27,7 @@ impl Denials {
     }
 
     pub fn add(&mut self, caller: &[u8], ends: Time, now: Time) -> Result<()> {
-        self.expire(now);
+        self.expire(now, 1);
         if !self.remove(caller, now) && self.ends.len() >= MAX_DENIED {
             return Err(too_many());
         }
@@ -33,18 +35,29 @@ impl Denials {
         if ends != Time::NEVER {
             self.temporary.insert((ends, caller.clone()));
         }
+        self.name_bytes += footprint::of_shared(&caller);
         self.ends.insert(caller, ends);
         Ok(())
     }
 
     pub fn remove(&mut self, caller: &[u8], now: Time) -> bool {
         let Some((caller, ends)) = self.ends.remove_entry(caller) else { return false };
+        self.name_bytes -= footprint::of_shared(&caller);
         self.temporary.remove(&(ends, caller));
         now < ends
     }
 
-    pub fn expire(&mut self, now: Time) {
-        while let Some((_, caller)) = self.temporary.first().filter(|(ends, _)| *ends <= now).cloned() {
+    pub fn bytes(&self) -> usize {
+        let table = footprint::of_table::<(Rc<[u8]>, Time)>(self.ends.capacity());
+        table + footprint::of_tree::<(Time, Rc<[u8]>)>(self.temporary.len()) + self.name_bytes
+    }
+
+    /// Forgets at most `most` of the denials that have ended.
+    pub fn expire(&mut self, now: Time, most: usize) {
+        for _ in 0..most {
+            let Some((_, caller)) = self.temporary.first().filter(|(ends, _)| *ends <= now).cloned() else {
+                break;
+            };
             self.remove(&caller, now);
         }
         if self.ends.is_empty() {
@@ -83,7 +96,7 @@ mod tests {
         let mut denials = Denials::default();
         denials.add(b"a", Time(10), Time(0)).unwrap();
         denials.add(b"a", Time::NEVER, Time(0)).unwrap();
-        denials.expire(Time(20));
+        denials.expire(Time(20), 9);
         assert_eq!(denials.left(b"a", Time(20)), Some(Millis::FOREVER));
     }
 

@@ -7,6 +7,7 @@ use super::bucket::Bucket;
 use super::policy::{MAX_POLICIES, Options, PolicyId, Rules, Scope};
 use super::prefix_tree::PrefixTree;
 use crate::domain::error::{Result, invalid};
+use crate::domain::monitoring::footprint;
 use crate::domain::monitoring::stats::Stats;
 
 #[derive(Default)]
@@ -15,17 +16,37 @@ pub struct Policy {
     pub options: Options,
     pub budget: Bucket,
     pub stats: Stats,
-    /// Loads in flight on the keys for which this is the longest policy.
+    /// Loads in flight on the keys for which this is the longest policy, and their permits.
     pub loads: u64,
-    /// Loads in flight that count against this policy's `CONCURRENT`.
+    permits: u64,
+    /// The permits that count against this policy's `CONCURRENT`.
     pub permits_taken: u64,
+    /// How many records of loads name this policy. Its id is not used again while any does.
+    records: u64,
     rules: Rules,
+}
+
+/// What one record of a load stands for.
+#[derive(Clone, Copy)]
+pub struct Tally {
+    load: bool,
+    permit: bool,
+}
+
+impl Tally {
+    pub const NEITHER: Self = Self { load: false, permit: false };
+    pub const LOAD: Self = Self { load: true, permit: false };
+    pub const PERMIT: Self = Self { load: false, permit: true };
+    pub const BOTH: Self = Self { load: true, permit: true };
 }
 
 #[derive(Default)]
 pub struct Policies {
     by_id: Vec<Policy>,
     by_prefix: BTreeMap<Rc<[u8]>, PolicyId>,
+    /// Those that records of loads still name, each with the scope that its keys now fall in. Looking that up
+    /// spares a removal from visiting every record.
+    removed: BTreeMap<PolicyId, Scope>,
     unused_ids: Vec<PolicyId>,
     tree: PrefixTree,
     no_rules: Rules,
@@ -33,17 +54,8 @@ pub struct Policies {
     freed: BTreeSet<PolicyId>,
 }
 
-/// For each removed policy, the scope that its keys now fall in.
-pub type NewScopes = BTreeMap<PolicyId, Scope>;
-
-pub fn check_count(count: usize) -> Result<()> {
-    if count > MAX_POLICIES {
-        return Err(invalid!(
-            "at most {MAX_POLICIES} policies are allowed; remove one with CACHE.POLICY DEL"
-        ));
-    }
-    Ok(())
-}
+/// Of those that were removed while loads were in flight under them.
+const MAX_REMOVED: usize = 4 * MAX_POLICIES;
 
 impl Policies {
     #[inline]
@@ -77,10 +89,32 @@ impl Policies {
         self.by_id.iter_mut().map(|policy| &mut policy.stats)
     }
 
-    pub fn count_loads(&mut self, scope: Scope, change: i64) {
-        let Some(id) = scope else { return };
+    /// The scope that a record's keys have now, which differs if its policy was removed.
+    #[inline]
+    pub fn current(&self, scope: Scope) -> Scope {
+        scope.and_then(|id| self.removed.get(&id).copied()).unwrap_or(scope)
+    }
+
+    /// A record of a load in `scope` is made (1) or dropped (-1).
+    pub fn count(&mut self, scope: Scope, tally: Tally, change: i64) {
+        let Some(named) = scope else { return };
+        if let Some(id) = self.current(scope) {
+            let policy = self.get_mut(id);
+            policy.loads = policy.loads.saturating_add_signed(change * i64::from(tally.load));
+            if tally.permit {
+                self.count_permits(id, change);
+            }
+        }
+        let records = &mut self.get_mut(named).records;
+        *records = records.saturating_add_signed(change);
+        if *records == 0 && self.removed.remove(&named).is_some() {
+            self.unused_ids.push(named);
+        }
+    }
+
+    fn count_permits(&mut self, id: PolicyId, change: i64) {
         let policy = self.get_mut(id);
-        policy.loads = policy.loads.saturating_add_signed(change);
+        policy.permits = policy.permits.saturating_add_signed(change);
         if let Some(limit) = policy.rules.concurrent {
             let owner = self.get_mut(limit.owner);
             owner.permits_taken = owner.permits_taken.saturating_add_signed(change);
@@ -94,8 +128,60 @@ impl Policies {
         std::mem::take(&mut self.freed)
     }
 
-    /// Removes some policies and gives others tshorter options. The caller has checked the resulting count.
-    pub fn change(&mut self, removed: &[Rc<[u8]>], set: Vec<(Rc<[u8]>, Options)>) -> NewScopes {
+    /// Changes the options that `options` names, or with `replace`, all of them.
+    pub fn set(&mut self, prefix: &[u8], options: Options, replace: bool) -> Result<()> {
+        let options = match self.find(prefix) {
+            Some(policy) if !replace => options.over(&policy.options),
+            Some(_) => options,
+            None => self.check_room(self.by_prefix.len() + 1).map(|()| options)?,
+        };
+        self.change(&[], vec![(prefix.into(), options)]);
+        Ok(())
+    }
+
+    pub fn remove(&mut self, prefix: &[u8]) -> bool {
+        let exists = self.find(prefix).is_some();
+        self.change(&[prefix.into()], Vec::new());
+        exists
+    }
+
+    /// A policy that stays keeps its counters and loads. The prefixes are distinct.
+    pub fn replace_all(&mut self, new: Vec<(Rc<[u8]>, Options)>) -> Result<()> {
+        if new.iter().any(|(prefix, _)| self.find(prefix).is_none()) {
+            self.check_room(new.len())?;
+        }
+        let kept: BTreeSet<_> = new.iter().map(|(prefix, _)| prefix).collect();
+        let removed: Vec<_> =
+            self.by_prefix.keys().filter(|prefix| !kept.contains(prefix)).cloned().collect();
+        self.change(&removed, new);
+        Ok(())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let of_policy = |policy: &Policy| {
+            let fallback = policy.options.fallback.as_deref().map_or(0, footprint::of_shared);
+            // The tree has the prefix too.
+            size_of::<Policy>()
+                + 2 * footprint::of_shared(&policy.prefix)
+                + fallback
+                + policy.stats.heap_bytes()
+        };
+        self.by_id.iter().map(of_policy).sum()
+    }
+
+    fn check_room(&self, count: usize) -> Result<()> {
+        if count > MAX_POLICIES {
+            Err(invalid!("at most {MAX_POLICIES} policies are allowed; remove one with CACHE.POLICY DEL"))
+        } else if self.removed.len() >= MAX_REMOVED {
+            Err(invalid!(
+                "{MAX_REMOVED} removed policies still have loads in flight; retry when those have ended"
+            ))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn change(&mut self, removed: &[Rc<[u8]>], set: Vec<(Rc<[u8]>, Options)>) {
         let removed: Vec<_> = removed.iter().filter_map(|prefix| self.by_prefix.remove(prefix)).collect();
         for (prefix, options) in set {
             let id = self.by_prefix.get(&prefix).copied().unwrap_or_else(|| self.add(prefix));
@@ -103,9 +189,11 @@ impl Policies {
         }
         let prefixes: Vec<_> = self.by_prefix.iter().map(|(prefix, id)| (&**prefix, *id)).collect();
         self.tree = PrefixTree::new(&prefixes);
-        let new_scopes = removed.into_iter().map(|id| (id, self.retire(id))).collect();
+        let new_scopes: BTreeMap<_, _> = removed.into_iter().map(|id| (id, self.retire(id))).collect();
+        for scope in self.removed.values_mut() {
+            *scope = scope.and_then(|id| new_scopes.get(&id).copied()).unwrap_or(*scope);
+        }
         self.work_out_rules();
-        new_scopes
     }
 
     fn add(&mut self, prefix: Rc<[u8]>) -> PolicyId {
@@ -121,11 +209,18 @@ impl Policies {
     /// Hands a removed policy's figures and loads to the next shorter one, whose keys they also are.
     fn retire(&mut self, id: PolicyId) -> Scope {
         let retired = std::mem::take(self.get_mut(id));
-        self.unused_ids.push(id);
-        let shorter = self.scope(&retired.prefix)?;
-        self.get_mut(shorter).stats.absorb(&retired.stats);
-        self.get_mut(shorter).loads += retired.loads;
-        Some(shorter)
+        let scope = self.scope(&retired.prefix);
+        if retired.records == 0 {
+            self.unused_ids.push(id);
+        } else {
+            self.get_mut(id).records = retired.records;
+            self.removed.insert(id, scope);
+        }
+        let shorter = self.get_mut(scope?);
+        shorter.stats.absorb(&retired.stats);
+        shorter.loads += retired.loads;
+        shorter.permits += retired.permits;
+        scope
     }
 
     fn work_out_rules(&mut self) {
@@ -141,8 +236,8 @@ impl Policies {
                 policy.budget.forgive_beyond(burst);
             }
             (policy.rules, policy.permits_taken) = (rules, 0);
-            let loads = std::mem::take(&mut policy.loads);
-            self.count_loads(Some(id), loads as i64);
+            let permits = std::mem::take(&mut policy.permits);
+            self.count_permits(id, permits as i64);
         }
     }
 }

@@ -1,4 +1,5 @@
 //! Counters and rankings.
 
+pub mod footprint;
 pub mod stats;
 pub mod top;

@@ -19,7 +19,7 @@ counters! {
     ShedRate "shed_rate" ShedConcurrent "shed_concurrent" ShedBackoff "shed_backoff"
     Gated "gated" GateUnready "gate_unready"
     Fills "fills" FillsRefused "fills_refused" Aborts "aborts" LeasesExpired "leases_expired"
-    Invalidations "invalidations"
+    Invalidations "invalidations" Relayed "relayed" ShedRecords "shed_records"
 }
 
 impl Counter {
@@ -106,6 +106,11 @@ impl Stats {
         if let Some(histogram) = current {
             histogram.saturating_record(took.0 as u64);
         }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let counts: usize = self.load_times.iter().flatten().map(|times| times.distinct_values()).sum();
+        size_of_val(&*self.history) + counts * size_of::<u32>()
     }
 
     pub fn start_window(&mut self) {

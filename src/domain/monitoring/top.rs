@@ -121,6 +121,12 @@ impl Top {
         (self.leader_hashes, self.leader_counts, self.floor) = ([0; MAX_LISTED], [0; MAX_LISTED], 0);
     }
 
+    pub fn heap_bytes(&self) -> usize {
+        let earlier: usize =
+            self.previous_window.iter().map(|leader| size_of_val(leader) + leader.0.len()).sum();
+        size_of_val(&*self.cells) + MAX_LISTED * (size_of::<Vec<u8>>() + MAX_NAME_BYTES) + earlier
+    }
+
     pub fn reset(&mut self) {
         *self = Self::new(self.seed);
     }

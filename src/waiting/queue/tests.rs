@@ -6,11 +6,12 @@ const KIND: Kind = Kind { name: "test", watch: None };
 
 fn join(queue: &mut Queue<()>, key: u8, db: i32) -> Ticket {
     let labels = vec![Label::Anywhere([key].into()), Label::InLine([].into())];
-    queue.join(LineKey { key: [key].into(), db, kind: KIND }, Time(50), Time(100), labels, |_| ())
+    let terms = Terms { deadline: Uptime(100), labels, may_pass: key == 1, bytes: 9 };
+    queue.join(LineKey { key: [key].into(), db, kind: KIND }, Uptime(50), terms, |_| ())
 }
 
 fn first_due(queue: &Queue<()>, now: i64) -> Option<Ticket> {
-    queue.first_due_waiter(Time(now)).map(|(_, ticket)| ticket)
+    queue.first_due_waiter(Uptime(now)).map(|(_, ticket)| ticket)
 }
 
 #[test]
@@ -20,7 +21,7 @@ fn waking_a_key_concerns_one_database_and_a_newcomer_does_not_undo_it() {
     queue.wake_key(3, &[1]);
     queue.wake_key(2, &[1]);
     join(&mut queue, 1, 3);
-    assert_eq!(queue.due_lines(Time(1)), [LineId(first)]);
+    assert_eq!(queue.due_lines(Uptime(1), 9), [LineId(first)]);
 }
 
 #[test]
@@ -49,6 +50,29 @@ fn a_permit_queue_is_woken_one_waiter_at_a_time_and_before_any_deadline() {
     assert_eq!(first_due(&queue, 1), Some(second));
 }
 
+#[test]
+fn everyone_is_woken_in_slices_and_in_order() {
+    let mut queue = Queue::default();
+    let lines = [3, 2, 1].map(|key| LineId(join(&mut queue, key, 0)));
+    queue.wake_all();
+    queue.wake_some(2);
+    assert_eq!(queue.due_lines(Uptime(1), 9), lines[..2]);
+    lines[..2].iter().for_each(|line| queue.serve_line_at(*line, Uptime(50)));
+    assert_eq!(queue.next_due(), Uptime::AT_ONCE);
+    queue.wake_some(2);
+    assert_eq!(queue.due_lines(Uptime(1), 9), lines[2..]);
+}
+
+#[test]
+fn a_passer_is_tried_again_only_after_it_has_left_the_permit_queue() {
+    let mut queue = Queue::default();
+    let ticket = join(&mut queue, 1, 0);
+    queue.want_permit(ticket, Some(PolicyId(0)));
+    assert_eq!(queue.first_passer(LineId(ticket)), None);
+    queue.want_permit(ticket, None);
+    assert_eq!(queue.first_passer(LineId(ticket)), Some(ticket));
+}
+
 proptest! {
     #![proptest_config(crate::domain::seeded())]
 
@@ -56,12 +80,13 @@ proptest! {
     fn nothing_outlives_its_waiters(steps in prop::collection::vec((0..7, 0..3u8, 0..2, 1..40u64), 1..100)) {
         let mut queue = Queue::default();
         for (action, key, db, number) in steps {
-            let (ticket, time) = (Ticket(number), Time(number as i64));
+            let (ticket, time) = (Ticket(number), Uptime(number as i64));
             match action {
                 0 | 1 => drop(join(&mut queue, key, db)),
                 2 => drop(queue.leave(ticket)),
                 3 => queue.want_permit(ticket, Some(PolicyId(key.into()))),
-                4 => queue.wake_all(),
+                4 if db == 0 => queue.wake_all(),
+                4 => queue.wake_some(2),
                 5 => queue.wake_waiter(ticket, time),
                 _ => queue.serve_line_at(LineId(ticket), time),
             }
@@ -69,7 +94,8 @@ proptest! {
         while let Some(ticket) = first_due(&queue, 100) {
             queue.leave(ticket);
         }
-        prop_assert_eq!(queue.next_due(), Time::NEVER);
+        queue.wake_some(1);
+        prop_assert_eq!((queue.next_due(), queue.bytes()), (Uptime::NEVER, 0));
         prop_assert!(queue.lines.is_empty() && queue.lines_by_key.is_empty() && queue.labelled.is_empty());
         prop_assert!(queue.is_empty() && !queue.has_permit_queues() && queue.kinds().count() == 0);
     }

@@ -1,6 +1,7 @@
 //! Grants by the module's timer, which serves many slots at once, and the servers' atomic slot migration.
 
 use super::{Contended, TAGS, session};
+use crate::builds::{build, is_trusted};
 use crate::harness::{Chance, Client, Cluster, Server, soak, wait_until};
 use crate::history::Workload;
 
@@ -54,8 +55,9 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     source.must(
         "CACHE.SETJ {b}fresh v EX 600 STALE 1h; CACHE.SETNULL {b}null EX 200; SET {f}stale v;
          CACHE.INVALIDATE {f}stale SOFT 1h; CACHE.BF.RESERVE {b}gate 1e-9 20; CACHE.BF.ADD {b}gate before;
-         CACHE.BF.READY {b}gate",
+         CACHE.BF.READY {b}gate; CACHE.BF.RESERVE {f}built 1e-9 2",
     );
+    build(&mut source, "{f}built");
     let kept = ["{b}fresh", "{b}null", "{f}stale"];
     let looks = || kept.iter().flat_map(|key| [format!("DUMP {key}"), format!("PEXPIRETIME {key}")]);
     let before = source.pipeline(looks());
@@ -70,6 +72,7 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     wait_until("the slots have moved", || {
         added += 1;
         run(&format!("CACHE.BF.ADD {{b}}gate {added}"));
+        run(&format!("CACHE.BF.ADD {{f}}built {added}"));
         run(&format!("CACHE.SETJ {{f}}count {added} EX 600 STALE 1h"));
         from.owner_of(0) == to.id
     });
@@ -81,6 +84,8 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     let mut target = to.primary.client();
     assert_eq!(target.pipeline(looks()), before);
     assert_eq!(target.read("{f}count").summary(), format!("hit {added}"));
+    assert!(!is_trusted(&mut target, "{f}built"));
+    target.expect("CACHE.BF.CARD {f}built", &added.to_string());
     for item in (1..=added).map(|item| item.to_string()).chain(["before".into()]) {
         target.expect(&format!("CACHE.BF.EXISTS {{b}}gate {item}"), "1");
     }

@@ -1,6 +1,7 @@
 //! Moving a slot key by key, with `MIGRATE`.
 
 use super::{Contended, TAGS, session};
+use crate::builds::{build, is_trusted};
 use crate::harness::{Chance, Cluster, soak};
 use crate::history::Workload;
 
@@ -66,4 +67,19 @@ fn resharding_under_load_serves_no_outdated_row_and_shares_no_lease_or_lock() {
     };
     workload.run(Chance::seeded(), || session(&cluster), reshard);
     cluster.assert_copies_match();
+}
+
+#[test]
+fn a_gate_that_was_built_with_a_token_passes_everything_after_its_slot_moves() {
+    let cluster = Cluster::start();
+    let [from, to, _] = &cluster.shards;
+    let mut source = from.primary.client();
+    source.must("CACHE.BF.RESERVE {b}gate 1e-9 10");
+    let token = build(&mut source, "{b}gate");
+    assert!(is_trusted(&mut source, "{b}gate"));
+    for (from, to) in [(from, to), (to, from)] {
+        cluster.move_slot(cluster.slot("b"), from, to);
+        to.primary.client().expect(&format!("CACHE.BF.READY {{b}}gate TOKEN {token}"), "nil");
+        assert!(!is_trusted(&mut to.primary.client(), "{b}gate"));
+    }
 }

@@ -21,6 +21,8 @@ pub struct Server {
     pub port: u16,
     /// What the next start runs.
     pub program: PathBuf,
+    /// A library to put in front of the C library, at the next start.
+    pub preload: Option<PathBuf>,
     dir: TempDir,
     process: Option<Child>,
     next_speaks_resp3: AtomicBool,
@@ -50,8 +52,14 @@ impl Server {
     pub fn stopped(config: &str) -> Self {
         rlimit::increase_nofile_limit(20_000).unwrap();
         let (port, dir) = (free_port(), TempDir::new().unwrap());
-        let server =
-            Self { port, program: redis_server(), dir, process: None, next_speaks_resp3: false.into() };
+        let server = Self {
+            port,
+            program: redis_server(),
+            preload: None,
+            dir,
+            process: None,
+            next_speaks_resp3: false.into(),
+        };
         server.configure(config);
         server
     }
@@ -78,6 +86,7 @@ impl Server {
         let log = File::create(self.path("log")).unwrap();
         let mut command = Command::new(&self.program);
         command.arg(self.path("redis.conf")).current_dir(self.dir.path());
+        command.envs(self.preload.iter().map(|library| ("LD_PRELOAD", library)));
         self.process = Some(command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap());
         // By the log, so that we never talk to some other process that has the port.
         wait_for("the server starts or gives up", || match self.is_running() {
@@ -125,6 +134,20 @@ impl Server {
     /// A client whose command is blocked in the server by the time this returns.
     pub fn waiter(&self, command: &str) -> Client {
         self.blocked(self.client(), command)
+    }
+
+    /// As [`Self::waiter`] for many, which arrive in no certain order.
+    pub fn waiters(&self, commands: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Client> {
+        let mut observer = self.client_speaking(2);
+        let before = observer.info_number("blocked_clients");
+        let start = |command| {
+            let mut client = self.client_speaking(2);
+            client.send_all([command]);
+            client
+        };
+        let clients: Vec<_> = commands.into_iter().map(start).collect();
+        wait_until("all block", || observer.info_number("blocked_clients") == before + clients.len() as i64);
+        clients
     }
 
     pub fn blocked(&self, mut client: Client, command: &str) -> Client {

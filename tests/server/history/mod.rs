@@ -18,6 +18,7 @@ fn under_contention_no_outdated_row_is_served_and_no_lease_or_lock_is_shared() {
     let replica = primary.replica("");
     let workload = Workload::new(&["a", "b", "c"]);
     workload.run(Chance::seeded(), || session(&primary), || workload.wait_for_progress(150 * soak()));
+    assert!(primary.client().stat("relayed") > 10);
     primary.assert_replica_matches(&replica);
     primary.assert_aof_matches();
 }

@@ -17,6 +17,8 @@ type Role = fn(&mut Actor<'_>, &Row);
 #[derive(Default)]
 struct Row {
     name: String,
+    /// Its result is sometimes uncacheable, so it can have several leases at once.
+    passes: bool,
     version: AtomicU64,
     /// Older versions were invalidated, by a command that has returned.
     oldest_fresh: AtomicU64,
@@ -32,6 +34,7 @@ fn is_deleted(version: u64) -> bool {
 #[derive(Default)]
 pub struct Workload {
     rows: Vec<Row>,
+    relays: bool,
     is_over: AtomicBool,
     /// Holders pass through this before they let go.
     turnstile: RwLock<()>,
@@ -53,6 +56,13 @@ impl Drop for Ending<'_> {
 impl Workload {
     /// Each name is the hash tag of a cache key and a lock.
     pub fn new(names: &[&str]) -> Self {
+        let mut workload = Self { relays: true, ..Self::of_released_options(names) };
+        workload.rows[names.len() - 1].passes = true;
+        workload
+    }
+
+    /// Without `RELAY` and `PASS`.
+    pub fn of_released_options(names: &[&str]) -> Self {
         let rows = names.iter().map(|name| Row { name: format!("{{{name}}}"), ..Row::default() }).collect();
         Self { rows, ..Self::default() }
     }
@@ -76,8 +86,11 @@ impl Workload {
             }
             meanwhile();
         });
-        for mut record in self.rows.iter().map(|row| row.record.lock().unwrap()) {
-            record.assert_one_lease_at_a_time();
+        for row in &self.rows {
+            let mut record = row.record.lock().unwrap();
+            if !row.passes {
+                record.assert_one_lease_at_a_time();
+            }
             record.assert_one_holder_at_a_time_in_fencing_order();
         }
     }
@@ -134,7 +147,9 @@ impl Actor<'_> {
         let (oldest_fresh, oldest_served) = (row.oldest_fresh.load(SeqCst), row.oldest_served.load(SeqCst));
         let (ms, dies) = self.fate();
         let options = self.chance.pick(&["", "BLOCK 0", "BLOCK 5ms", "REFRESH 20ms", "BLOCK 0 REFRESH 20ms"]);
-        let (reply, asked) = self.run(&format!("CACHE.GETORMARK row:{} LEASE {ms} {options}", row.name));
+        let relay = if self.workload.relays && self.chance.percent(60) { "RELAY" } else { "" };
+        let (reply, asked) =
+            self.run(&format!("CACHE.GETORMARK row:{} LEASE {ms} {options} {relay}", row.name));
         let read = reply.read();
         let oldest = if read.status == "hit" { oldest_fresh } else { oldest_served };
         if let Some(version) = &read.value {
@@ -161,9 +176,9 @@ impl Actor<'_> {
         let stalls = self.chance.percent(25);
         self.dawdle(if stalls { 40 } else { 2 });
         self.give_up(lease);
-        if self.chance.percent(10) {
-            let retry = self.chance.pick(&["", "RETRY 3ms"]);
-            self.run(&format!("CACHE.ABORT {key} {token} {retry}"));
+        if self.chance.percent(if row.passes { 40 } else { 10 }) {
+            let then = self.chance.pick(&["", "RETRY 3ms", if row.passes { "PASS 10ms" } else { "" }]);
+            self.run(&format!("CACHE.ABORT {key} {token} {then}"));
             return;
         }
         let ttl = self.chance.pick(&["PX 30", "EX 600"]);

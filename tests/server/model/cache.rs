@@ -2,7 +2,6 @@
 
 use super::command::{Command, HOUR, NEVER, duration};
 use super::keys::{Answer, Data, Model, WRONGTYPE, flag, show};
-use super::protection::Flight;
 
 pub const LEASE_MS: i64 = 2 * HOUR;
 pub const NULL_MS: i64 = 3 * HOUR;
@@ -33,6 +32,8 @@ pub struct Entry {
     /// Since the last fill or invalidation, oldest first.
     leases: Vec<Lease>,
     retry_at: i64,
+    pass_until: i64,
+    granted_in_pass: Vec<Lease>,
 }
 
 impl Entry {
@@ -68,8 +69,33 @@ impl Model {
 
     fn store(&mut self, key: &str, entry: Entry) {
         let load_ends = entry.lease_end().max(entry.retry_at) + self.late_fill_ms;
+        let of_pass = entry.granted_in_pass.iter().map(|lease| lease.latest_end + self.late_fill_ms);
+        let load_ends = of_pass.fold(load_ends.max(entry.pass_until), i64::max);
         let expires = entry.value.as_ref().map_or(entry.null_until, |value| value.ends).max(load_ends);
         self.put(key, Data::Entry(entry), expires);
+    }
+
+    /// For what a loader does, none of which lets a value outlive the TTL that its key has.
+    fn store_within_ttl(&mut self, key: &str, mut entry: Entry) {
+        if let Some(value) = &mut entry.value {
+            let expires = self.keys[key].expires;
+            (value.fresh_until, value.ends) = (value.fresh_until.min(expires), value.ends.min(expires));
+        }
+        self.store(key, entry);
+    }
+
+    /// Whether a fill with this token must be accepted, and whether it may be.
+    pub fn honours(&self, key: &str, token: &str) -> [bool; 2] {
+        let entry = self.entry(key).unwrap_or_default();
+        let lease = entry.leases.iter().chain(&entry.granted_in_pass).find(|lease| lease.token == token);
+        lease.map_or([false; 2], |it| [it.ends, it.latest_end].map(|end| end + self.late_fill_ms > self.now))
+    }
+
+    /// Whether a read would wait for a lease that outlasts the test.
+    pub fn is_awaited(&self, key: &str) -> bool {
+        self.entry(key).is_ok_and(|entry| {
+            entry.value.is_none() && entry.lease_end() > self.now + HOUR && entry.pass_until <= self.now
+        })
     }
 
     pub fn cache_command(&mut self, command: &Command, actual: &[String]) -> Answer {
@@ -82,7 +108,7 @@ impl Model {
             "CACHE.GET" => Ok(self.stored_reply(&entry).unwrap_or("miss nil nil 0".into())),
             "CACHE.GETORMARK" | "CACHE.GETORMARKIF" => self.read(command, entry, actual),
             "CACHE.INSPECT" => Ok(self.inspect(key, &entry)),
-            "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, &entry, actual)),
+            "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, actual)),
             "CACHE.ABORT" => flag(self.abort(command, entry)),
             "CACHE.EXTEND" => flag(self.extend(command, entry)),
             "CACHE.INVALIDATE" => flag(self.invalidate(command, entry)),
@@ -105,7 +131,7 @@ impl Model {
 
     fn read(&mut self, command: &Command, entry: Entry, actual: &[String]) -> Answer {
         let (key, protection) = (command.key(), &self.protection);
-        let is_leased = entry.lease_end() > self.now;
+        let is_leased = entry.lease_end() > self.now && entry.pass_until <= self.now;
         let refusal = protection.refusal(command, entry.retry_at > self.now);
         if let Some(value) = &entry.value {
             let is_due = value.fresh_until <= self.after(command.number("REFRESH").unwrap_or(0));
@@ -133,10 +159,11 @@ impl Model {
         let is_new = |token: &&String| *token != "nil" && self.tokens.iter().all(|(_, old)| old != *token);
         let token = actual.get(2).filter(is_new).map_or("a-new-token".into(), String::clone);
         let (key, length) = (command.key(), command.number("LEASE").unwrap_or(LEASE_MS));
-        let (ends, group) = (self.after(length), command.option("GROUP").map(String::from));
-        entry.leases.push(Lease { token: token.clone(), ends, latest_end: ends, is_aborted: false });
-        self.store(key, entry);
-        self.protection.flights.push(Flight { key: key.into(), token: token.clone(), group, ends });
+        let (ends, in_pass) = (self.after(length), entry.pass_until > self.now);
+        let leases = if in_pass { &mut entry.granted_in_pass } else { &mut entry.leases };
+        leases.push(Lease { token: token.clone(), ends, latest_end: ends, is_aborted: false });
+        self.store_within_ttl(key, entry);
+        self.protection.start(command, &token, ends, in_pass);
         self.tokens.push((key.into(), token.clone()));
         format!("{token} {length}")
     }
@@ -147,13 +174,15 @@ impl Model {
             Some(value) if value.fresh_until <= self.now => ("stale", 0, left(value.ends)),
             Some(value) if value.ends == value.fresh_until => ("fresh", value.fresh_until, "nil".into()),
             Some(value) if value.ends == NEVER => ("fresh", value.fresh_until, "-1".into()),
-            Some(value) => ("fresh", value.fresh_until, (value.ends - value.fresh_until).to_string()),
+            Some(value) => ("fresh", value.fresh_until, format!("~{}", value.ends - value.fresh_until)),
             None if entry.null_until > self.now => ("null", entry.null_until, "nil".into()),
+            None if entry.pass_until > self.now => ("passing", 0, "nil".into()),
             None if entry.lease_end() > self.now => ("loading", 0, "nil".into()),
             None if entry.retry_at > self.now => ("backoff", 0, "nil".into()),
             None => ("absent", 0, "nil".into()),
         };
-        let [fresh, lease, retry] = [fresh, entry.lease_end(), entry.retry_at].map(left);
+        let [fresh, lease, retry] =
+            [fresh, if state == "passing" { 0 } else { entry.lease_end() }, entry.retry_at].map(left);
         let policy = self.protection.longest_prefix(key).unwrap_or("nil");
         format!(
             "state {state} fresh_ms {fresh} stale_ms {stale} lease_ms {lease} retry_ms {retry} \
@@ -161,14 +190,10 @@ impl Model {
         )
     }
 
-    fn fill(&mut self, command: &Command, entry: &Entry, actual: &[String]) -> String {
+    fn fill(&mut self, command: &Command, actual: &[String]) -> String {
         let (key, token) = (command.key(), command.option("TOKEN"));
         self.protection.flights.retain(|flight| Some(&flight.token[..]) != token);
-        let fills = |lease: &Lease| {
-            let end = if actual[0] == "nil" { lease.ends } else { lease.latest_end };
-            Some(&lease.token[..]) == token && end + self.late_fill_ms > self.now
-        };
-        if token.is_some() && !entry.leases.iter().any(fills)
+        if token.is_some_and(|token| !self.honours(key, token)[usize::from(actual[0] != "nil")])
             || command.has(&["NX"]) && self.data(key).is_some()
         {
             return "nil".into();
@@ -190,27 +215,40 @@ impl Model {
     }
 
     fn abort(&mut self, command: &Command, mut entry: Entry) -> bool {
-        let token = command.arguments[1];
+        let (token, now) = (command.arguments[1], self.now);
+        let is_of_pass = self.protection.is_live_in_pass(token)
+            && entry.granted_in_pass.iter().any(|it| it.token == token);
         self.protection.flights.retain(|flight| flight.token != token);
-        let is_open = |lease: &Lease| !lease.is_aborted && lease.ends + self.late_fill_ms > self.now;
-        let Some(lease) = entry.leases.last_mut().filter(|it| it.token == token && is_open(it)) else {
+        let Some(newest) = entry.leases.last_mut() else { return false };
+        if newest.token == token && !newest.is_aborted && newest.ends + self.late_fill_ms > now {
+            (newest.is_aborted, newest.ends, newest.latest_end) = (true, now, newest.latest_end.max(now));
+        } else if !is_of_pass {
             return false;
-        };
-        (lease.is_aborted, lease.ends) = (true, self.now);
-        entry.retry_at = command.number("RETRY").filter(|time| *time > 0).map_or(0, |time| self.after(time));
-        lease.latest_end = lease.latest_end.max(entry.retry_at).max(self.now);
-        self.store(command.key(), entry);
+        }
+        if let Some(time) = command.number("RETRY") {
+            entry.pass_until = 0;
+            if newest.ends <= now {
+                entry.retry_at = now + time;
+                (newest.is_aborted, newest.latest_end) = (true, newest.latest_end.max(entry.retry_at));
+            }
+        }
+        if let Some(time) = command.number("PASS") {
+            (entry.pass_until, entry.retry_at, entry.value) = (now + time, entry.retry_at.min(now), None);
+        }
+        self.store_within_ttl(command.key(), entry);
         true
     }
 
     fn extend(&mut self, command: &Command, mut entry: Entry) -> bool {
         let (token, ends) = (command.arguments[1], self.after(duration(command.arguments[2])));
-        let Some(lease) = entry.leases.last_mut().filter(|it| it.token == token && it.ends > self.now) else {
+        let of_pass = entry.granted_in_pass.iter_mut().filter(|_| self.protection.is_live_in_pass(token));
+        let mut leases = entry.leases.last_mut().into_iter().chain(of_pass);
+        let Some(lease) = leases.find(|it| it.token == token && it.ends > self.now) else {
             return false;
         };
         (lease.ends, lease.latest_end) = (ends, lease.latest_end.max(ends));
         self.protection.flights.iter_mut().filter(|it| it.token == token).for_each(|it| it.ends = ends);
-        self.store(command.key(), entry);
+        self.store_within_ttl(command.key(), entry);
         true
     }
 
@@ -227,7 +265,8 @@ impl Model {
         let Some(value) = entry.value.as_mut().filter(|value| value.fresh_until > self.now) else {
             return "nil".into();
         };
-        let (key, fresh) = (command.key(), draw(command, command.ttl().unwrap(), NEVER, actual));
+        let (key, fresh) =
+            (command.key(), command.ttl().map_or(NEVER, |ttl| draw(command, ttl, NEVER, actual)));
         let is_endless = value.ends == NEVER && value.fresh_until != NEVER;
         let window = if is_endless { NEVER } else { value.ends - value.fresh_until };
         (value.fresh_until, value.ends) = (self.after(fresh), self.after(fresh).saturating_add(window));
@@ -235,6 +274,6 @@ impl Model {
             Ok(_) => self.put(key, Data::Text(value.bytes.clone()), value.ends),
             Err(_) => self.store(key, entry),
         }
-        fresh.to_string()
+        if fresh == NEVER { "-1".into() } else { fresh.to_string() }
     }
 }

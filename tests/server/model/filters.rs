@@ -28,6 +28,9 @@ pub struct Filter {
     /// 0 if it doesn't grow.
     expansion: usize,
     is_ready: bool,
+    /// The tokens of `BUILD` that still hold, and whether one has marked it.
+    builds: BTreeSet<String>,
+    is_built: bool,
 }
 
 impl Filter {
@@ -35,7 +38,22 @@ impl Filter {
         let expansion =
             if command.has(&["NONSCALING"]) { 0 } else { command.number("EXPANSION").unwrap_or(2) };
         let capacities = vec![capacity.unwrap_or(100) as usize];
-        Self { items: BTreeSet::new(), capacities, expansion: expansion as usize, is_ready: false }
+        Self {
+            items: BTreeSet::new(),
+            capacities,
+            expansion: expansion as usize,
+            is_ready: false,
+            builds: BTreeSet::new(),
+            is_built: false,
+        }
+    }
+
+    pub fn forget_builds(&mut self) {
+        (self.builds, self.is_built) = (BTreeSet::new(), false);
+    }
+
+    fn is_trusted(&self) -> bool {
+        self.is_ready || self.is_built
     }
 
     fn has(&self, item: &str, server_says_so: bool, allowance: &FalsePositives) -> bool {
@@ -52,6 +70,7 @@ impl Filter {
             if self.items.len() == self.capacities.iter().sum() {
                 if self.expansion == 0 {
                     self.is_ready = false;
+                    self.forget_builds();
                     replies.push("ERR");
                     break;
                 }
@@ -92,6 +111,18 @@ impl Model {
                 ));
             }
             ("RESERVE", None) => (Filter::new(command, rest[1].parse().ok()), "OK".into()),
+            ("ISREADY", found) => return flag(found.is_some_and(|filter| filter.is_trusted())),
+            ("BUILD", Some(mut filter)) => {
+                filter.builds.insert(actual[0].clone());
+                self.build_tokens.push(actual[0].clone());
+                (filter, if actual[0].len() == 40 { actual[0].clone() } else { "a-token".into() })
+            }
+            ("READY", found) if command.has(&["TOKEN"]) => {
+                match found.filter(|it| it.builds.contains(rest[1])) {
+                    Some(filter) => (Filter { is_ready: false, is_built: true, ..filter }, "OK".into()),
+                    None => return Ok("nil".into()),
+                }
+            }
             ("READY", Some(filter)) => (Filter { is_ready: true, ..filter }, "OK".into()),
             ("INSERT", None) if command.has(&["NOCREATE"]) => return Err("ERR"),
             ("ADD" | "MADD" | "INSERT", found) => {
@@ -109,7 +140,7 @@ impl Model {
         match self.data(gate) {
             None => Ok(true),
             Some(Data::Filter(filter)) => {
-                Ok(!filter.is_ready || filter.has(item, status != "null", &self.false_positives))
+                Ok(!filter.is_trusted() || filter.has(item, status != "null", &self.false_positives))
             }
             Some(Data::Text(bits)) => Ok(bit(bits, item.parse().or(Err("ERR"))?) || !bit(bits, 0)),
             Some(_) => Err(WRONGTYPE),

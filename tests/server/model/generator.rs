@@ -17,19 +17,24 @@ pub const LIMITED_POLICY: &str = "CACHE.POLICY SET c: CONCURRENT 2 RATE 1000000 
 const TEMPLATES: &[(usize, &str)] = &[
     (
         150,
-        "CACHE.GETORMARK $key [LEASE_1ms|LEASE_1ms|LEASE_3h] [REFRESH_50h|REFRESH_0] [CALLER_$caller] $group",
+        "CACHE.GETORMARK $key [LEASE_1ms|LEASE_1ms|LEASE_3h] [REFRESH_50h|REFRESH_0] [CALLER_$caller] $group $parent",
     ),
-    (10, "CACHE.GETORMARK $key BLOCK 1ms [CALLER_$caller] $group"),
-    (70, "CACHE.GETORMARKIF $key $gate $item [LEASE_1ms] [CALLER_$caller] [REFRESH_50h] $group"),
+    (10, "CACHE.GETORMARK $key BLOCK 1ms [RELAY] [CALLER_$caller] $group $parent"),
+    (
+        70,
+        "CACHE.GETORMARKIF $key $gate $item [LEASE_1ms] [CALLER_$caller] [REFRESH_50h] [RELAY] $group $parent",
+    ),
     (25, "CACHE.GET $key"),
     (60, "CACHE.SETJ $leased $value TOKEN $token $ttl $stale"),
     (35, "CACHE.SETJ $key $value $ttl $stale [NX]"),
     (5, "CACHE.SETJ $leased $value PERSIST [NX|TOKEN_$token]"),
     (20, "CACHE.SETNULL $leased [TOKEN_$token] $ttl|$ttl|JITTER_1h|"),
     (50, "CACHE.ABORT $leased $token [RETRY_1ms|RETRY_2h|RETRY_0]"),
+    (35, "CACHE.ABORT $leased $token PASS_2h|PASS_2h|PASS_2h|PASS_1ms|PASS_0"),
+    (30, "CACHE.GETORMARK $leased [LEASE_1ms|LEASE_3h] $parent"),
     (30, "CACHE.EXTEND $leased $token 1ms|5h"),
     (55, "CACHE.INVALIDATE $key |SOFT_1ms|SOFT_2h|SOFT_500h|SOFT_0"),
-    (25, "CACHE.EXPIREJ $key $ttl"),
+    (30, "CACHE.EXPIREJ $key $ttl|$ttl|PERSIST"),
     (20, "LOCK.ACQUIRE $lock $owner PX_1|PX_7200000|EX_3600 [BLOCK_1ms]"),
     (10, "LOCK.EXTEND $lock $owner PX_1|EX_10000"),
     (15, "LOCK.RELEASE $lock $owner"),
@@ -42,6 +47,8 @@ const TEMPLATES: &[(usize, &str)] = &[
     (10, "CACHE.BF.ADD|CACHE.BF.EXISTS $filter $item"),
     (10, "CACHE.BF.MADD|CACHE.BF.MEXISTS $filter $item $item [$item]"),
     (20, "CACHE.BF.READY|CACHE.BF.READY|CACHE.BF.CARD|CACHE.BF.INFO $filter"),
+    (20, "CACHE.BF.BUILD|CACHE.BF.ISREADY $filter"),
+    (15, "CACHE.BF.READY $filter TOKEN $build"),
     (10, "SETBIT $bitmap 0|0|2|3|9|20 1"),
     (8, "DEL filter|filter|bitmap|lock"),
     (15, "SET $key $value [PX_1|EX_7200]"),
@@ -81,6 +88,16 @@ impl Generator {
             return self.next(model);
         }
         (self.expand(template, model), self.chance.percent(10))
+    }
+
+    /// A key that a read would wait on, if there is one, and a fill for it with a recent token.
+    pub fn fill_to_relay(&mut self, model: &Model) -> Option<String> {
+        let recent = model.tokens.iter().rev().take(12);
+        let grants: Vec<_> = recent.filter(|(key, _)| model.is_awaited(key)).collect();
+        let (key, token) =
+            (!grants.is_empty() && self.chance.percent(4)).then(|| self.chance.pick(&grants))?;
+        let fill = self.chance.pick(&["CACHE.SETJ KEY relayed EX 3600", "CACHE.SETNULL KEY"]);
+        Some(format!("{} TOKEN {token}", fill.replace("KEY", key)))
     }
 
     fn expand(&mut self, template: &str, model: &Model) -> String {
@@ -128,6 +145,17 @@ impl Generator {
                 if self.chance.percent(95) { key } else { "$any" }
             }
             "token" => return self.token.clone(),
+            "parent" if model.tokens.is_empty() || self.chance.percent(60) => "",
+            "parent" => {
+                let live = model.protection.flights.iter().rev().take(4).map(|flight| &flight.token);
+                let tokens: Vec<_> =
+                    live.chain(model.tokens.iter().rev().take(4).map(|(_, token)| token)).collect();
+                return format!("PARENT {}", self.chance.pick(&tokens));
+            }
+            "build" => {
+                let recent = model.build_tokens.iter().rev().nth(self.chance.pick(&[0, 0, 2]));
+                return recent.cloned().unwrap_or("0".repeat(40));
+            }
             "group" if self.key.starts_with("c:") => "[GROUP_g|GROUP_h]",
             "group" => "",
             "value" => return format!("{}{}", self.chance.pick(&["v", ""]), 2 + self.chance.below(1000)),
@@ -135,7 +163,7 @@ impl Generator {
             "stale" => "||STALE_0|STALE_1ms|STALE_4h|STALE_4h|STALE_forever",
             "caller" => "ann|bob",
             "owner" => "cy|di",
-            "item" => "2|3|4|9|20|21|500|word",
+            "item" => "2|3|+3|4|9|20|21|500|word",
             "rate" => "1e-15",
             "rule" => "RATE_0|RATE_1000000|CONCURRENT_0|CALLERRATE_0|IDRANGE_2_5|IDRANGE_5_50|NOLOAD|",
             other => panic!("no template for ${other}"),

@@ -25,6 +25,15 @@ pub struct Key {
     pub expires: i64,
 }
 
+impl Key {
+    fn copied(mut self) -> Self {
+        if let Data::Filter(filter) = &mut self.data {
+            filter.forget_builds();
+        }
+        self
+    }
+}
+
 #[derive(Default)]
 pub struct Model {
     pub now: i64,
@@ -35,6 +44,7 @@ pub struct Model {
     pub protection: Protection,
     /// Every token so far, with the key that it was granted for.
     pub tokens: Vec<(String, String)>,
+    pub build_tokens: Vec<String>,
 }
 
 /// Any bytes as one word.
@@ -69,6 +79,11 @@ impl Model {
             _ => self.plain_command(command),
         };
         answer.unwrap_or_else(String::from)
+    }
+
+    pub fn reload(&mut self) {
+        self.keys =
+            std::mem::take(&mut self.keys).into_iter().map(|(name, key)| (name, key.copied())).collect();
     }
 
     pub fn data(&self, key: &str) -> Option<&Data> {
@@ -115,7 +130,7 @@ impl Model {
             }
             "COPY" if key == arguments[1] => return Err("ERR"),
             "COPY" => {
-                let copy = self.keys.get(key).cloned();
+                let copy = self.keys.get(key).cloned().map(Key::copied);
                 return flag(copy.map(|copy| self.keys.insert(arguments[1].into(), copy)).is_some());
             }
             "SETBIT" => {

@@ -24,7 +24,8 @@ struct Run {
     client: Client,
     model: Model,
     generator: Generator,
-    /// The longest that a command took, which bounds how far the model's times are from the server's.
+    /// The longest that a command took, which bounds how far each of the model's times is from the server's.
+    /// A time left can rest on three of them.
     slack: i64,
     history: Vec<String>,
     outcomes: BTreeSet<String>,
@@ -46,7 +47,7 @@ impl Run {
         let word_agrees = |(expected, actual): (&str, &String)| match (expected, actual.parse::<i64>()) {
             ("+", Ok(number)) => number > 0,
             (_, Ok(number)) if expected.starts_with('~') => {
-                (expected[1..].parse::<i64>().unwrap() - number).abs() <= self.slack + 1
+                (expected[1..].parse::<i64>().unwrap() - number).abs() <= 3 * (self.slack + 1)
             }
             _ => expected == actual,
         };
@@ -64,15 +65,20 @@ impl Run {
         let (before, after) = (replies[0].time_in_ms(), replies.last().unwrap().time_in_ms());
         let actual = words(&replies[replies.len() - 2]);
         self.slack = self.slack.max(after - before);
-        self.history.push(format!("{text} -> {}", actual.join(" ")));
-
-        let command = Command::parse(text);
-        let expected = self.model.answer(&command, before, &actual);
-        assert!(self.agrees(&expected, &actual), "expected {expected} after:\n{}", self.story(&command));
-        self.outcomes.insert(format!("{} {}", command.name, expected.split(' ').next().unwrap()));
+        self.judge(text, before, &actual);
         // A lease that is brief or aborted may be followed by a brief time for late fills.
+        let command = Command::parse(text);
         let is_brief = command.has(BRIEF) || command.name == "CACHE.ABORT";
         wait_until("it is over", || !is_brief || self.client.now_ms() > after + 2);
+    }
+
+    fn judge(&mut self, text: &str, now: i64, actual: &[String]) {
+        self.history.push(format!("{text} -> {}", actual.join(" ")));
+        let command = Command::parse(text);
+        let expected = self.model.answer(&command, now, actual);
+        assert!(self.agrees(&expected, actual), "expected {expected} after:\n{}", self.story(&command));
+        let kind = expected.trim_start_matches("state ").split(' ').next().unwrap();
+        self.outcomes.insert(format!("{} {kind}", command.name));
     }
 
     /// The last commands that bear on this one.
@@ -83,7 +89,28 @@ impl Run {
         lines[lines.len().saturating_sub(40)..].join("\n")
     }
 
-    fn step(&mut self) {
+    /// A waiter arrives. Then one transaction invalidates its key, sends `fill`, and writes a later value.
+    fn check_relay(&mut self, server: &Server, fill: &str) {
+        let (key, token) = (Command::parse(fill).key(), Command::parse(fill).option("TOKEN").unwrap());
+        let [must, may] = self.model.honours(key, token);
+        let mut waiter = server.waiter(&format!("CACHE.GETORMARK {key} BLOCK 0 RELAY"));
+        let commands = [&format!("CACHE.INVALIDATE {key}"), fill, &format!("SET {key} later")];
+        let now = self.client.now_ms();
+        let replies = self.client.must(&format!("MULTI; {}; EXEC", commands.join(";"))).list();
+        for (text, reply) in commands.into_iter().zip(replies) {
+            self.judge(text, now, &words(&reply));
+        }
+        let answer = waiter.receive().to_string();
+        let relayed = if fill.contains("SETNULL") { "[null, nil, nil, 0]" } else { "[hit, relayed, nil, 0]" };
+        let is_right = if answer == relayed { may } else { !must && answer == "[hit, later, nil, -1]" };
+        assert!(is_right, "the waiter got {answer} after:\n{}", self.story(&Command::parse(fill)));
+        self.outcomes.insert(format!("RELAY {}", answer == relayed));
+    }
+
+    fn step(&mut self, server: &Server) {
+        if let Some(fill) = self.generator.fill_to_relay(&self.model) {
+            self.check_relay(server, &fill);
+        }
         let (text, in_transaction) = self.generator.next(&self.model);
         self.check(&text, in_transaction);
         let key = Command::parse(&text).key();
@@ -109,13 +136,14 @@ fn run_with(late_fill_ms: i64, chance: Chance) -> BTreeSet<String> {
     let mut run = Run { client, model, generator, slack: 0, history: vec![], outcomes: BTreeSet::new() };
     run.check(LIMITED_POLICY, false);
     for preamble in ["yes", "no"].repeat(2) {
-        (0..STEPS_BETWEEN_COPIES).for_each(|_| run.step());
+        (0..STEPS_BETWEEN_COPIES).for_each(|_| run.step(&primary));
         primary.assert_replica_matches(&replica);
         primary.assert_aof_matches();
         primary.assert_rdb_matches();
         // The next commands go to reloaded keys, on a new connection, and into the tail of a rewritten AOF.
         run.client = primary.client();
         run.client.must(&format!("DEBUG RELOAD; CONFIG SET aof-use-rdb-preamble {preamble}"));
+        run.model.reload();
         run.client.rewrite_aof();
         primary.assert_aof_matches();
     }
@@ -129,5 +157,10 @@ fn random_commands_agree_with_the_model_and_every_copy_with_the_primary() {
     let outcomes: BTreeSet<_> = late_fill_times.iter().flat_map(|ms| run_with(*ms, chance.split())).collect();
     for status in ["hit", "null", "lease", "refresh", "stale", "wait", "shed", "denied"] {
         assert!(outcomes.contains(&format!("CACHE.GETORMARK {status}")), "no read got {status}");
+    }
+    for outcome in
+        ["RELAY true", "RELAY false", "CACHE.INSPECT passing", "CACHE.BF.READY nil", "CACHE.EXPIREJ -1"]
+    {
+        assert!(outcomes.contains(outcome), "nothing ended in {outcome}");
     }
 }

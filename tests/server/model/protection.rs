@@ -14,6 +14,9 @@ pub struct Flight {
     pub token: String,
     pub group: Option<String>,
     pub ends: i64,
+    /// Named by the token of the lease that took it.
+    pub permit: String,
+    pub in_pass: bool,
 }
 
 #[derive(Default)]
@@ -21,6 +24,8 @@ pub struct Protection {
     policies: BTreeMap<String, BTreeMap<&'static str, Vec<String>>>,
     pub denied_until: BTreeMap<String, i64>,
     pub flights: Vec<Flight>,
+    /// Of every token that was granted with `PARENT`.
+    parents: BTreeMap<String, String>,
 }
 
 impl Protection {
@@ -77,6 +82,30 @@ impl Protection {
         })
     }
 
+    /// Only `c:` has permits to share.
+    fn shared_permit(&self, read: &Command) -> Option<&String> {
+        let limited =
+            || self.flights.iter().filter(|it| read.key().starts_with("c:") && it.key.starts_with("c:"));
+        let of_group = limited()
+            .find(|flight| flight.group.is_some() && flight.group.as_deref() == read.option("GROUP"));
+        let mut ancestors =
+            std::iter::successors(read.option("PARENT"), |it| self.parents.get(*it).map(String::as_str));
+        let holder =
+            of_group.or_else(|| ancestors.find_map(|token| limited().find(|flight| flight.token == token)));
+        holder.map(|flight| &flight.permit)
+    }
+
+    pub fn start(&mut self, read: &Command, token: &str, ends: i64, in_pass: bool) {
+        let permit = self.shared_permit(read).map_or(token, String::as_str).into();
+        let (key, group) = (read.key().into(), read.option("GROUP").map(String::from));
+        self.flights.push(Flight { key, token: token.into(), group, ends, permit, in_pass });
+        self.parents.extend(read.option("PARENT").map(|parent| (token.into(), parent.into())));
+    }
+
+    pub fn is_live_in_pass(&self, token: &str) -> bool {
+        self.flights.iter().any(|flight| flight.token == token && flight.in_pass)
+    }
+
     /// The reply to a read whose load is refused.
     pub fn refusal(&self, read: &Command, is_backing_off: bool) -> Option<String> {
         let key = read.key();
@@ -86,9 +115,8 @@ impl Protection {
         }
         let is_full = self.rule(key, "CONCURRENT").is_some_and(|(prefix, limit)| {
             let flights = self.flights.iter().filter(|flight| flight.key.starts_with(prefix));
-            let loads: BTreeSet<_> = flights.map(|it| it.group.as_deref().unwrap_or(&it.token)).collect();
-            let has_permit = read.option("GROUP").is_some_and(|group| loads.contains(group));
-            !has_permit && loads.len() >= limit[0].parse().unwrap()
+            let permits: BTreeSet<_> = flights.map(|flight| &flight.permit).collect();
+            self.shared_permit(read).is_none() && permits.len() >= limit[0].parse().unwrap()
         });
         let fallback = self.rule(key, "FALLBACK").map_or("nil", |(_, value)| &value[0]);
         (is_backing_off || is_zero("RATE") || is_full).then(|| format!("shed {fallback} nil +"))

@@ -1,0 +1,58 @@
+//! Which waiters may be given the result of a refused fill.
+//!
+//! One may if the key would have accepted that fill at some moment of its wait. Then no invalidation came
+//! between the lease and the waiter's arrival, so the result is as new as a hit at its arrival would have been.
+
+use super::load::Load;
+use super::token::Token;
+use crate::domain::time::{Millis, Time};
+
+/// What a waiter found when it arrived.
+pub struct Arrival {
+    pub time: Time,
+    pub load: Option<Load>,
+}
+
+impl Arrival {
+    /// `granted_since` says that this node granted the token on the waiter's key after its arrival.
+    pub fn accepts(&self, token: Token, granted_since: bool, late_fill: Millis) -> bool {
+        let was_honoured =
+            |load: &Load| token.granted() <= self.time && load.accepts_fill(token, self.time, late_fill);
+        granted_since || self.load.as_ref().is_some_and(was_honoured)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::cache::load::Grant;
+
+    const LATE: Millis = Millis(50);
+
+    fn token(secret: u64, granted: i64) -> Token {
+        Token::new(secret, Time(granted), Millis(100), 0)
+    }
+
+    fn arrival(time: i64, found: Token) -> Arrival {
+        Arrival { time: Time(time), load: Some(Load::granted(Grant { secret: 2, token: found }, None, LATE)) }
+    }
+
+    #[test]
+    fn a_token_that_was_void_or_too_late_at_the_arrival_is_not_relayed() {
+        let (voided, succeeded, newest) = (token(1, 90), token(2, 0), token(2, 100));
+        let verdicts =
+            |time| [voided, succeeded, newest].map(|token| arrival(time, newest).accepts(token, false, LATE));
+        assert_eq!([verdicts(149), verdicts(150)], [[false, true, true], [false, false, true]]);
+    }
+
+    #[test]
+    fn a_later_token_is_relayed_only_if_it_is_known_to_be_for_this_key() {
+        for arrival in [arrival(10, token(2, 0)), Arrival { time: Time(10), load: None }] {
+            assert!(arrival.accepts(token(3, 20), true, LATE));
+            // A `COPY` of the key has the same secret.
+            assert!(
+                !arrival.accepts(token(3, 20), false, LATE) && !arrival.accepts(token(2, 20), false, LATE)
+            );
+        }
+    }
+}

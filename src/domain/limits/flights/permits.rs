@@ -1,0 +1,72 @@
+//! The permits of the flights that have a full record, and who shares them.
+//!
+//! A load has a permit even where no `CONCURRENT` applies, so that a limit set later counts it.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU64;
+
+use crate::domain::limits::policies::{Policies, Tally};
+use crate::domain::limits::policy::Scope;
+use crate::domain::monitoring::footprint;
+
+/// Without a limit, a steady stream of leases could keep one permit for ever and pass every queue.
+pub const MAX_SHARERS: u16 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PermitId(NonZeroU64);
+
+struct Permit {
+    scope: Scope,
+    /// The leases that have ever shared it.
+    sharers: u16,
+    /// The flights and groups that keep it now.
+    holders: u16,
+}
+
+#[derive(Default)]
+pub struct Permits {
+    by_id: BTreeMap<PermitId, Permit>,
+    issued: u64,
+}
+
+impl Permits {
+    /// For a lease. The caller counts it in its policy.
+    pub fn issue(&mut self, scope: Scope) -> PermitId {
+        let id = PermitId(NonZeroU64::MIN.saturating_add(self.issued));
+        self.issued += 1;
+        self.by_id.insert(id, Permit { scope, sharers: 1, holders: 1 });
+        id
+    }
+
+    /// Whether a further lease in `scope` can share it.
+    pub fn admits(&self, id: PermitId, scope: Scope, policies: &Policies) -> bool {
+        self.by_id.get(&id).is_some_and(|permit| {
+            let own = policies.current(permit.scope);
+            let limit = policies.rules(scope).concurrent;
+            permit.sharers < MAX_SHARERS
+                && (own == scope || limit.is_some() && limit == policies.rules(own).concurrent)
+        })
+    }
+
+    pub fn share(&mut self, id: PermitId) {
+        self.by_id.entry(id).and_modify(|permit| permit.sharers += 1);
+        self.hold(id);
+    }
+
+    pub fn hold(&mut self, id: PermitId) {
+        self.by_id.entry(id).and_modify(|permit| permit.holders += 1);
+    }
+
+    pub fn release(&mut self, id: PermitId, policies: &mut Policies) {
+        let Some(permit) = self.by_id.get_mut(&id) else { return };
+        permit.holders -= 1;
+        if permit.holders == 0 {
+            policies.count(permit.scope, Tally::PERMIT, -1);
+            self.by_id.remove(&id);
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        footprint::of_tree::<(PermitId, Permit)>(self.by_id.len())
+    }
+}

@@ -1,0 +1,51 @@
+//! What only `CLIENT LIST` tells about a connection. If `CLIENT` was renamed, nothing is known.
+
+use super::checks::take_text;
+use super::{Ctx, OwnedStr};
+use crate::syntax::values;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClientId(u64);
+
+fn field<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    line.split(|byte| *byte == b' ').find_map(|field| field.strip_prefix(name)?.strip_prefix(b"="))
+}
+
+impl Ctx {
+    pub(super) fn client_id(&self) -> ClientId {
+        // SAFETY: the context is live.
+        ClientId(unsafe { api!(RedisModule_GetClientId)(self.0) })
+    }
+
+    /// A line for each of them that is still connected.
+    fn list_clients(&self, ids: &[ClientId]) -> Option<Vec<u8>> {
+        let ids: Vec<_> = ids.iter().map(|id| OwnedStr::new(id.0.to_string().as_bytes())).collect();
+        let strings: Vec<_> = ids.iter().map(|id| id.raw()).collect();
+        // SAFETY: the format takes the two C strings and the vector that follow it.
+        unsafe {
+            let (call, list, by_id) = (api!(RedisModule_Call), c"LIST".as_ptr(), c"ID".as_ptr());
+            take_text(call(
+                self.0,
+                c"CLIENT".as_ptr(),
+                c"ccv".as_ptr(),
+                list,
+                by_id,
+                strings.as_ptr(),
+                strings.len(),
+            ))
+        }
+    }
+
+    /// Whether the server has seen this client's connection close, and will drop what is sent to it.
+    pub(super) fn client_is_closing(&self) -> bool {
+        let line = self.list_clients(&[self.client_id()]).unwrap_or_default();
+        field(&line, b"flags").is_some_and(|flags| flags.contains(&b'A'))
+    }
+
+    /// Those of `ids`, which is not empty, that may still have replies waiting in the server's memory.
+    pub fn clients_with_unsent_replies(&self, ids: &[ClientId]) -> Vec<ClientId> {
+        let Some(lines) = self.list_clients(ids) else { return ids.into() };
+        let unsent = lines.split(|byte| *byte == b'\n').filter(|line| field(line, b"oll") != Some(b"0"));
+        unsent.filter_map(|line| values::parse(field(line, b"id")?).map(ClientId)).collect()
+    }
+}

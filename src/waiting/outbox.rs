@@ -1,0 +1,110 @@
+//! Sends large answers a few at a time.
+//!
+//! The server copies a reply into each client's buffer, and counts that against `maxmemory`. A fill of 8 MB
+//! for 100 waiters would take 800 MB at once, and evict other keys to find it. So their answers are decided
+//! together and share one copy of the value here, and each is sent when earlier ones have left the server.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::domain::monitoring::footprint;
+use crate::domain::time::{Millis, Uptime};
+use crate::host::blocking::{Answer, BlockedClient, Reply, Ticket};
+use crate::host::clients::ClientId;
+use crate::host::{Ctx, InServer, Shared, server, timer};
+
+/// A smaller answer fits into its socket's buffer, and leaves the server in the turn in which it is written.
+pub const LARGE: usize = 64 * 1024;
+/// No more is sent while this much is on its way.
+const WINDOW: usize = 16 << 20;
+/// How long a client that doesn't read holds up the others, and how long once their `BLOCK` has run out.
+const PATIENCE: Millis = Millis(250);
+const PATIENCE_WHEN_LATE: Millis = Millis(50);
+
+struct Parcel {
+    client: BlockedClient,
+    reply: Reply,
+    bytes: usize,
+    deadline: Uptime,
+}
+
+struct Sending {
+    client: ClientId,
+    bytes: usize,
+    since: Uptime,
+}
+
+struct Outbox {
+    parcels: BTreeMap<Ticket, Parcel>,
+    by_deadline: BTreeSet<(Uptime, Ticket)>,
+    sending: Vec<Sending>,
+}
+
+static OUTBOX: Shared<Outbox> =
+    Shared::new(Outbox { parcels: BTreeMap::new(), by_deadline: BTreeSet::new(), sending: Vec::new() });
+
+impl Outbox {
+    fn remove(&mut self, ticket: Ticket) -> Option<Parcel> {
+        let parcel = self.parcels.remove(&ticket)?;
+        self.by_deadline.remove(&(parcel.deadline, ticket));
+        Some(parcel)
+    }
+
+    fn next_to_send(&mut self, now: Uptime) -> Option<Parcel> {
+        let &(deadline, ticket) = self.by_deadline.first()?;
+        let patience = if deadline <= now { PATIENCE_WHEN_LATE } else { PATIENCE };
+        self.sending.retain(|sending| now < sending.since.plus(patience));
+        if self.is_window_full() {
+            return None;
+        }
+        let parcel = self.remove(ticket)?;
+        self.sending.push(Sending { client: parcel.client.id, bytes: parcel.bytes, since: now });
+        Some(parcel)
+    }
+
+    fn is_window_full(&self) -> bool {
+        self.sending.iter().map(|sending| sending.bytes).sum::<usize>() >= WINDOW
+    }
+}
+
+pub fn post(
+    server: &InServer,
+    (ticket, deadline): (Ticket, Uptime),
+    client: BlockedClient,
+    reply: Reply,
+    bytes: usize,
+) {
+    OUTBOX.with(server, |outbox| {
+        outbox.by_deadline.insert((deadline, ticket));
+        outbox.parcels.insert(ticket, Parcel { client, reply, bytes, deadline });
+    });
+    timer::run_at_once(server);
+}
+
+pub fn discard(server: &InServer, ticket: Ticket) {
+    drop(OUTBOX.with(server, |outbox| outbox.remove(ticket)));
+}
+
+/// Only the timer calls this, so what an earlier call sent is in its client's buffer by now.
+pub fn send_some(ctx: &Ctx) {
+    let clients = OUTBOX.with(ctx, |outbox| {
+        let is_blocked = !outbox.parcels.is_empty() && outbox.is_window_full();
+        is_blocked.then(|| outbox.sending.iter().map(|sending| sending.client).collect::<Vec<_>>())
+    });
+    if let Some(clients) = clients {
+        let unsent: BTreeSet<_> = ctx.clients_with_unsent_replies(&clients).into_iter().collect();
+        OUTBOX.with(ctx, |outbox| outbox.sending.retain(|sending| unsent.contains(&sending.client)));
+    }
+    let now = server::uptime();
+    while let Some(Parcel { client, reply, .. }) = OUTBOX.with(ctx, |outbox| outbox.next_to_send(now)) {
+        client.answer(Answer { reply, receipt: None });
+    }
+}
+
+pub fn is_empty(server: &InServer) -> bool {
+    OUTBOX.with(server, |outbox| outbox.parcels.is_empty())
+}
+
+/// Without the values, which [`super::Copied`] counts.
+pub fn bytes(server: &InServer) -> usize {
+    OUTBOX.with(server, |outbox| footprint::of_tree::<(Parcel, [Ticket; 3])>(outbox.parcels.len()))
+}

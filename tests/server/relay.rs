@@ -1,0 +1,142 @@
+//! `RELAY`: waiters on a key that changes faster than it loads.
+
+use std::collections::BTreeMap;
+
+use crate::harness::{Client, Server};
+
+const RELAY: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0 RELAY";
+const PLAIN: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0";
+
+fn refuse(client: &mut Client, value: &str, token: &str) {
+    client.expect(&format!("CACHE.SETJ k {value} EX 60 TOKEN {token}"), "nil");
+}
+
+#[test]
+fn a_refused_fill_answers_relay_waiters_wherever_they_stand_and_stores_nothing() {
+    let server = Server::unswept("cacheguard.policies k");
+    let mut client = server.client();
+    let invalidations = ["CACHE.INVALIDATE k", "DEL k", "FLUSHALL"];
+    let fills =
+        [("CACHE.SETJ k v EX 60 STALE 1m", "[hit, v, nil, 0]"), ("CACHE.SETNULL k", "[null, nil, nil, 0]")];
+    for (invalidation, (fill, answer)) in
+        invalidations.into_iter().flat_map(|it| fills.map(|fill| (it, fill)))
+    {
+        client.must("DEL k; CACHE.RESETSTATS");
+        let token = client.lease("k LEASE 9m");
+        let [mut promoted, mut second, mut relayed, mut last, mut gated] =
+            [PLAIN, PLAIN, RELAY, PLAIN, "CACHE.GETORMARKIF k gate 1 relay BLOCK 0"]
+                .map(|it| server.waiter(it));
+        client.must(invalidation);
+        let newer = promoted.receive().read().token.unwrap();
+        client.expect(&format!("{fill} TOKEN {token}"), "nil");
+        assert_eq!([relayed.receive(), gated.receive()].map(|reply| reply.to_string()), [answer; 2]);
+        assert_eq!(client.run("CACHE.INSPECT k").field("state").text(), "loading");
+        let stats = client.run("CACHE.STATS k");
+        assert_eq!(
+            [stats.field("relayed").int(), stats.field("hit").int() + stats.field("null").int()],
+            [2, 2]
+        );
+
+        client.expect(&format!("CACHE.ABORT k {newer}"), "1");
+        assert_eq!(second.receive().read().status, "lease");
+        client.must("SET k new");
+        assert_eq!(last.receive().read().summary(), "hit new");
+    }
+}
+
+#[test]
+fn a_waiter_gets_the_loads_that_were_valid_during_its_wait_and_no_earlier_one() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let first = client.lease("k LEASE 9m");
+    let mut loaders = [PLAIN; 3].map(|it| server.waiter(it)).into_iter();
+    let mut invalidate = |client: &mut Client| {
+        client.must("CACHE.INVALIDATE k");
+        loaders.next().unwrap().receive().read().token.unwrap()
+    };
+    let second = invalidate(&mut client);
+    let mut early = server.waiter(RELAY);
+    let third = invalidate(&mut client);
+    let mut middle = server.waiter(RELAY);
+    invalidate(&mut client);
+    let mut late = server.waiter(RELAY);
+
+    refuse(&mut client, "first", &first);
+    assert_eq!(client.stat("waiters"), 3);
+    // It was granted while `early` waited, and was the lease that `middle` found.
+    refuse(&mut client, "third", &third);
+    assert_eq!([early.receive(), middle.receive()].map(|reply| reply.read().summary()), ["hit third"; 2]);
+    refuse(&mut client, "second", &second);
+    client.must("SET k new");
+    assert_eq!(late.receive().read().summary(), "hit new");
+}
+
+#[test]
+fn nothing_is_relayed_that_this_key_would_never_have_taken_with_a_token() {
+    let server = Server::unswept("");
+    let (mut client, mut elsewhere) = (server.client(), server.client());
+    client.must("CACHE.GETORMARK k LEASE 9m; CACHE.GETORMARK other LEASE 9m");
+    let mut waiter = server.waiter(RELAY);
+    let [mut other_loader, _other_waiter] = [RELAY; 2].map(|it| server.waiter(&it.replace(" k ", " other ")));
+    client.must("DEL other");
+    elsewhere.must("SELECT 1");
+    let tokens = [other_loader.receive().read().token.unwrap(), elsewhere.lease("k"), "0".repeat(40)];
+    tokens.iter().for_each(|token| refuse(&mut client, "foreign", token));
+    client.expect("CACHE.SETJ k unproven EX 60 NX", "nil");
+    assert_eq!(client.read("k RELAY").status, "wait");
+    client.must("SET k new");
+    assert_eq!((waiter.receive().read().summary(), client.stat("relayed")), ("hit new".into(), 0));
+}
+
+#[test]
+fn a_waiter_that_is_left_without_a_permit_is_relayed_and_one_that_was_denied_is_not() {
+    let server = Server::unswept("cacheguard.policies \"k CONCURRENT 1\"");
+    let mut client = server.client();
+    let token = client.lease("k LEASE 9m");
+    let [mut queued, mut denied] = [RELAY, &format!("{RELAY} CALLER bad")].map(|it| server.waiter(it));
+    client.must(&format!("CACHE.INVALIDATE k; CACHE.DENY ADD bad; CACHE.SETJ k v EX 60 TOKEN {token}"));
+    assert_eq!([queued.receive(), denied.receive()].map(|it| it.read().summary()), ["hit v", "denied"]);
+    client.expect("EXISTS k", "0");
+}
+
+/// A stock key, in steps that stand for 5 ms: a read in each, an invalidation in every sixth, loads of ten.
+#[test]
+fn on_a_key_that_changes_faster_than_it_loads_nobody_waits_longer_than_two_loads() {
+    const LOAD: usize = 10;
+    const CHANGE: usize = 6;
+    const READS: usize = 300;
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let (mut reading, mut loading) = (BTreeMap::new(), Vec::<(usize, String)>::new());
+    let mut longest = 0;
+    for step in 0..READS + 2 * LOAD {
+        if step % CHANGE == 0 {
+            client.must("CACHE.INVALIDATE k");
+        }
+        for (began, token) in loading.extract_if(.., |(began, _)| step == *began + LOAD) {
+            refuse(&mut client, &(began / CHANGE).to_string(), &token);
+        }
+        if step < READS {
+            let mut reader = server.client();
+            // The server has run the read, or blocked it, by the time that it sends the id.
+            reader.send_all(["CLIENT ID", RELAY]);
+            reading.insert(reader.receive().int(), (step, reader));
+        }
+        let clients = client.must("PING; CLIENT LIST").text();
+        let is_blocked = |id: &i64| {
+            clients.lines().any(|it| it.starts_with(&format!("id={id} ")) && it.contains(" flags=b"))
+        };
+        for id in reading.keys().copied().filter(|id| !is_blocked(id)).collect::<Vec<_>>() {
+            let (sent, mut reader) = reading.remove(&id).unwrap();
+            let read = reader.receive().read();
+            longest = longest.max(step - sent + if read.token.is_some() { LOAD } else { 0 });
+            match read.token {
+                Some(token) => loading.push((step, token)),
+                None => assert!(read.value.unwrap().parse::<usize>().unwrap() >= sent / CHANGE),
+            }
+        }
+    }
+    assert!(reading.is_empty() && longest <= 2 * LOAD, "{} are left; one waited {longest}", reading.len());
+    assert!(client.stat("lease") <= client.stat("invalidations") + 1);
+    assert_eq!(client.stat("lease") + client.stat("relayed"), READS as i64);
+}
