@@ -16,7 +16,7 @@ pub(super) fn answer(server: &InServer, ticket: Ticket, attempt: Result<Attempt>
     let (reply, receipt): (Reply, _) = match attempt {
         Ok(Attempt::Answered(reply)) => (reply, None),
         Ok(Attempt::AnsweredWith(reply, bytes)) if bytes >= outbox::LARGE => {
-            return outbox::post(server, (ticket, waiter.deadline), client, reply, bytes);
+            return outbox::post(server, (line.kind, ticket, waiter.deadline), client, reply, bytes);
         }
         Ok(Attempt::AnsweredWith(reply, bytes)) => {
             budget.spend_bytes(bytes);

@@ -7,15 +7,14 @@
 //!
 //! A command serves the line of its own key and no other, because in a cluster the server assumes that a
 //! command stays within its slot. Event callbacks must not write at all. Both *wake* a line or a waiter
-//! instead: they mark it as due, and the timer serves it. Each run of the timer has five phases:
+//! instead: they mark it as due, and the timer serves it. Each run of the timer has four phases:
 //!
 //! 1. It takes back the grants that never reached their waiters, and wakes those lines.
-//! 2. It goes on with the offers that commands left unfinished.
-//! 3. It serves the lines that are due, starting with the one whose head arrived first.
-//! 4. It gives a turn to each waiter that is due, wherever it stands in its line: first those that were
+//! 2. It serves the lines that are due, starting with the one whose head arrived first.
+//! 3. It gives a turn to each waiter that is due, wherever it stands in its line: first those that were
 //!    woken, then those whose time has run out. In that order, a waiter that can still be granted something
 //!    is not timed out.
-//! 5. It sends as many large answers as there is room for.
+//! 4. It sends as many large answers as there is room for.
 //!
 //! Each phase, and the commands between two runs, have a budget. So the server is never held for long, however
 //! many wait. Deadlines go by uptime, so a step of the wall clock doesn't move them.
@@ -38,7 +37,7 @@ pub use offers::{answer_labelled, find_labelled, offer};
 pub use queue::{Kind, Label, LineId};
 pub use serving::{after_write, on_timer, serve_key};
 pub use undelivered::keep_grants;
-pub use waitable::{Attempt, Hold, Turn, Waitable};
+pub use waitable::{Attempt, Hold, Respond, Response, Turn, Waitable};
 pub use waking::{arm_timer, on_client_gone, on_key_changed, wake_all, wake_labelled, wake_permit_queue};
 
 use crate::domain::limits::policy::PolicyId;
@@ -67,8 +66,9 @@ pub fn count_under(server: &InServer, kind: Kind, prefix: &[u8]) -> usize {
     QUEUE.with(server, |queue| queue.count_under(kind, prefix))
 }
 
+/// Those whose answer is still to be sent count too, since each may keep a copy of a value.
 pub fn has_room(server: &InServer, kind: Kind) -> bool {
-    (count(server, kind) as i64) < MAX_WAITERS.get()
+    ((count(server, kind) + outbox::count(server, kind)) as i64) < MAX_WAITERS.get()
 }
 
 #[inline]

@@ -1,45 +1,95 @@
-//! Answering the waiters that have a label, wherever they stand in their line, without repeating their requests.
+//! Answers that are settled at one moment for many waiters, and handed out without repeating their requests.
+//!
+//! An offer that runs out of budget stays with its line, and is finished before anyone there gets another turn.
+//! So slicing the work changes no answer, whatever becomes of the key meanwhile.
 
 use std::any::Any;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 
 use super::answering::answer;
 use super::budget::Budget;
 use super::queue::{Kind, LineId};
-use super::waitable::{Attempt, Waitable};
+use super::waitable::{Respond, Response, Waitable};
 use super::{QUEUE, line_of, waking};
 use crate::host::blocking::{Answer, Reply, Ticket};
-use crate::host::{Ctx, InServer, Shared, Str, timer};
-
-type Respond = Box<dyn Fn(&InServer, Ticket, &dyn Any) -> Option<Attempt>>;
+use crate::host::{Ctx, InServer, Shared, Str};
 
 struct Offer {
-    line: LineId,
-    label: &'static [u8],
+    /// `None` for everyone in the line.
+    label: Option<&'static [u8]>,
+    /// It has yet to be put to the tickets after the first of these, up to the second.
+    tickets: (Ticket, Ticket),
     respond: Respond,
 }
 
-/// Those that ran out of budget. Each has answered a waiter first, so they are fewer than the waiters were.
-static UNFINISHED: Shared<VecDeque<Offer>> = Shared::new(VecDeque::new());
+static UNFINISHED: Shared<BTreeMap<LineId, VecDeque<Offer>>> = Shared::new(BTreeMap::new());
 
 /// At most this many are answered together by [`answer_labelled`].
 const MOST_AT_ONCE: usize = 1000;
+/// In one line. Past that an offer is dropped, and its waiters go on waiting.
+const MOST_UNFINISHED: usize = 16;
 
 impl Offer {
     /// Returns whether it is finished.
-    fn make(&self, server: &InServer, budget: &mut Budget) -> bool {
-        while !budget.is_spent() {
-            budget.spend_turn();
-            let first = QUEUE.with(server, |queue| {
-                let ticket = queue.labelled(Some(self.line), self.label).next()?;
+    fn make(&mut self, server: &InServer, line: LineId, budget: &mut Budget) -> bool {
+        loop {
+            let next = QUEUE.with(server, |queue| {
+                let ticket =
+                    queue.next_after(line, self.label, self.tickets.0).filter(|it| *it <= self.tickets.1)?;
                 Some((ticket, queue.get(ticket)?.payload.request.clone()))
             });
-            let Some((ticket, request)) = first else { return true };
-            let Some(attempt) = (self.respond)(server, ticket, &*request) else { return true };
-            answer(server, ticket, Ok(attempt), budget);
+            let Some((ticket, request)) = next else { return true };
+            if budget.is_spent() {
+                return false;
+            }
+            budget.spend_turn();
+            self.tickets.0 = ticket;
+            match (self.respond)(server, ticket, &*request) {
+                Response::Answer(attempt) => answer(server, ticket, Ok(attempt), budget),
+                Response::Skip => {}
+                Response::Stop => return true,
+            }
         }
+    }
+}
+
+/// For those who wait in the line now.
+pub(super) fn add(server: &InServer, line: LineId, label: Option<&'static [u8]>, respond: Respond) {
+    let tickets = (Ticket(0), QUEUE.with(server, |queue| queue.last_ticket()));
+    UNFINISHED.with(server, |lines| {
+        let offers = lines.entry(line).or_default();
+        if offers.len() < MOST_UNFINISHED {
+            offers.push_back(Offer { label, tickets, respond });
+        }
+    });
+}
+
+/// Whether everyone in the line is due an answer from an offer already.
+pub(super) fn cover(server: &InServer, line: LineId) -> bool {
+    let last = UNFINISHED.with(server, |lines| {
+        lines.get(&line)?.iter().filter(|offer| offer.label.is_none()).map(|offer| offer.tickets.1).max()
+    });
+    last.is_some_and(|last| QUEUE.with(server, |queue| queue.next_after(line, None, last).is_none()))
+}
+
+/// Returns whether the line has no offer left.
+#[inline]
+pub(super) fn finish(server: &InServer, line: LineId, budget: &mut Budget) -> bool {
+    let Some(mut offers) = UNFINISHED.with(server, |lines| lines.remove(&line)) else { return true };
+    while offers.front_mut().is_some_and(|offer| offer.make(server, line, budget)) {
+        offers.pop_front();
+    }
+    offers.is_empty() || {
+        UNFINISHED.with(server, |lines| lines.insert(line, offers));
         false
+    }
+}
+
+/// For a line whose last waiter may have left.
+pub(super) fn forget_if_gone(server: &InServer, line: LineId) {
+    if !super::has_line(server, line) {
+        drop(UNFINISHED.with(server, |lines| lines.remove(&line)));
     }
 }
 
@@ -50,36 +100,12 @@ pub fn find_labelled(ctx: &Ctx, (kind, key): (Kind, &Str), label: &[u8]) -> Opti
     QUEUE.with(ctx, |queue| queue.labelled(Some(line), label).next().map(|_| (line, queue.last_ticket())))
 }
 
-/// Has `respond` answer the waiters with this label, in arrival order, until it declines one.
-pub fn offer<W: Waitable>(
-    server: &InServer,
-    line: LineId,
-    label: &'static [u8],
-    respond: impl Fn(&InServer, Ticket, &W) -> Option<Attempt> + 'static,
-) {
-    let respond: Respond =
-        Box::new(move |server, ticket, request| respond(server, ticket, request.downcast_ref()?));
-    let offer = Offer { line, label, respond };
-    if !Budget::of_command(server, |budget| offer.make(server, budget)) {
-        UNFINISHED.with(server, |offers| offers.push_back(offer));
-        timer::run_at_once(server);
-    }
-    // The line may have a new head.
+/// Puts `respond` to the waiters with this label, in arrival order and wherever they stand in the line.
+pub fn offer(server: &InServer, line: LineId, label: &'static [u8], respond: Respond) {
+    add(server, line, Some(label), respond);
+    Budget::of_command(server, |budget| finish(server, line, budget));
+    // For what is left of the offer, or because the line has a new head.
     waking::wake_line(server, line);
-}
-
-pub(super) fn finish_some(server: &InServer, budget: &mut Budget) {
-    while let Some(offer) = UNFINISHED.with(server, VecDeque::pop_front) {
-        waking::wake_line(server, offer.line);
-        if !offer.make(server, budget) {
-            return UNFINISHED.with(server, |offers| offers.push_front(offer));
-        }
-    }
-    UNFINISHED.with(server, VecDeque::shrink_to_fit);
-}
-
-pub(super) fn are_finished(server: &InServer) -> bool {
-    UNFINISHED.with(server, |offers| offers.is_empty())
 }
 
 /// Answers the waiters on `key` that have this label, other than `except`, and returns their requests.

@@ -2,10 +2,11 @@
 //!
 //! The server copies a reply into each client's buffer, and counts that against `maxmemory`. A fill of 8 MB
 //! for 100 waiters would take 800 MB at once, and evict other keys to find it. So their answers are decided
-//! together and share one copy of the value here, and each is sent when earlier ones have left the server.
+//! together and share one copy of the value here, and each is sent, in arrival order, when earlier ones have left the server.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::queue::Kind;
 use crate::domain::monitoring::footprint;
 use crate::domain::time::{Millis, Uptime};
 use crate::host::blocking::{Answer, BlockedClient, Reply, Ticket};
@@ -25,6 +26,7 @@ struct Parcel {
     reply: Reply,
     bytes: usize,
     deadline: Uptime,
+    kind: Kind,
 }
 
 struct Sending {
@@ -36,21 +38,27 @@ struct Sending {
 struct Outbox {
     parcels: BTreeMap<Ticket, Parcel>,
     by_deadline: BTreeSet<(Uptime, Ticket)>,
+    counts: BTreeMap<Kind, usize>,
     sending: Vec<Sending>,
 }
 
-static OUTBOX: Shared<Outbox> =
-    Shared::new(Outbox { parcels: BTreeMap::new(), by_deadline: BTreeSet::new(), sending: Vec::new() });
+static OUTBOX: Shared<Outbox> = Shared::new(Outbox {
+    parcels: BTreeMap::new(),
+    by_deadline: BTreeSet::new(),
+    counts: BTreeMap::new(),
+    sending: Vec::new(),
+});
 
 impl Outbox {
     fn remove(&mut self, ticket: Ticket) -> Option<Parcel> {
         let parcel = self.parcels.remove(&ticket)?;
         self.by_deadline.remove(&(parcel.deadline, ticket));
+        self.counts.entry(parcel.kind).and_modify(|count| *count -= 1);
         Some(parcel)
     }
 
     fn next_to_send(&mut self, now: Uptime) -> Option<Parcel> {
-        let &(deadline, ticket) = self.by_deadline.first()?;
+        let (&(deadline, _), (&ticket, _)) = self.by_deadline.first().zip(self.parcels.first_key_value())?;
         let patience = if deadline <= now { PATIENCE_WHEN_LATE } else { PATIENCE };
         self.sending.retain(|sending| now < sending.since.plus(patience));
         if self.is_window_full() {
@@ -68,14 +76,15 @@ impl Outbox {
 
 pub fn post(
     server: &InServer,
-    (ticket, deadline): (Ticket, Uptime),
+    (kind, ticket, deadline): (Kind, Ticket, Uptime),
     client: BlockedClient,
     reply: Reply,
     bytes: usize,
 ) {
     OUTBOX.with(server, |outbox| {
         outbox.by_deadline.insert((deadline, ticket));
-        outbox.parcels.insert(ticket, Parcel { client, reply, bytes, deadline });
+        outbox.parcels.insert(ticket, Parcel { client, reply, bytes, deadline, kind });
+        *outbox.counts.entry(kind).or_default() += 1;
     });
     timer::run_at_once(server);
 }
@@ -98,6 +107,10 @@ pub fn send_some(ctx: &Ctx) {
     while let Some(Parcel { client, reply, .. }) = OUTBOX.with(ctx, |outbox| outbox.next_to_send(now)) {
         client.answer(Answer { reply, receipt: None });
     }
+}
+
+pub fn count(server: &InServer, kind: Kind) -> usize {
+    OUTBOX.with(server, |outbox| outbox.counts.get(&kind).copied().unwrap_or(0))
 }
 
 pub fn is_empty(server: &InServer) -> bool {

@@ -69,9 +69,20 @@ pub struct Terms {
 struct Line {
     name: LineKey,
     tickets: BTreeSet<Ticket>,
-    /// Those that may pass, and are not yet known to need a permit after all.
+    /// Those that stand in no permit queue.
+    unqueued: BTreeSet<Ticket>,
+    /// Those among them that may pass.
     passers: BTreeSet<Ticket>,
     due: Uptime,
+}
+
+impl Line {
+    fn set_unqueued(&mut self, ticket: Ticket, is_unqueued: bool, may_pass: bool) {
+        for (set, is_in) in [(&mut self.unqueued, is_unqueued), (&mut self.passers, is_unqueued && may_pass)]
+        {
+            _ = if is_in { set.insert(ticket) } else { set.remove(&ticket) };
+        }
+    }
 }
 
 pub struct Queue<T> {
@@ -175,6 +186,19 @@ impl<T> Queue<T> {
         self.lines.get(&line)?.passers.first().copied()
     }
 
+    /// The first after `ticket` in a line, or among those in it that have a label.
+    pub fn next_after(&self, line: LineId, label: Option<&[u8]>, ticket: Ticket) -> Option<Ticket> {
+        let tickets = match label {
+            Some(label) => self.labelled.get(&(Some(line), label.into()))?,
+            None => &self.lines.get(&line)?.tickets,
+        };
+        tickets.range(Ticket(ticket.0 + 1)..).next().copied()
+    }
+
+    pub fn first_unqueued(&self, line: LineId) -> Option<Ticket> {
+        self.lines.get(&line)?.unqueued.first().copied()
+    }
+
     pub fn last_ticket(&self) -> Ticket {
         Ticket(self.issued)
     }
@@ -202,10 +226,16 @@ impl<T> Queue<T> {
         let line = self.lines.entry(id).or_insert_with(|| {
             self.lines_by_key.entry(name.key.clone()).or_default().push(id);
             self.due_lines.insert((line_due, id));
-            Line { name, tickets: BTreeSet::new(), passers: BTreeSet::new(), due: line_due }
+            Line {
+                name,
+                tickets: BTreeSet::new(),
+                unqueued: BTreeSet::new(),
+                passers: BTreeSet::new(),
+                due: line_due,
+            }
         });
         line.tickets.insert(ticket);
-        line.passers.extend(may_pass.then_some(ticket));
+        line.set_unqueued(ticket, true, may_pass);
         let line_due = line_due.min(line.due);
         self.serve_line_at(id, line_due);
 
@@ -233,7 +263,7 @@ impl<T> Queue<T> {
         waiter.labels.iter().for_each(|label| leave_set(&mut self.labelled, label, ticket));
         let line = self.lines.get_mut(&waiter.line)?;
         line.tickets.remove(&ticket);
-        line.passers.remove(&ticket);
+        line.set_unqueued(ticket, false, false);
         let count = self.counts.get_mut(&line.name.kind)?;
         *count -= 1;
         if *count == 0 {
@@ -330,12 +360,8 @@ impl<T> Queue<T> {
         let Some(waiter) = self.waiters.get_mut(&ticket).filter(|waiter| waiter.permit != policy) else {
             return;
         };
-        if let Some(line) = self.lines.get_mut(&waiter.line).filter(|_| waiter.may_pass) {
-            if policy.is_some() {
-                line.passers.remove(&ticket)
-            } else {
-                line.passers.insert(ticket)
-            };
+        if let Some(line) = self.lines.get_mut(&waiter.line) {
+            line.set_unqueued(ticket, policy.is_none(), waiter.may_pass);
         }
         if let Some(earlier) = std::mem::replace(&mut waiter.permit, policy) {
             let was_first = self.first_for_permit(earlier) == Some(ticket);

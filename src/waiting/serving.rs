@@ -24,7 +24,7 @@ struct Service<'a, 'c> {
 pub(super) fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold) {
     match hold {
         Hold::Until(_) => queue.want_permit(ticket, None),
-        Hold::ForPermit(policy) => queue.want_permit(ticket, Some(policy)),
+        Hold::ForPermit(policy) | Hold::EachForPermit(policy) => queue.want_permit(ticket, Some(policy)),
         Hold::Paused => queue.wake_waiter(ticket, hold.next_turn()),
     }
 }
@@ -33,20 +33,41 @@ impl Service<'_, '_> {
     /// Returns false if the budget ran out first.
     fn serve_line(&mut self) -> bool {
         let (ctx, line) = (self.keys.ctx(), self.line);
+        if !offers::finish(ctx, line, self.budget) {
+            return self.leave_for_later();
+        }
         let mut next = QUEUE.with(ctx, |queue| queue.head(line));
         while let Some(ticket) = next {
             if self.budget.is_spent() {
-                QUEUE.with(ctx, |queue| queue.serve_line_at(line, Uptime::AT_ONCE));
-                return false;
+                return self.leave_for_later();
             }
             let hold = self.give_turn(ticket);
             next = QUEUE.with(ctx, |queue| {
                 let Some(hold) = hold else { return queue.head(line) };
                 queue.serve_line_at(line, hold.next_turn());
-                queue.first_passer(line).filter(|_| matches!(hold, Hold::ForPermit(_)))
+                match hold {
+                    Hold::ForPermit(_) => queue.first_passer(line),
+                    Hold::EachForPermit(_) => queue.first_unqueued(line),
+                    Hold::Until(_) | Hold::Paused => None,
+                }
             });
         }
         true
+    }
+
+    /// The key may have changed by the next slice, so what it answers now is kept for those that are left.
+    fn leave_for_later(&mut self) -> bool {
+        let (ctx, line) = (self.keys.ctx(), self.line);
+        let head = QUEUE.with(ctx, |queue| {
+            queue.serve_line_at(line, Uptime::AT_ONCE);
+            Some(queue.get(queue.head(line)?)?.payload.request.clone())
+        });
+        let head = head.filter(|_| self.is_served_here.is_ok() && !offers::cover(ctx, line));
+        if let Some(respond) = head.and_then(|head| head.settle_for_all(self.keys, self.key, &mut self.copy))
+        {
+            offers::add(ctx, line, None, respond);
+        }
+        false
     }
 
     /// Answers the waiter, or returns what still holds it.
@@ -129,7 +150,6 @@ pub fn on_timer(keys: &mut Keyspace) {
     for line in undelivered::take_back(keys) {
         QUEUE.with(ctx, |queue| queue.wake_key(line.db, &line.key));
     }
-    Budget::of_timer(|budget| offers::finish_some(ctx, budget));
     Budget::of_timer(|budget| {
         QUEUE.with(ctx, |queue| queue.wake_some(TIMER_SLICE));
         for line in QUEUE.with(ctx, |queue| queue.due_lines(now, TIMER_SLICE)) {

@@ -9,7 +9,7 @@ use crate::domain::limits::policy::PolicyId;
 use crate::domain::time::{Millis, Time, Uptime};
 use crate::host::blocking::{Reply, Ticket};
 use crate::host::settings::SWEEP_MS;
-use crate::host::{Ctx, Keyspace, Str, server};
+use crate::host::{Ctx, InServer, Keyspace, Str, server};
 
 const RETRY_IN_PAUSE: Millis = Millis(50);
 
@@ -26,6 +26,11 @@ pub trait Waitable: Any {
 
     fn heap_bytes(&self) -> usize;
 
+    /// If the key as it is now answers every waiter of this kind, a way to give them that answer later.
+    fn settle_for_all(&self, _: &mut Keyspace, _key: &Str, _: &mut ValueCopy) -> Option<Respond> {
+        None
+    }
+
     /// An error becomes the waiter's reply. On its last turn a request must answer.
     fn attempt(&self, keys: &mut Keyspace, key: &Str, turn: &Turn, copy: &mut ValueCopy) -> Result<Attempt>;
 }
@@ -39,6 +44,16 @@ pub enum Attempt {
     Held(Hold),
 }
 
+/// Gets a waiter's ticket and its request.
+pub type Respond = Box<dyn Fn(&InServer, Ticket, &dyn Any) -> Response>;
+
+pub enum Response {
+    Answer(Attempt),
+    Skip,
+    /// Neither this waiter nor any later one.
+    Stop,
+}
+
 pub type Undo = Box<dyn FnOnce(&mut Keyspace, &Str) -> Result<()>>;
 
 /// Why a request must wait.
@@ -46,7 +61,10 @@ pub type Undo = Box<dyn FnOnce(&mut Keyspace, &Str) -> Result<()>>;
 pub enum Hold {
     /// For its key to change, which it does by itself at this time.
     Until(Time),
+    /// For a permit, with which it will do the work that those behind it wait for.
     ForPermit(PolicyId),
+    /// For a permit, as does each of those behind it.
+    EachForPermit(PolicyId),
     /// It could be granted what it waits for, but the server takes no writes. It keeps its place in every queue.
     Paused,
 }
@@ -57,7 +75,7 @@ impl Hold {
     pub(super) fn next_turn(self) -> Uptime {
         server::uptime().plus(match self {
             Self::Until(time) => time.left(server::now()).min(SWEEP_MS.millis()),
-            Self::ForPermit(_) => SWEEP_MS.millis(),
+            Self::ForPermit(_) | Self::EachForPermit(_) => SWEEP_MS.millis(),
             Self::Paused => RETRY_IN_PAUSE,
         })
     }

@@ -31,7 +31,7 @@ pub(super) fn arm(server: &InServer) {
 /// Housekeeping calls this too, in case the timer was lost to a panic or put off by a step of the clock.
 pub fn arm_timer(server: &InServer) {
     let mut delay = QUEUE.with(server, |queue| queue.next_due()).left(server::uptime());
-    if !offers::are_finished(server) || !outbox::is_empty(server) || undelivered::are_pending(server) {
+    if !outbox::is_empty(server) || undelivered::are_pending(server) {
         delay = Millis::ZERO;
     }
     timer::run_within(server, delay);
@@ -84,6 +84,7 @@ pub fn on_client_gone(server: &InServer, ticket: Ticket) {
     outbox::discard(server, ticket);
     if let Some(waiter) = QUEUE.with(server, |queue| queue.leave(ticket)) {
         QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Uptime::AT_ONCE));
+        offers::forget_if_gone(server, waiter.line);
         // Even with nobody left, since the timer also drops the subscriptions.
         timer::run_at_once(server);
     }

@@ -124,3 +124,34 @@ fn a_freed_permit_gives_a_turn_to_its_own_queue_only() {
     client.must(&format!("CACHE.SETNULL b TOKEN {b}"));
     assert_eq!(for_b.receive().read().status, "null");
 }
+
+#[test]
+fn a_fill_answers_every_waiter_even_if_its_value_is_gone_before_their_slice() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let value = "v".repeat(60_000);
+    let fills = [
+        (200, format!("CACHE.SETJ k {value} EX 60"), format!("hit {value}")),
+        (1500, "CACHE.SETNULL k".into(), "null".into()),
+    ];
+    for (count, fill, answer) in fills {
+        let token = client.lease("k LEASE 9m");
+        let mut waiters = server.waiters(vec!["CACHE.GETORMARK k BLOCK 0"; count]);
+        client.must(&format!("{fill} TOKEN {token}; CACHE.INVALIDATE k"));
+        assert!(waiters.iter_mut().all(|waiter| waiter.receive().read().summary() == answer));
+    }
+    assert_eq!(
+        [client.stat("lease"), client.stat("hit"), client.stat("null"), client.stat("relayed")],
+        [2, 200, 1500, 0]
+    );
+}
+
+#[test]
+fn a_large_answer_that_is_still_to_be_sent_counts_as_a_waiter() {
+    let server = Server::with("cacheguard.max-waiters 20");
+    let mut client = server.client();
+    client.must("CACHE.GETORMARK k LEASE 9m; CACHE.GETORMARK other LEASE 9m");
+    let _stalled = server.waiters(["CACHE.GETORMARK k BLOCK 0"; 20]);
+    let fill = format!("CACHE.SETJ k {} EX 60; CACHE.GETORMARK other BLOCK 0", "v".repeat(100_000));
+    assert_eq!(client.must(&format!("CONFIG SET cacheguard.max-waiters 10; {fill}")).read().status, "wait");
+}

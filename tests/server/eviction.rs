@@ -119,3 +119,15 @@ fn entries_and_filters_are_defragmented() {
     assert_eq!(client.digest(), digest);
     client.expect("CACHE.BF.MADD filter:4 4 new", "[0, 1]");
 }
+
+#[test]
+fn a_large_answer_is_not_overtaken_by_those_whose_block_ends_sooner() {
+    let server = Server::start();
+    let mut client = server.client();
+    let token = client.lease("k LEASE 9m");
+    let mut first = server.waiter("CACHE.GETORMARK k BLOCK 0");
+    let _stalled = server.waiters(["CACHE.GETORMARK k BLOCK 9m"; 40]);
+    let value = fill_8_mb(&mut client, &token);
+    assert!(first.receive().list()[1].bytes() == value);
+    assert!(client.info_number("blocked_clients") > 2);
+}

@@ -110,3 +110,29 @@ fn on_a_promoted_replica_the_pass_goes_on_and_its_tokens_only_fill() {
     client.expect(&format!("CACHE.ABORT k {token}"), "0");
     client.expect(&format!("CACHE.SETJ k v PERSIST TOKEN {token}"), "-1");
 }
+
+#[test]
+fn any_number_of_its_leases_can_be_extended() {
+    let server = Server::with("cacheguard.late-fill-ms 0");
+    let mut client = server.client();
+    let [] = pass(&mut client);
+    let script = "local tokens = {} for id = 1, 40 do
+        tokens[id] = redis.call('CACHE.GETORMARK', 'k', 'LEASE', '500')[3]
+        assert(redis.call('CACHE.EXTEND', 'k', tokens[id], '9m') == 1) end return tokens[1]";
+    let first = client.call(&[b"EVAL", script.as_bytes(), b"0"]).text();
+    client.let_pass(500);
+    client.expect(&format!("CACHE.SETJ k v PERSIST TOKEN {first}"), "-1");
+}
+
+#[test]
+fn no_newcomer_overtakes_those_that_a_pass_leaves_waiting_for_permits() {
+    let server = Server::unswept("cacheguard.policies \"'' CONCURRENT 3\"");
+    let mut client = server.client();
+    let [own, a, b] = ["k", "a", "b"].map(|key| client.lease(&format!("{key} LEASE 9m")));
+    let _waiters = server.waiters([WAIT; 10]);
+    client.expect(&format!("CACHE.ABORT k {own} PASS 9m"), "1");
+    let newcomer =
+        client.must(&format!("CACHE.SETNULL a TOKEN {a}; CACHE.SETNULL b TOKEN {b}; CACHE.GETORMARK new"));
+    assert_eq!(newcomer.read().status, "shed");
+    client.wait_for_stat("waiters", 7);
+}

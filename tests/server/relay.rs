@@ -140,3 +140,28 @@ fn on_a_key_that_changes_faster_than_it_loads_nobody_waits_longer_than_two_loads
     assert!(client.stat("lease") <= client.stat("invalidations") + 1);
     assert_eq!(client.stat("lease") + client.stat("relayed"), READS as i64);
 }
+
+#[test]
+fn a_relay_that_takes_several_slices_reaches_everyone_before_the_line_moves_on() {
+    let server = Server::unswept("cacheguard.policies \"k CONCURRENT 1\"");
+    let (mut client, value) = (server.client(), "v".repeat(60_000));
+    let token = client.lease("k LEASE 9m");
+    let mut waiters = server.waiters([RELAY; 200]);
+    client.must("CACHE.INVALIDATE k");
+    refuse(&mut client, &value, &token);
+    assert!(waiters.iter_mut().all(|waiter| waiter.receive().read().value.as_ref() == Some(&value)));
+    assert_eq!(client.stat("lease"), 1);
+}
+
+#[test]
+fn a_waiter_of_whom_the_node_cannot_tell_does_not_keep_a_relay_from_later_ones() {
+    let server = Server::unswept("cacheguard.policies \"k CONCURRENT 0\"");
+    let mut client = server.client();
+    let _early = server.waiter(RELAY);
+    let token = client.lease("elsewhere LEASE 9m");
+    client.must("RENAME elsewhere k");
+    let mut later = server.waiter(RELAY);
+    client.must("CACHE.INVALIDATE k");
+    refuse(&mut client, "v", &token);
+    assert_eq!((later.receive().read().summary(), client.stat("waiters")), ("hit v".into(), 1));
+}

@@ -138,14 +138,16 @@ fn take(
     (Progress::Answered, grant)
 }
 
-fn hold(reason: WaitFor, LiveGuards { ctx, scope, turn, .. }: &LiveGuards) -> Hold {
+fn hold(reason: WaitFor, LiveGuards { ctx, scope, turn, in_pass, .. }: &LiveGuards) -> Hold {
     match reason {
         WaitFor::Lease { until } => Hold::Until(until),
         WaitFor::EndOfPause => Hold::Paused,
         WaitFor::Permit => {
             loads::watch_for_lease_ends(ctx);
             let limit = STATE.with(ctx, |state| state.protection.policies.rules(*scope).concurrent);
-            limit.map_or(Hold::Until(turn.now), |limit| Hold::ForPermit(limit.owner))
+            limit.map_or(Hold::Until(turn.now), |limit| {
+                if *in_pass { Hold::EachForPermit(limit.owner) } else { Hold::ForPermit(limit.owner) }
+            })
         }
     }
 }

@@ -1,6 +1,6 @@
 //! `CACHE.SETJ` and `CACHE.SETNULL`.
 
-use super::{READERS, jittered, relay};
+use super::{READERS, grant_log, jittered, relay};
 use crate::commands::loads;
 use crate::commands::state::STATE;
 use crate::domain::cache::change::Event;
@@ -25,7 +25,9 @@ fn fill(
     store: impl FnOnce(CacheKey<Write>, Time),
 ) -> Result<()> {
     let (key, now) = (call.keys.cache(name, Write), server::now());
-    let is_accepted = condition.holds(key.exists(), key.load()?, now, LATE_FILL_MS.millis());
+    let is_accepted = condition.holds(key.exists(), key.load()?, now, LATE_FILL_MS.millis(), |token| {
+        loads::claim(call.ctx, token, now)
+    });
     if is_accepted {
         store(key, now.plus(fresh));
     } else {
@@ -43,6 +45,9 @@ fn fill(
         waiting::after_write(&mut call.keys, READERS, name);
     } else if let Condition::WithToken(token) = condition {
         relay::refused_fill(call.ctx, name, token, value);
+    }
+    if let Condition::WithToken(token) = condition {
+        grant_log::forget(call.ctx, token);
     }
     call.reply.optional_integer(is_accepted.then_some(fresh.for_reply()));
     Ok(())

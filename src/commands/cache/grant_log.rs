@@ -35,6 +35,12 @@ pub fn last_witness(server: &InServer, line: LineId, token: Token) -> Option<Tic
         .with(server, |grants| grants.get(&token).filter(|(own, _)| *own == line).map(|(_, ticket)| *ticket))
 }
 
+/// The token has come back with its result.
+#[inline]
+pub fn forget(server: &InServer, token: Token) {
+    GRANTS.with(server, |grants| grants.remove(&token));
+}
+
 /// Forgets some of the oldest, as far as their lines are gone.
 pub fn forget_unneeded(server: &InServer) {
     GRANTS.with(server, |grants| {

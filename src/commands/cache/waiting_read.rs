@@ -6,14 +6,16 @@ use super::attempt::{Progress, Request};
 use super::grant_log::RELAY_LABEL;
 use super::read_reply::ReadReply;
 use super::{READERS, lease};
+use crate::commands::state::STATE;
+use crate::domain::cache::decision::{self, Outcome};
 use crate::domain::cache::load::Load;
 use crate::domain::cache::relay::Arrival;
 use crate::domain::error::Result;
 use crate::domain::time::Time;
 use crate::host::blocking::Reply;
-use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Read, Str};
+use crate::host::{INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Read, Str, server};
 use crate::syntax::cache::ReadOptions;
-use crate::waiting::{Attempt, Copied, Kind, Label, Turn, ValueCopy, Waitable};
+use crate::waiting::{Attempt, Copied, Kind, Label, Respond, Response, Turn, ValueCopy, Waitable};
 
 pub struct WaitingRead {
     options: ReadOptions<'static>,
@@ -44,8 +46,26 @@ impl WaitingRead {
         self.arrival.as_ref()
     }
 
-    pub fn caller(&self) -> Option<&[u8]> {
+    fn caller(&self) -> Option<&[u8]> {
         self.caller.as_deref()
+    }
+
+    /// Answers with what was settled for many, unless this caller has been denied since it arrived.
+    pub fn accept(
+        &self,
+        server: &InServer,
+        key: &[u8],
+        reply: ReadReply,
+        value: Option<&Rc<Copied>>,
+    ) -> Response {
+        let now = server::now();
+        let reply = STATE.with(server, |state| {
+            let denial = self.caller().and_then(|caller| state.denials.left(caller, now));
+            let reply = denial.map_or(reply, |retry| ReadReply::of(Outcome::Denied { retry }, now));
+            reply.count(state, state.protection.policies.scope(key), key, self.caller());
+            reply
+        });
+        Response::Answer(answer(&reply, value.filter(|_| reply.value.is_some()).cloned()))
     }
 
     fn request(&self) -> Request<'_> {
@@ -56,7 +76,7 @@ impl WaitingRead {
 }
 
 /// `value` is a copy of the reply's.
-pub fn answer(reply: &ReadReply, value: Option<Rc<Copied>>) -> Attempt {
+fn answer(reply: &ReadReply, value: Option<Rc<Copied>>) -> Attempt {
     let ReadReply { status, cause, token, ms, .. } = *reply;
     let bytes = reply.value.map_or(0, <[u8]>::len);
     let send: Reply = Box::new(move |to| {
@@ -86,6 +106,18 @@ impl Waitable for WaitingRead {
         let gate = self.gate.as_ref().map_or(0, |(gate, item)| gate.bytes().len() + item.len());
         let load = self.arrival().and_then(|arrival| arrival.load.as_ref()).map_or(0, Load::heap_bytes);
         gate + load + self.caller().map_or(0, <[u8]>::len) + self.group.as_deref().map_or(0, <[u8]>::len)
+    }
+
+    fn settle_for_all(&self, keys: &mut Keyspace, name: &Str, copy: &mut ValueCopy) -> Option<Respond> {
+        let (key, now) = (keys.cache(name, Read::Repeated), server::now());
+        let outcome = Some(decision::peek(key.state(now).ok()?.content)).filter(|it| *it != Outcome::Miss)?;
+        let ReadReply { status, cause, value, token, ms } = ReadReply::of(outcome, now);
+        let (name, value, until) = (name.bytes().to_vec(), value.map(|value| copy.of(value)), now.plus(ms));
+        Some(Box::new(move |server, _, request| {
+            let Some(waiter) = request.downcast_ref::<Self>() else { return Response::Skip };
+            let (bytes, ms) = (value.as_deref().map(Copied::bytes), until.left(server::now()));
+            waiter.accept(server, &name, ReadReply { status, cause, value: bytes, token, ms }, value.as_ref())
+        }))
     }
 
     fn attempt(&self, keys: &mut Keyspace, key: &Str, turn: &Turn, copy: &mut ValueCopy) -> Result<Attempt> {

@@ -1,6 +1,6 @@
 //! Whether a value or a null may be stored.
 
-use super::load::Load;
+use super::load::{Claim, Load};
 use super::token::Token;
 use crate::domain::time::{Millis, Time};
 
@@ -14,11 +14,21 @@ pub enum Condition {
 
 impl Condition {
     /// `load` is the key's record of its leases, if it has one.
-    pub fn holds(self, key_exists: bool, load: Option<&Load>, now: Time, late_fill: Millis) -> bool {
+    pub fn holds(
+        self,
+        key_exists: bool,
+        load: Option<&Load>,
+        now: Time,
+        late_fill: Millis,
+        claim: impl FnOnce(Token) -> Claim,
+    ) -> bool {
         match self {
             Self::Always => true,
             Self::IfMissing => !key_exists,
-            Self::WithToken(token) => load.is_some_and(|load| load.accepts_fill(token, now, late_fill)),
+            Self::WithToken(token) => load.is_some_and(|load| {
+                // A pass can have more extended leases than its key remembers.
+                load.accepts_fill(token, now, late_fill) || load.is_own_in_pass(claim(token))
+            }),
         }
     }
 }
@@ -32,9 +42,10 @@ mod tests {
     fn each_condition_on_a_missing_a_filled_and_a_leased_key() {
         let [own, other] = [1, 2].map(|secret| Token::new(secret, Time(0), Millis(100), 0));
         let load = Load::granted(Grant { secret: 1, token: own }, None, Millis(50));
+        let claim = |token| Claim { token, is_live_in_pass: false };
         let verdicts = |condition: Condition, now| {
             [(false, None), (true, None), (true, Some(&load))]
-                .map(|(exists, load)| condition.holds(exists, load, Time(now), Millis(50)))
+                .map(|(exists, load)| condition.holds(exists, load, Time(now), Millis(50), claim))
         };
         assert_eq!(verdicts(Condition::Always, 0), [true; 3]);
         assert_eq!(verdicts(Condition::IfMissing, 0), [true, false, false]);

@@ -28,7 +28,7 @@ pub struct Load {
 /// What a key knows of its leases other than the newest.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Others {
-    /// The real ends of those that were extended, which their tokens can't tell.
+    /// The real ends of those that were extended or cut short, which their tokens can't tell.
     pub extended: Vec<(u32, Time)>,
     pub pass: Option<Pass>,
 }
@@ -78,12 +78,12 @@ impl Others {
     fn note_end(&mut self, id: u32, end: Time) {
         self.extended.retain(|(other, _)| *other != id);
         self.extended.push((id, end));
+        self.extended.drain(..self.extended.len().saturating_sub(MAX_EXTENDED));
     }
 
     /// Forgets the leases whose tokens no longer fill.
     fn tidy(&mut self, now: Time, late_fill: Millis) {
         self.extended.retain(|(_, end)| now < end.plus(late_fill));
-        self.extended.drain(..self.extended.len().saturating_sub(MAX_EXTENDED));
         self.pass.take_if(|pass| pass.ends(late_fill) <= now);
     }
 }
@@ -126,6 +126,14 @@ impl Load {
         edit(self.others.get_or_insert_default().pass.get_or_insert_default());
     }
 
+    /// The newest token fills until after any back-off, so it must be the one that asked for that.
+    fn make_newest(&mut self, token: Token) {
+        if token.id() != self.newest {
+            self.others.get_or_insert_default().note_end(self.newest, self.until);
+            (self.newest, self.extended) = (token.id(), false);
+        }
+    }
+
     pub fn secret(&self) -> u64 {
         self.secret
     }
@@ -156,7 +164,7 @@ impl Load {
         !self.aborted && now < self.until
     }
 
-    fn is_own_in_pass(&self, claim: Claim) -> bool {
+    pub fn is_own_in_pass(&self, claim: Claim) -> bool {
         claim.is_live_in_pass && claim.token.is_signed_with(self.secret)
     }
 
@@ -185,6 +193,7 @@ impl Load {
                 }
                 // A straggler from a pass doesn't take the key from a caller that has leased it since.
                 if !self.newest_is_live(now) {
+                    self.make_newest(claim.token);
                     (self.aborted, self.until) = (true, now.plus(back_off));
                 }
             }

@@ -13,17 +13,33 @@ pub struct Arrival {
     pub load: Option<Load>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Entitled,
+    /// The token no longer filled when the waiter arrived, nor did it when any later one did.
+    TooLate,
+    /// The token may be younger than the waiter, but nothing shows that it is for this key.
+    Unknown,
+}
+
 impl Arrival {
     /// `granted_since` says that this node granted the token on the waiter's key after its arrival.
-    pub fn accepts(&self, token: Token, granted_since: bool, late_fill: Millis) -> bool {
+    pub fn standing(&self, token: Token, granted_since: bool, late_fill: Millis) -> Standing {
         let was_honoured =
             |load: &Load| token.granted() <= self.time && load.accepts_fill(token, self.time, late_fill);
-        granted_since || self.load.as_ref().is_some_and(was_honoured)
+        if granted_since || self.load.as_ref().is_some_and(was_honoured) {
+            Standing::Entitled
+        } else if token.granted() < self.time {
+            Standing::TooLate
+        } else {
+            Standing::Unknown
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Standing::{Entitled, TooLate, Unknown};
     use super::*;
     use crate::domain::cache::load::Grant;
 
@@ -40,19 +56,21 @@ mod tests {
     #[test]
     fn a_token_that_was_void_or_too_late_at_the_arrival_is_not_relayed() {
         let (voided, succeeded, newest) = (token(1, 90), token(2, 0), token(2, 100));
-        let verdicts =
-            |time| [voided, succeeded, newest].map(|token| arrival(time, newest).accepts(token, false, LATE));
-        assert_eq!([verdicts(149), verdicts(150)], [[false, true, true], [false, false, true]]);
+        let verdicts = |time| {
+            [voided, succeeded, newest].map(|token| arrival(time, newest).standing(token, false, LATE))
+        };
+        assert_eq!(
+            [verdicts(149), verdicts(150)],
+            [[TooLate, Entitled, Entitled], [TooLate, TooLate, Entitled]]
+        );
     }
 
     #[test]
     fn a_later_token_is_relayed_only_if_it_is_known_to_be_for_this_key() {
         for arrival in [arrival(10, token(2, 0)), Arrival { time: Time(10), load: None }] {
-            assert!(arrival.accepts(token(3, 20), true, LATE));
+            assert_eq!(arrival.standing(token(3, 20), true, LATE), Entitled);
             // A `COPY` of the key has the same secret.
-            assert!(
-                !arrival.accepts(token(3, 20), false, LATE) && !arrival.accepts(token(2, 20), false, LATE)
-            );
+            assert_eq!([3, 2].map(|secret| arrival.standing(token(secret, 20), false, LATE)), [Unknown; 2]);
         }
     }
 }

@@ -229,7 +229,11 @@ impl Model {
             entry.pass_until = 0;
             if newest.ends <= now {
                 entry.retry_at = now + time;
-                (newest.is_aborted, newest.latest_end) = (true, newest.latest_end.max(entry.retry_at));
+                let earlier =
+                    entry.leases.iter().chain(&entry.granted_in_pass).filter(|it| it.token == token);
+                let latest_end = earlier.map(|lease| lease.latest_end).fold(entry.retry_at, i64::max);
+                entry.leases.retain(|lease| lease.token != token);
+                entry.leases.push(Lease { token: token.into(), ends: now, latest_end, is_aborted: true });
             }
         }
         if let Some(time) = command.number("PASS") {

@@ -142,3 +142,13 @@ fn another_node_can_fill_with_a_token_of_a_pass_but_not_abort_or_extend_it() {
     key.granted_in_pass.clear();
     assert!(!key.abort(token, Abort::Plain, 30) && !key.extend(token, 9, 30) && key.fills(token, 30));
 }
+
+#[test]
+fn a_back_off_from_a_pass_revives_no_token() {
+    let mut key = Key::default();
+    let first = key.lease(0);
+    assert!(key.abort(first, Abort::Pass(Millis(5000)), 10));
+    let failed = key.lease(1000);
+    assert!(key.abort(failed, Abort::Retry(Millis(500)), 1050));
+    assert!(!key.fills(first, 1051) && key.fills(failed, 2549));
+}
