@@ -5,7 +5,7 @@ mod workload;
 
 pub use workload::{Session, Workload};
 
-use crate::harness::{Chance, Server, soak};
+use crate::harness::{Chance, Server, soak, wait_until};
 
 pub fn session(server: &Server) -> Session {
     let mut client = server.client();
@@ -17,8 +17,15 @@ fn under_contention_no_outdated_row_is_served_and_no_lease_or_lock_is_shared() {
     let primary = Server::unswept("appendonly yes\nappendfsync no");
     let replica = primary.replica("");
     let workload = Workload::new(&["a", "b", "c"]);
-    workload.run(Chance::seeded(), || session(&primary), || workload.wait_for_progress(150 * soak()));
-    assert!(primary.client().stat("relayed") > 10);
+    workload.run(
+        Chance::seeded(),
+        || session(&primary),
+        || {
+            workload.wait_for_progress(150 * soak());
+            let mut observer = primary.client();
+            wait_until("some fills have been relayed", || observer.stat("relayed") >= 20);
+        },
+    );
     primary.assert_replica_matches(&replica);
     primary.assert_aof_matches();
 }
