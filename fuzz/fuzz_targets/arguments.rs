@@ -17,6 +17,7 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     accepted(cache::read(words, Millis(600_000)));
     accepted(cache::expire(words));
     accepted(cache::abort(words, Millis(600_000)));
+    accepted(cache::invalidate(words));
     accepted(bloom::ready(words));
     accepted(lock::acquire(words));
     accepted(policy::options(words));

@@ -4,6 +4,7 @@
 
 use cacheguard_fuzz::domain::cache::change::Change;
 use cacheguard_fuzz::domain::cache::entry_format;
+use cacheguard_fuzz::domain::cache::lag::Lag;
 use cacheguard_fuzz::domain::cache::load::{Abort, Claim, Grant};
 use cacheguard_fuzz::domain::cache::token::Token;
 use cacheguard_fuzz::domain::time::{Millis, Time};
@@ -13,7 +14,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     assert_eq!(Change::encode(event, expires, &entry), bytes);
 
     let now = Time(expires.0 % (1 << 43));
-    let (token, mut edited) = (Token::new(1, now, Millis(100), 1), [(); 6].map(|()| entry.clone()));
+    let (token, mut edited) = (Token::new(1, now, Millis(100), 1), [(); 8].map(|()| entry.clone()));
     edited[0].lease(Grant { secret: 1, token }, Millis::LONGEST);
     edited[1].soften(now.plus(Millis::LONGEST));
     edited[2].keep_fresh_until(now.plus(Millis::LONGEST));
@@ -22,6 +23,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let claim = Claim { token: Token::new(secret, now, Millis(100), 1), is_live_in_pass: true };
     edited[4].abort(claim, Abort::Pass(Millis::LONGEST), now, Millis::LONGEST);
     edited[5].load_mut().map(|load| load.extend(claim, Millis(100), now, Millis::LONGEST));
+    edited[6].settle(now);
+    edited[7].set_lag(Lag::merge(entry.lag(), Lag::new(Millis(9), Millis::LONGEST, now)));
     for entry in edited {
         entry.state(now);
         assert!(entry.expires(Millis::LONGEST) >= Time(0));

@@ -146,7 +146,11 @@ const CACHE: &[Command] = &[
         entry_point!(invalidate::invalidate),
         WRITES,
         c"Voids a key's leases, and removes its value or makes it stale.",
-        &[Key(c"key", Delete), Optional(&Named(c"SOFT", &DURATION))],
+        &[
+            Key(c"key", Delete),
+            Optional(&Named(c"SOFT", &DURATION)),
+            Optional(&Named(c"LAG", &Text(c"lag-duration"))),
+        ],
     ),
     command(
         (c"cache.expirej", -2),

@@ -9,6 +9,7 @@ use super::settings::LATE_FILL_MS;
 use super::{Str, Write};
 use crate::domain::cache::change::{self, Change, Event};
 use crate::domain::cache::entry::{Content, Entry, KeyState};
+use crate::domain::cache::lag::Lag;
 use crate::domain::cache::load::Load;
 use crate::domain::error::Result;
 use crate::domain::time::Time;
@@ -52,11 +53,25 @@ impl<A> CacheKey<'_, A> {
     }
 
     /// The key's leases, if it has any. It fails on a key of an unrelated type.
-    pub fn load(&self) -> Result<Option<&Load>> {
+    pub fn load(&self, now: Time) -> Result<Option<&Load>> {
         Ok(match self.0.holds::<Entry>()? {
-            Holds::Module(entry) => entry.load(),
+            Holds::Module(entry) => entry.live_load(now),
             Holds::String | Holds::Nothing => None,
         })
+    }
+
+    fn entry(&self) -> Option<&Entry> {
+        if let Ok(Holds::Module(entry)) = self.0.holds() { Some(entry) } else { None }
+    }
+
+    /// Its lag, if that has yet to end.
+    pub fn lag(&self, now: Time) -> Option<Lag> {
+        self.entry()?.lag().filter(|lag| now < lag.until)
+    }
+
+    /// Whether it exists, other than to keep a lag.
+    pub fn holds_anything(&self, now: Time) -> bool {
+        self.exists() && !self.entry().is_some_and(|entry| entry.is_only_a_lag(now, LATE_FILL_MS.millis()))
     }
 
     pub fn exists(&self) -> bool {
@@ -137,9 +152,8 @@ impl CacheKey<'_, Write> {
     }
 
     fn take_bytes(&mut self) -> Option<Box<[u8]>> {
-        match self.0.value_mut() {
-            Some(Entry::Value(value)) => Some(std::mem::take(&mut value.bytes)),
-            Some(_) => None,
+        match self.0.value_mut::<Entry>() {
+            Some(entry) => entry.value_mut().map(|value| std::mem::take(&mut value.bytes)),
             None => self.0.string().ok().flatten().map(Box::from),
         }
     }

@@ -28,7 +28,7 @@ impl DataType for Entry {
 
     fn load(input: &Rdb) -> Result<Self, FormatError> {
         let mut entry = entry_format::read_header(&input.next()?)?;
-        if let Self::Value(value) = &mut entry {
+        if let Some(value) = entry.value_mut() {
             value.bytes = input.next()?.into();
         }
         Ok(entry)

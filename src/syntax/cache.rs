@@ -4,6 +4,7 @@ use super::options::{self, Given, scan};
 use super::values::{self, conflict, is};
 use crate::domain::cache::fill::Condition;
 use crate::domain::cache::jitter::Jitter;
+use crate::domain::cache::lag;
 use crate::domain::cache::load::Abort;
 use crate::domain::cache::token::Token;
 use crate::domain::error::{Result, invalid};
@@ -128,5 +129,15 @@ pub fn abort(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<Abort>
             values::within_lease("PASS", values::duration("PASS", text)?, longest_lease).map(Abort::Pass)
         }
         (None, None) => Ok(Abort::Plain),
+    }
+}
+
+/// `SOFT` and `LAG`, each zero for none.
+pub fn invalidate(words: &[impl AsRef<[u8]>]) -> Result<(Millis, Millis)> {
+    let [soft, length] = scan(words, [("SOFT", 1), ("LAG", 1)])?;
+    let soft = soft.parse(|text| values::duration("SOFT", text))?.unwrap_or_default();
+    match length.parse(|text| values::duration("LAG", text))?.unwrap_or_default() {
+        length if length > lag::LONGEST => Err(invalid!("LAG is longer than the limit of 1h")),
+        length => Ok((soft, length)),
     }
 }

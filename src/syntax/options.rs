@@ -67,9 +67,3 @@ pub fn block<W: AsRef<[u8]>>(block: &Given<W>, has_ex: bool) -> Result<Option<Mi
     let limit = block.parse(|text| values::duration_beside("BLOCK", text, has_ex))?;
     Ok(limit.map(|limit| if limit == Millis::ZERO { Millis::FOREVER } else { limit }))
 }
-
-/// The one duration option that a command has.
-pub fn only_duration(words: &[impl AsRef<[u8]>], name: &'static str) -> Result<Option<Millis>> {
-    let [option] = scan(words, [(name, 1)])?;
-    option.parse(|text| values::duration(name, text))
-}

@@ -44,11 +44,16 @@ fn check_format_1(client: &mut Client) {
     check_filter(client);
 }
 
-/// These were written by a server whose clock was a hundred years ahead, so that their passes last.
+/// These were written by a server whose clock was a hundred years ahead, so that their passes and lags last.
 fn check_format_2(client: &mut Client) {
     let states = ["passing", "extended", "backoff"]
         .map(|key| client.run(&format!("CACHE.INSPECT {key}")).field("state").text());
     assert_eq!(states, ["passing", "passing", "backoff"]);
+    let lags =
+        ["lag", "lagging-value", "lagging-lease"].map(|key| client.run(&format!("CACHE.INSPECT {key}")));
+    assert_eq!(lags.each_ref().map(|seen| seen.field("state").text()), ["absent", "fresh", "stale"]);
+    assert!(lags.iter().all(|seen| seen.field("lag_ms").int() > 0));
+    assert_eq!(lags[1].field("stale_ms").int(), 60_000);
 }
 
 fn check_data(version: u8, server: Server) {
@@ -62,7 +67,7 @@ fn check_data(version: u8, server: Server) {
     client.must("CONFIG SET cacheguard.late-fill-ms 1000000000000000");
     for line in fs::read_to_string(fixture(version, "tokens.txt")).unwrap().lines() {
         let (key, token) = line.split_once(' ').unwrap();
-        client.expect(&format!("CACHE.SETJ {key} v PERSIST TOKEN {token}"), "-1");
+        assert!(!client.must(&format!("CACHE.SETJ {key} v PERSIST TOKEN {token}")).is_nil(), "{key}");
     }
 }
 

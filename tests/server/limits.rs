@@ -20,6 +20,7 @@ fn a_length_or_number_is_accepted_at_its_limit_and_refused_past_it() {
         ("CACHE.GETORMARK k LEASE |", number(600_000), "lease-max-ms"),
         (&format!("CACHE.EXTEND leased {token} |"), number(600_000), "lease-max-ms"),
         (&format!("CACHE.ABORT leased {token} PASS |"), number(600_000), "lease-max-ms"),
+        ("CACHE.INVALIDATE lagging LAG |", number(3_600_000), "1h"),
         ("CACHE.SETJ k v PX | JITTER 0 STALE |", number(1 << 60), "the limit is"),
         ("LOCK.ACQUIRE l me PX | BLOCK |", number(1 << 60), "the limit is"),
         ("CONFIG SET cacheguard.lease-max-ms |", number(604_800_000), "604800000"),

@@ -13,6 +13,7 @@ mod formats;
 mod gates;
 mod harness;
 mod history;
+mod lags;
 mod leases;
 mod limits;
 mod locks;

@@ -38,6 +38,11 @@ const WRITES: &[(&str, &str, &str)] = &[
 
 /// Those with options that the last release lacks.
 const NEWER_WRITES: &[(&str, &str, &str)] = &[
+    ("PING", "CACHE.INVALIDATE k LAG 9m", "cache.invalidate"),
+    ("SET k v", "CACHE.INVALIDATE k SOFT 1h LAG 9m", "cache.invalidate"),
+    ("SET k v; CACHE.INVALIDATE k SOFT 1h LAG 9m", "CACHE.GETORMARK k LEASE 9m", "cache.lease"),
+    ("CACHE.INVALIDATE k LAG 9m; CACHE.GETORMARK k", "CACHE.SETJ k v EX 900 TOKEN T", "cache.setj"),
+    ("CACHE.INVALIDATE k LAG 9m; CACHE.GETORMARK k", "CACHE.SETNULL k EX 200 TOKEN T", "cache.setnull"),
     ("SET k v EX 500", "CACHE.EXPIREJ k PERSIST", "persist"),
     ("CACHE.SETJ k v EX 100 STALE 1h", "CACHE.EXPIREJ k PERSIST", "cache.expirej"),
     ("SET k v EX 500; CACHE.GETORMARK k REFRESH 1h", "CACHE.ABORT k T PASS 9m", "cache.abort"),
@@ -65,6 +70,7 @@ const NOT_WRITES: &[(&str, &str)] = &[
     ("CACHE.GETORMARK k; CACHE.ABORT k T", "CACHE.EXTEND k T 1s"),
     ("SET k v", "CACHE.SETJ k w EX 60 NX"),
     ("PING", "CACHE.INVALIDATE k"),
+    ("CACHE.INVALIDATE k LAG 9m", "CACHE.INVALIDATE k"),
     ("PING", "CACHE.EXPIREJ k EX 5"),
     ("SET k v", "CACHE.EXPIREJ k PERSIST"),
     ("CACHE.BF.ADD k a", "CACHE.BF.BUILD k"),

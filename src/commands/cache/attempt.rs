@@ -74,13 +74,13 @@ impl Request<'_> {
                     return Ok(Progress::Answered);
                 }
                 step => {
-                    let taken = take(step, &guards, key.load()?.map(Load::secret), deliver);
+                    let taken = take(step, &guards, key.load(now)?.map(Load::secret), deliver);
                     drop(key);
                     taken
                 }
             },
             None => {
-                let (loading, secret) = (held.loading, key.load()?.map(Load::secret));
+                let (loading, secret) = (held.loading, key.load(now)?.map(Load::secret));
                 drop(key);
                 guards.in_pass = loading == Loading::Passing;
                 let (asker, mut verdict) = (guards, Verdict::MayExist);

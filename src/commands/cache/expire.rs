@@ -3,6 +3,7 @@
 use super::jittered;
 use crate::domain::cache::change::Event;
 use crate::domain::cache::entry::Content;
+use crate::domain::cache::lag::Lag;
 use crate::domain::error::{Error, Result};
 use crate::host::{Call, Str, Write, server};
 use crate::syntax::cache;
@@ -12,6 +13,7 @@ pub fn expire(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (ttl, jitter) = cache::expire(options)?;
     let fresh = jittered::fresh_time(call.ctx, ttl, jitter)?;
     let (key, now) = (call.keys.cache(name, Write), server::now());
+    let lag = key.lag(now);
     if key.is_string() {
         key.expire_string_at(now.plus(fresh));
     } else if matches!(key.state(now)?.content, Content::Fresh { .. }) {
@@ -20,6 +22,6 @@ pub fn expire(call: &mut Call, arguments: &[Str]) -> Result<()> {
         call.reply.nil();
         return Ok(());
     }
-    call.reply.integer(fresh.for_reply());
+    call.reply.integer(Lag::cap(lag, fresh, now).for_reply());
     Ok(())
 }

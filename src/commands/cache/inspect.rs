@@ -12,7 +12,7 @@ use crate::waiting;
 pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
     let (key, now) = (call.keys.cache(name, Read::Unnoticed), server::now());
-    let KeyState { content, loading } = key.state(now)?;
+    let KeyState { content, loading, .. } = key.state(now)?;
     let left = |time: Time| Some(time.left(now).for_reply());
     let (state_without_content, lease_ms, retry_ms) = match loading {
         Loading::Passing => ("passing", None, None),
@@ -35,7 +35,7 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     });
 
     let reply = call.reply;
-    reply.map(7);
+    reply.map(8);
     reply.bulk("state");
     reply.bulk(state);
     let names = ["fresh_ms", "stale_ms", "lease_ms", "retry_ms", "waiters"];
@@ -45,5 +45,7 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     }
     reply.bulk("policy");
     reply.optional_bulk(policy);
+    reply.bulk("lag_ms");
+    reply.optional_integer(key.lag(now).and_then(|lag| left(lag.until)));
     Ok(())
 }

@@ -3,31 +3,44 @@
 use super::READERS;
 use crate::commands::state::{Ranking, STATE};
 use crate::domain::cache::change::Event;
+use crate::domain::cache::entry::Entry;
 use crate::domain::cache::invalidation::{self, Invalidation};
+use crate::domain::cache::lag::Lag;
 use crate::domain::error::{Error, Result};
 use crate::domain::monitoring::stats::Counter;
 use crate::host::{Call, Str, Write, server};
-use crate::syntax::options;
+use crate::syntax::cache;
 use crate::waiting;
 
 pub fn invalidate(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, options @ ..] = arguments else { return Err(Error::Arity) };
-    let soft = options::only_duration(options, "SOFT")?.unwrap_or_default();
+    let (soft, length) = cache::invalidate(options)?;
     let (key, now) = (call.keys.cache(name, Write), server::now());
-    key.load()?;
-    if !key.exists() {
+    key.load(now)?;
+    let (held_anything, asked) = (key.holds_anything(now), Lag::new(length, soft, now));
+    let is_left_as_it_is = !key.exists() || !held_anything && key.lag(now).is_some();
+    if is_left_as_it_is && asked.is_none() {
         call.reply.integer(0);
         return Ok(());
     }
-    match invalidation::decide(soft, now, || key.value_ends(now)) {
-        Invalidation::Remove => key.delete(),
-        Invalidation::KeepStale { until } => key.edit(Event::Invalidate, |entry| entry.soften(until)),
+    if !key.exists() {
+        call.ctx.check_memory(call.ctx.flags())?;
     }
-    STATE.with(call.ctx, |state| {
-        state.count(name.bytes(), Counter::Invalidations);
-        state.top(Ranking::Invalidations).observe(name.bytes());
-    });
+    match (invalidation::decide(soft, now, || key.value_ends(now)), Lag::merge(key.lag(now), asked)) {
+        (Invalidation::Remove, None) => key.delete(),
+        (Invalidation::Remove, lag) => key.set_entry(Event::Invalidate, Entry::VACANT.with_lag(lag), None),
+        (Invalidation::KeepStale { until }, lag) => key.edit(Event::Invalidate, |entry| {
+            entry.soften(until);
+            entry.set_lag(lag);
+        }),
+    }
+    if held_anything {
+        STATE.with(call.ctx, |state| {
+            state.count(name.bytes(), Counter::Invalidations);
+            state.top(Ranking::Invalidations).observe(name.bytes());
+        });
+    }
     waiting::after_write(&mut call.keys, READERS, name);
-    call.reply.integer(1);
+    call.reply.integer(held_anything.into());
     Ok(())
 }

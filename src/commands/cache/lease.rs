@@ -8,6 +8,7 @@ use crate::domain::cache::load::Abort;
 use crate::domain::cache::token::Token;
 use crate::domain::error::{Error, Result};
 use crate::domain::limits::load_end::LoadEnd;
+use crate::domain::time::Time;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
 use crate::syntax::{cache, values};
@@ -17,18 +18,19 @@ use crate::waiting;
 fn edit_leases(
     keys: &mut Keyspace,
     name: &Str,
-    event: Event,
+    (event, now): (Event, Time),
     edit: impl FnOnce(&mut Entry) -> bool,
 ) -> Result<bool> {
     let key = keys.cache(name, Write);
-    Ok(key.load()?.is_some() && key.edit_if(event, edit))
+    Ok(key.load(now)?.is_some() && key.edit_if(event, edit))
 }
 
 fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: LoadEnd) -> Result<bool> {
     let (ctx, now) = (keys.ctx(), server::now());
     let claim = loads::claim(ctx, token, now);
-    let aborted =
-        edit_leases(keys, name, Event::Abort, |entry| entry.abort(claim, how, now, LATE_FILL_MS.millis()))?;
+    let aborted = edit_leases(keys, name, (Event::Abort, now), |entry| {
+        entry.abort(claim, how, now, LATE_FILL_MS.millis())
+    })?;
     loads::end(ctx, name, token, if aborted { end } else { LoadEnd::Outdated }, now);
     Ok(aborted)
 }
@@ -56,7 +58,7 @@ pub fn extend(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let lease = values::lease("the lease duration", lease.bytes(), LEASE_MAX_MS.millis())?;
     let now = server::now();
     let claim = loads::claim(call.ctx, token, now);
-    let extended = edit_leases(&mut call.keys, name, Event::Extend, |entry| {
+    let extended = edit_leases(&mut call.keys, name, (Event::Extend, now), |entry| {
         entry.load_mut().is_some_and(|load| load.extend(claim, lease, now, LATE_FILL_MS.millis()))
     })?;
     if extended {

@@ -30,7 +30,7 @@ impl WaitingRead {
     pub fn new(keys: &mut Keyspace, key: &Str, request: &Request, time: Time) -> Result<Self> {
         let ReadOptions { lease, block, refresh, caller, group, parent, relay } = request.options;
         let arrival = match relay {
-            true => Some(Arrival { time, load: keys.cache(key, Read::Repeated).load()?.cloned() }),
+            true => Some(Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned() }),
             false => None,
         };
         Ok(Self {

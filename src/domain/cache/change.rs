@@ -71,7 +71,7 @@ pub fn merge(
     sent_bytes: Option<&[u8]>,
     take_held: impl FnOnce() -> Option<Box<[u8]>>,
 ) -> Option<Entry> {
-    if let Entry::Value(value) = &mut sent {
+    if let Some(value) = sent.value_mut() {
         value.bytes = sent_bytes.map(Box::from).or_else(take_held)?;
     }
     Some(sent)

@@ -83,7 +83,8 @@ pub fn decide<'a>(
             && guards.refusal().is_none()
             && guards.may_store_lease().is_ok()
     };
-    let is_due = |until: Time| refresh_within > Millis::ZERO && until.left(now) <= refresh_within;
+    let is_due =
+        |until: Time| refresh_within > Millis::ZERO && !key.is_capped && until.left(now) <= refresh_within;
     match (key.content, key.loading) {
         (Content::Fresh { value, until, .. }, _) if is_due(until) && may_reload() => {
             Some(Outcome::Refresh { value })
@@ -169,7 +170,7 @@ mod tests {
     const STALE: Content = Content::Stale { value: b"v", ends: LATER };
 
     fn ask(content: Content, loading: Loading, refresh: i64, guards: Fixed) -> Result<Outcome> {
-        ask_at(Time(0), KeyState { content, loading }, refresh, guards)
+        ask_at(Time(0), KeyState { content, loading, is_capped: false }, refresh, guards)
     }
 
     fn ask_at(now: Time, key: KeyState, refresh: i64, mut guards: Fixed) -> Result<Outcome> {
@@ -231,6 +232,12 @@ mod tests {
             assert_eq!(ask(FRESH, loading, 100, guards), Ok(Outcome::Hit { value: b"v", until: LATER }));
             assert_eq!(ask(STALE, loading, 0, guards), Ok(Outcome::Stale { value: b"v" }));
         }
+    }
+
+    #[test]
+    fn a_value_that_a_lag_caps_is_not_refreshed_early() {
+        let key = KeyState { content: FRESH, loading: Loading::Idle, is_capped: true };
+        assert!(matches!(ask_at(Time(0), key, 100, Fixed::default()), Ok(Outcome::Hit { .. })));
     }
 
     #[test]

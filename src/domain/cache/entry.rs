@@ -1,14 +1,22 @@
 //! What a cache key holds when an ordinary string can't say it, and how that changes.
 
+#[cfg(test)]
+mod tests;
+
+use super::lag::Lag;
 use super::load::{Abort, Claim, Grant, Load, Loading};
 use crate::domain::relocation::Relocator;
 use crate::domain::time::{Millis, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
-    Null { until: Time },
+    Null {
+        until: Time,
+    },
     Loading(Load),
     Value(Box<Value>),
+    /// With one of the other kinds. Boxed because it is rare.
+    Lagging(Box<(Lag, Entry)>),
 }
 
 // Nulls and leases are numerous; with the server's wrapper they must stay near an empty string's size.
@@ -27,6 +35,8 @@ pub struct Value {
 pub struct KeyState<'a> {
     pub content: Content<'a>,
     pub loading: Loading,
+    /// A lag ends its fresh time, and would end that of any value loaded now.
+    pub is_capped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,10 +48,10 @@ pub enum Content<'a> {
 }
 
 impl<'a> KeyState<'a> {
-    pub const ABSENT: Self = Self { content: Content::Nothing, loading: Loading::Idle };
+    pub const ABSENT: Self = Self { content: Content::Nothing, loading: Loading::Idle, is_capped: false };
 
     pub fn of_string(value: &'a [u8], expires: Time) -> Self {
-        Self { content: Content::Fresh { value, until: expires, ends: expires }, loading: Loading::Idle }
+        Self { content: Content::Fresh { value, until: expires, ends: expires }, ..Self::ABSENT }
     }
 }
 
@@ -53,11 +63,53 @@ impl Entry {
         Self::Value(Box::new(Value { bytes: bytes.into(), fresh_until, ends, load: None }))
     }
 
-    pub fn bytes(&self) -> Option<&[u8]> {
-        match self {
-            Self::Value(value) => Some(&value.bytes),
-            _ => None,
+    /// For an entry that has no lag.
+    pub fn with_lag(self, lag: Option<Lag>) -> Self {
+        match lag {
+            Some(lag) => Self::Lagging(Box::new((lag, self))),
+            None => self,
         }
+    }
+
+    /// It may have ended.
+    pub fn lag(&self) -> Option<Lag> {
+        if let Self::Lagging(lagging) = self { Some(lagging.0) } else { None }
+    }
+
+    /// The entry without its lag.
+    pub fn held(&self) -> &Self {
+        if let Self::Lagging(lagging) = self { &lagging.1 } else { self }
+    }
+
+    fn held_mut(&mut self) -> &mut Self {
+        if let Self::Lagging(lagging) = self { &mut lagging.1 } else { self }
+    }
+
+    pub fn set_lag(&mut self, lag: Option<Lag>) {
+        *self = std::mem::replace(self.held_mut(), Self::VACANT).with_lag(lag);
+    }
+
+    /// Carries out the invalidation of a lag that has ended.
+    pub fn settle(&mut self, now: Time) {
+        let Some(lag) = self.lag().filter(|lag| lag.until <= now) else { return };
+        self.set_lag(None);
+        match self {
+            Self::Value(_) => self.soften(lag.stale_until()),
+            _ => *self = Self::VACANT,
+        }
+    }
+
+    /// Whether it is there only for a lag, or has ended with one. It then counts as a missing key.
+    pub fn is_only_a_lag(&self, now: Time, late_fill: Millis) -> bool {
+        self.lag().is_some() && self.held().expires(late_fill).min(self.expires(late_fill)) <= now
+    }
+
+    pub fn value_mut(&mut self) -> Option<&mut Value> {
+        if let Self::Value(value) = self.held_mut() { Some(value) } else { None }
+    }
+
+    pub fn bytes(&self) -> Option<&[u8]> {
+        if let Self::Value(value) = self.held() { Some(&value.bytes) } else { None }
     }
 
     pub fn load(&self) -> Option<&Load> {
@@ -65,7 +117,13 @@ impl Entry {
             Self::Null { .. } => None,
             Self::Loading(load) => Some(load),
             Self::Value(value) => value.load.as_ref(),
+            Self::Lagging(lagging) => lagging.1.load(),
         }
+    }
+
+    /// As [`Self::load`], unless the end of a lag has voided its tokens.
+    pub fn live_load(&self, now: Time) -> Option<&Load> {
+        self.load().filter(|_| self.lag().is_none_or(|lag| now < lag.until))
     }
 
     pub fn load_mut(&mut self) -> Option<&mut Load> {
@@ -73,6 +131,7 @@ impl Entry {
             Self::Null { .. } => None,
             Self::Loading(load) => Some(load),
             Self::Value(value) => value.load.as_mut(),
+            Self::Lagging(lagging) => lagging.1.load_mut(),
         }
     }
 
@@ -85,9 +144,14 @@ impl Entry {
             Self::Value(value) if now < value.ends => {
                 Content::Stale { value: &value.bytes, ends: value.ends }
             }
+            Self::Lagging(lagging) => return lagging.0.applied_to(lagging.1.state(now), now),
             _ => Content::Nothing,
         };
-        KeyState { content, loading: self.load().map_or(Loading::Idle, |load| load.state(now)) }
+        KeyState {
+            content,
+            loading: self.load().map_or(Loading::Idle, |load| load.state(now)),
+            is_capped: false,
+        }
     }
 
     /// The latest of its deadlines, which becomes the key's TTL.
@@ -96,16 +160,20 @@ impl Entry {
             Self::Null { until } => *until,
             Self::Loading(_) => Time(0),
             Self::Value(value) => value.ends,
+            Self::Lagging(lagging) => match &**lagging {
+                (lag, Self::Value(value)) => return value.ends.clamp(lag.until, lag.stale_until()),
+                (lag, _) => return lag.until,
+            },
         };
         self.load().map_or(content_ends, |load| content_ends.max(load.ends(late_fill)))
     }
 
     pub fn lease(&mut self, grant: Grant, late_fill: Millis) {
-        let previous = self.load().cloned();
-        let load = Load::granted(grant, previous, late_fill);
-        match self {
+        self.settle(grant.token.granted());
+        let load = Load::granted(grant, self.load().cloned(), late_fill);
+        match self.held_mut() {
             Self::Value(value) if grant.token.granted() < value.ends => value.load = Some(load),
-            _ => *self = Self::Loading(load),
+            held => *held = Self::Loading(load),
         }
     }
 
@@ -114,21 +182,21 @@ impl Entry {
         let applies = self.load_mut().is_some_and(|load| load.abort(claim, how, now, late_fill));
         // Nothing will replace the old value, so it would be served for the whole of its stale window.
         if let (true, Abort::Pass(_), Some(load)) = (applies, how, self.load()) {
-            *self = Self::Loading(load.clone());
+            *self.held_mut() = Self::Loading(load.clone());
         }
         applies
     }
 
     /// Makes its value end no later than `time`.
     pub fn cut_short(&mut self, time: Time) {
-        if let Self::Value(value) = self {
+        if let Some(value) = self.value_mut() {
             (value.fresh_until, value.ends) = (value.fresh_until.min(time), value.ends.min(time));
         }
     }
 
     /// Voids every token and keeps the value, as stale, no later than `until`.
     pub fn soften(&mut self, until: Time) {
-        if let Self::Value(value) = self {
+        if let Some(value) = self.value_mut() {
             value.ends = value.ends.min(until);
             // Not the present time: a replica or successor whose clock is behind must not see it as fresh again.
             value.fresh_until = Time(0);
@@ -138,7 +206,7 @@ impl Entry {
 
     /// Moves the end of the fresh time; the stale window keeps its length. An endless fresh time has none.
     pub fn keep_fresh_until(&mut self, until: Time) {
-        if let Self::Value(value) = self {
+        if let Some(value) = self.value_mut() {
             let window = if value.ends == value.fresh_until {
                 Millis::ZERO
             } else {
@@ -149,7 +217,10 @@ impl Entry {
     }
 
     pub fn relocate(&mut self, relocator: &impl Relocator) {
-        if let Self::Value(value) = self {
+        if let Self::Lagging(lagging) = self {
+            relocator.boxed(lagging);
+        }
+        if let Self::Value(value) = self.held_mut() {
             relocator.boxed(value);
             relocator.slice(&mut value.bytes);
         }
@@ -161,73 +232,7 @@ impl Entry {
 
     pub fn heap_bytes(&self) -> usize {
         let value = self.bytes().map_or(0, |bytes| size_of::<Value>() + bytes.len());
-        size_of::<Self>() + value + self.load().map_or(0, Load::heap_bytes)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::domain::cache::token::Token;
-
-    const LATE: Millis = Millis(1000);
-
-    fn grant(now: i64, lease: i64) -> Grant {
-        Grant { secret: 1, token: Token::new(1, Time(now), Millis(lease), 0) }
-    }
-
-    #[test]
-    fn an_old_value_ends_on_time_while_its_lease_lives_on() {
-        let mut entry = Entry::value(b"v", Time(100), Time(200));
-        entry.lease(grant(150, 500), LATE);
-        assert_eq!(entry.state(Time(199)).content, Content::Stale { value: b"v", ends: Time(200) });
-        let leased = Loading::Leased { until: Time(650) };
-        assert_eq!(entry.state(Time(200)), KeyState { content: Content::Nothing, loading: leased });
-        assert_eq!(entry.expires(LATE), Time(1650));
-    }
-
-    #[test]
-    fn a_lease_after_the_value_ended_drops_it_and_keeps_earlier_tokens() {
-        let mut entry = Entry::value(b"v", Time(100), Time(200));
-        let first = grant(150, 10);
-        entry.lease(first, LATE);
-        entry.lease(grant(300, 10), LATE);
-        assert_eq!(entry.bytes(), None);
-        assert!(entry.load().unwrap().accepts_fill(first.token, Time(301), LATE));
-    }
-
-    #[test]
-    fn softening_never_lengthens_a_life() {
-        let mut entry = Entry::value(b"v", Time(100), Time(200));
-        entry.lease(grant(50, 10), LATE);
-        entry.soften(Time(10_000));
-        assert_eq!(entry.state(Time(55)).content, Content::Stale { value: b"v", ends: Time(200) });
-        assert_eq!(entry.load(), None);
-    }
-
-    #[test]
-    fn a_pass_drops_the_old_value_and_another_abort_keeps_it() {
-        for (how, bytes) in [(Abort::Pass(Millis(5)), None), (Abort::Retry(Millis(5)), Some(&b"v"[..]))] {
-            let (mut entry, grant) = (Entry::value(b"v", Time(100), Time(200)), grant(150, 10));
-            entry.lease(grant, LATE);
-            assert!(entry.abort(Claim { token: grant.token, is_live_in_pass: false }, how, Time(155), LATE));
-            assert_eq!(entry.bytes(), bytes);
-        }
-    }
-
-    #[test]
-    fn a_value_that_was_made_endless_gets_no_endless_stale_window() {
-        let mut entry = Entry::value(b"v", Time(100), Time(200));
-        [Time::NEVER, Time(500)].into_iter().for_each(|until| entry.keep_fresh_until(until));
-        assert_eq!(entry, Entry::value(b"v", Time(500), Time(500)));
-    }
-
-    #[test]
-    fn a_new_fresh_time_keeps_the_stale_window() {
-        for (ends, moved) in [(Time(250), Time(1150)), (Time::NEVER, Time::NEVER)] {
-            let mut entry = Entry::value(b"v", Time(100), ends);
-            entry.keep_fresh_until(Time(1000));
-            assert_eq!(entry, Entry::value(b"v", Time(1000), moved));
-        }
+        let lag = self.lag().map_or(0, |_| size_of::<(Lag, Self)>());
+        size_of::<Self>() + lag + value + self.load().map_or(0, Load::heap_bytes)
     }
 }

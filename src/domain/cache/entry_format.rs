@@ -6,6 +6,7 @@
 //!         kind 1, loading:  load
 //!         kind 2, value:    fresh_until:i64 ends:i64
 //!         kind 3, value being reloaded: as 2, then load
+//!         kind 4, lagging:  until:i64 soft:i64, then another kind and its body; version 2
 //! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count [pass]
 //! pass    until:i64 leases_end:i64            version 2, if its flag is set
 //! ```
@@ -16,9 +17,10 @@
 use bytes::{Buf, BufMut};
 
 use super::entry::{Entry, Value};
+use super::lag::Lag;
 use super::load::{Load, MAX_EXTENDED, Others, Pass};
 use crate::domain::error::FormatError;
-use crate::domain::time::Time;
+use crate::domain::time::{Millis, Time};
 
 const VERSION: u8 = 2;
 
@@ -26,18 +28,29 @@ const NULL: u8 = 0;
 const LOADING: u8 = 1;
 const VALUE: u8 = 2;
 const RELOADING: u8 = 3;
+const LAGGING: u8 = 4;
 
 const ABORTED: u8 = 1;
 const EXTENDED: u8 = 2;
 const HAS_PASS: u8 = 4;
 
 fn version_for(entry: &Entry) -> u8 {
-    if entry.load().is_some_and(|load| load.pass().is_some()) { 2 } else { 1 }
+    if entry.lag().is_some() || entry.load().is_some_and(|load| load.pass().is_some()) { 2 } else { 1 }
 }
 
 pub fn write_header(entry: &Entry, out: &mut Vec<u8>) {
     out.put_u8(version_for(entry));
+    write_body(entry, out);
+}
+
+fn write_body(entry: &Entry, out: &mut Vec<u8>) {
     match entry {
+        Entry::Lagging(lagging) => {
+            out.put_u8(LAGGING);
+            out.put_i64_le(lagging.0.until.0);
+            out.put_i64_le(lagging.0.soft.0);
+            return write_body(&lagging.1, out);
+        }
         Entry::Null { until } => {
             out.put_u8(NULL);
             out.put_i64_le(until.0);
@@ -82,7 +95,12 @@ pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
     let input = &mut input;
     let version = input.try_get_u8()?;
     FormatError::check_version(version, VERSION)?;
-    let entry = match input.try_get_u8()? {
+    let mut lag = None;
+    if let Some(rest) = input.strip_prefix(&[LAGGING]) {
+        *input = rest;
+        lag = Some(Lag { until: read_time(input)?, soft: Millis(read_time(input)?.0) });
+    }
+    let held = match input.try_get_u8()? {
         NULL => Entry::Null { until: read_time(input)? },
         LOADING => Entry::Loading(read_load(input)?),
         kind @ (VALUE | RELOADING) => {
@@ -93,6 +111,7 @@ pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
         }
         _ => return Err(FormatError::Damaged),
     };
+    let entry = held.with_lag(lag);
     FormatError::unless(input.is_empty() && version == version_for(&entry))?;
     Ok(entry)
 }
@@ -129,7 +148,6 @@ mod tests {
     use super::*;
     use crate::domain::cache::load::{Abort, Claim, Grant};
     use crate::domain::cache::token::Token;
-    use crate::domain::time::Millis;
 
     fn samples() -> Vec<Entry> {
         let mut entries = vec![Entry::Null { until: Time(9) }, Entry::value(b"", Time(5), Time::NEVER)];
@@ -145,7 +163,8 @@ mod tests {
                 entries.extend([entry.clone(), passing]);
             }
         }
-        entries
+        let lag = Lag::new(Millis(7), Millis(8), Time(1));
+        entries.clone().into_iter().map(|entry| entry.with_lag(lag)).chain(entries).collect()
     }
 
     #[test]

@@ -13,6 +13,11 @@ pub enum Condition {
 }
 
 impl Condition {
+    /// A write without a condition comes from whoever changed the row, not from a read that may have lagged.
+    pub fn keeps_lag(self) -> bool {
+        !matches!(self, Self::Always)
+    }
+
     /// `load` is the key's record of its leases, if it has one.
     pub fn holds(
         self,

@@ -8,6 +8,7 @@ pub mod fill;
 pub mod gate;
 pub mod invalidation;
 pub mod jitter;
+pub mod lag;
 pub mod load;
 pub mod relay;
 pub mod step;

@@ -34,11 +34,23 @@ pub struct Entry {
     retry_at: i64,
     pass_until: i64,
     granted_in_pass: Vec<Lease>,
+    /// When the invalidation is repeated, and its `SOFT`.
+    lag: Option<(i64, i64)>,
 }
 
 impl Entry {
     fn of_value(bytes: &[u8], fresh_until: i64, ends: i64) -> Self {
         Self { value: Some(Value { bytes: bytes.into(), fresh_until, ends }), ..Self::default() }
+    }
+
+    /// As readers see it: nothing outlasts a lag, but for a value that is then stale.
+    fn capped(mut self) -> Self {
+        let Some((end, soft)) = self.lag else { return self };
+        if let Some(value) = &mut self.value {
+            (value.fresh_until, value.ends) = (value.fresh_until.min(end), value.ends.min(end + soft));
+        }
+        self.leases.iter_mut().for_each(|lease| lease.ends = lease.ends.min(end));
+        Self { null_until: self.null_until.min(end), retry_at: self.retry_at.min(end), ..self }
     }
 
     fn lease_end(&self) -> i64 {
@@ -63,15 +75,30 @@ impl Model {
             Some(Data::Entry(entry)) => entry.clone(),
             Some(_) => return Err(WRONGTYPE),
         };
+        if entry.lag.is_some_and(|(end, _)| end <= self.now) {
+            entry = Entry { value: entry.capped().value, ..Entry::default() };
+        }
         entry.value.take_if(|value| value.ends <= self.now);
         Ok(entry)
     }
 
-    fn store(&mut self, key: &str, entry: Entry) {
+    /// When it ends, leaving aside any lag.
+    fn natural_end(&self, entry: &Entry) -> i64 {
         let load_ends = entry.lease_end().max(entry.retry_at) + self.late_fill_ms;
         let of_pass = entry.granted_in_pass.iter().map(|lease| lease.latest_end + self.late_fill_ms);
         let load_ends = of_pass.fold(load_ends.max(entry.pass_until), i64::max);
-        let expires = entry.value.as_ref().map_or(entry.null_until, |value| value.ends).max(load_ends);
+        entry.value.as_ref().map_or(entry.null_until, |value| value.ends).max(load_ends)
+    }
+
+    fn holds_anything(&self, key: &str, entry: &Entry) -> bool {
+        self.data(key).is_some() && (entry.lag.is_none() || self.natural_end(entry) > self.now)
+    }
+
+    fn store(&mut self, key: &str, entry: Entry) {
+        let expires = match entry.lag {
+            Some((end, _)) => entry.clone().capped().value.map_or(end, |value| value.ends.max(end)),
+            None => self.natural_end(&entry),
+        };
         self.put(key, Data::Entry(entry), expires);
     }
 
@@ -91,10 +118,16 @@ impl Model {
         lease.map_or([false; 2], |it| [it.ends, it.latest_end].map(|end| end + self.late_fill_ms > self.now))
     }
 
+    pub fn is_lagging(&self, key: &str) -> bool {
+        self.entry(key).is_ok_and(|entry| entry.lag.is_some())
+    }
+
     /// Whether a read would wait for a lease that outlasts the test.
     pub fn is_awaited(&self, key: &str) -> bool {
         self.entry(key).is_ok_and(|entry| {
-            entry.value.is_none() && entry.lease_end() > self.now + HOUR && entry.pass_until <= self.now
+            entry.value.is_none()
+                && entry.clone().capped().lease_end() > self.now + HOUR / 4
+                && entry.pass_until <= self.now
         })
     }
 
@@ -107,8 +140,8 @@ impl Model {
         match command.name {
             "CACHE.GET" => Ok(self.stored_reply(&entry).unwrap_or("miss nil nil 0".into())),
             "CACHE.GETORMARK" | "CACHE.GETORMARKIF" => self.read(command, entry, actual),
-            "CACHE.INSPECT" => Ok(self.inspect(key, &entry)),
-            "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, actual)),
+            "CACHE.INSPECT" => Ok(self.inspect(key, &entry.capped())),
+            "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, &entry, actual)),
             "CACHE.ABORT" => flag(self.abort(command, entry)),
             "CACHE.EXTEND" => flag(self.extend(command, entry)),
             "CACHE.INVALIDATE" => flag(self.invalidate(command, entry)),
@@ -118,6 +151,7 @@ impl Model {
     }
 
     fn stored_reply(&self, entry: &Entry) -> Option<String> {
+        let entry = &entry.clone().capped();
         match &entry.value {
             Some(value) if value.fresh_until > self.now => {
                 Some(format!("hit {} nil {}", show(&value.bytes), self.left(value.fresh_until)))
@@ -135,7 +169,8 @@ impl Model {
         let refusal = protection.refusal(command, entry.retry_at > self.now);
         if let Some(value) = &entry.value {
             let is_due = value.fresh_until <= self.after(command.number("REFRESH").unwrap_or(0));
-            if is_due && !is_leased && refusal.is_none() && !protection.never_loads(key) {
+            let is_capped = entry.lag.is_some_and(|(end, _)| value.fresh_until >= end);
+            if is_due && !is_capped && !is_leased && refusal.is_none() && !protection.never_loads(key) {
                 return Ok(format!("refresh {} {}", show(&value.bytes), self.grant(command, entry, actual)));
             }
         }
@@ -143,7 +178,7 @@ impl Model {
             return Ok(reply);
         }
         if is_leased {
-            return Ok(format!("wait nil nil {}", self.left(entry.lease_end())));
+            return Ok(format!("wait nil nil {}", self.left(entry.capped().lease_end())));
         }
         let has_gate = command.name == "CACHE.GETORMARKIF";
         if protection.never_loads(key)
@@ -186,32 +221,44 @@ impl Model {
         let policy = self.protection.longest_prefix(key).unwrap_or("nil");
         format!(
             "state {state} fresh_ms {fresh} stale_ms {stale} lease_ms {lease} retry_ms {retry} \
-             waiters 0 policy {policy}"
+             waiters 0 policy {policy} lag_ms {}",
+            left(entry.lag.map_or(0, |(end, _)| end))
         )
     }
 
-    fn fill(&mut self, command: &Command, actual: &[String]) -> String {
+    fn fill(&mut self, command: &Command, entry: &Entry, actual: &[String]) -> String {
         let (key, token) = (command.key(), command.option("TOKEN"));
         self.protection.flights.retain(|flight| Some(&flight.token[..]) != token);
         if token.is_some_and(|token| !self.honours(key, token)[usize::from(actual[0] != "nil")])
-            || command.has(&["NX"]) && self.data(key).is_some()
+            || command.has(&["NX"]) && self.holds_anything(key, entry)
         {
             return "nil".into();
         }
+        let lag = entry.lag.filter(|_| command.has(&["TOKEN", "NX"]));
         if command.name == "CACHE.SETNULL" {
             let length = draw(command, command.ttl().unwrap_or(NULL_MS), NULL_MAX_MS, actual);
-            self.store(key, Entry { null_until: self.after(length), ..Entry::default() });
-            return length.to_string();
+            self.store(key, Entry { null_until: self.after(length), lag, ..Entry::default() });
+            return self.fresh_time(length, lag);
         }
         let fresh = command.ttl().map(|ttl| draw(command, ttl, NEVER, actual));
         let (bytes, fresh_until) = (command.arguments[1].as_bytes(), self.after(fresh.unwrap_or(NEVER)));
         match command.number("STALE").unwrap_or(0) {
-            0 => self.put(key, Data::Text(bytes.into()), fresh_until),
-            window => {
-                self.store(key, Entry::of_value(bytes, fresh_until, fresh_until.saturating_add(window)))
-            }
+            0 if lag.is_none() => self.put(key, Data::Text(bytes.into()), fresh_until),
+            window => self.store(
+                key,
+                Entry { lag, ..Entry::of_value(bytes, fresh_until, fresh_until.saturating_add(window)) },
+            ),
         }
-        fresh.unwrap_or(-1).to_string()
+        self.fresh_time(fresh.unwrap_or(NEVER), lag)
+    }
+
+    /// As a write replies with it.
+    fn fresh_time(&self, fresh: i64, lag: Option<(i64, i64)>) -> String {
+        match lag.filter(|(end, _)| *end < self.after(fresh)) {
+            Some((end, _)) => self.left(end),
+            None if fresh == NEVER => "-1".into(),
+            None => fresh.to_string(),
+        }
     }
 
     fn abort(&mut self, command: &Command, mut entry: Entry) -> bool {
@@ -257,15 +304,26 @@ impl Model {
     }
 
     fn invalidate(&mut self, command: &Command, entry: Entry) -> bool {
-        let old = self.keys.remove(command.key());
-        if let (Some(old), Some(value), Some(time @ 1..)) = (&old, entry.value, command.number("SOFT")) {
-            let ends = value.ends.min(self.after(time)).min(old.expires);
-            self.store(command.key(), Entry::of_value(&value.bytes, 0, ends));
+        let (key, soft) = (command.key(), command.number("SOFT").unwrap_or(0));
+        let held_anything = self.holds_anything(key, &entry);
+        let asked = command.number("LAG").filter(|time| *time > 0).map(|time| (self.after(time), soft));
+        if !held_anything && asked.is_none() {
+            return false;
         }
-        old.is_some()
+        let lag = entry.lag.into_iter().chain(asked).reduce(|old, new| (old.0.max(new.0), old.1.min(new.1)));
+        match (self.keys.remove(key), entry.capped().value) {
+            (Some(old), Some(value)) if soft > 0 => {
+                let ends = value.ends.min(self.after(soft)).min(old.expires);
+                self.store(key, Entry { lag, ..Entry::of_value(&value.bytes, 0, ends) });
+            }
+            _ if lag.is_some() => self.store(key, Entry { lag, ..Entry::default() }),
+            _ => {}
+        }
+        held_anything
     }
 
     fn renew(&mut self, command: &Command, mut entry: Entry, actual: &[String]) -> String {
+        let lag = entry.lag;
         let Some(value) = entry.value.as_mut().filter(|value| value.fresh_until > self.now) else {
             return "nil".into();
         };
@@ -278,6 +336,6 @@ impl Model {
             Ok(_) => self.put(key, Data::Text(value.bytes.clone()), value.ends),
             Err(_) => self.store(key, entry),
         }
-        if fresh == NEVER { "-1".into() } else { fresh.to_string() }
+        self.fresh_time(fresh, lag)
     }
 }

@@ -13,7 +13,8 @@ pub const LIMITED_POLICY: &str = "CACHE.POLICY SET c: CONCURRENT 2 RATE 1000000 
 /// Weights and templates. `a|b` is a choice, in which `_` is a space; `[a]` is there one time in three;
 /// `$name` is explained in [`Generator::fill_in`].
 ///
-/// A fresh time is under 8 hours or over 100, so that `REFRESH 50h` is never a close call.
+/// A fresh time is under 8 hours or over 100, so that `REFRESH 50h` is never a close call. For the same reason,
+/// a lag is shorter than any other time that isn't brief.
 const TEMPLATES: &[(usize, &str)] = &[
     (
         150,
@@ -33,7 +34,7 @@ const TEMPLATES: &[(usize, &str)] = &[
     (35, "CACHE.ABORT $leased $token PASS_2h|PASS_2h|PASS_2h|PASS_1ms|PASS_0"),
     (30, "CACHE.GETORMARK $leased [LEASE_1ms|LEASE_3h] $parent"),
     (30, "CACHE.EXTEND $leased $token 1ms|5h"),
-    (55, "CACHE.INVALIDATE $key |SOFT_1ms|SOFT_2h|SOFT_500h|SOFT_0"),
+    (55, "CACHE.INVALIDATE $key |SOFT_1ms|SOFT_2h|SOFT_500h|SOFT_0 [LAG_30m|LAG_45m|LAG_1ms|LAG_0]"),
     (30, "CACHE.EXPIREJ $key $ttl|$ttl|PERSIST"),
     (20, "LOCK.ACQUIRE $lock $owner PX_1|PX_7200000|EX_3600 [BLOCK_1ms]"),
     (10, "LOCK.EXTEND $lock $owner PX_1|EX_10000"),
@@ -142,7 +143,8 @@ impl Generator {
                 grants.extend(model.tokens.iter().rev().take(recent).map(|(key, token)| (key, token)));
                 let (key, token) = self.chance.pick(&grants);
                 self.token = token.clone();
-                if self.chance.percent(95) { key } else { "$any" }
+                self.key = if self.chance.percent(95) { key.clone() } else { self.chance.pick(&KEYS).into() };
+                return self.key.clone();
             }
             "token" => return self.token.clone(),
             "parent" if model.tokens.is_empty() || self.chance.percent(60) => "",
@@ -159,6 +161,8 @@ impl Generator {
             "group" if self.key.starts_with("c:") => "[GROUP_g|GROUP_h]",
             "group" => "",
             "value" => return format!("{}{}", self.chance.pick(&["v", ""]), 2 + self.chance.below(1000)),
+            // A lag hides the jitter that was drawn, which the model would need later.
+            "ttl" if model.is_lagging(&self.key) => "PX_1_JITTER_0|EX_3600_JITTER_0|EX_720000_JITTER_0",
             "ttl" => "PX_1_JITTER_0|PX_1|EX_3600|PX_7200000_JITTER_50%|EX_7200_JITTER_30m|EX_720000_JITTER_0",
             "stale" => "||STALE_0|STALE_1ms|STALE_4h|STALE_4h|STALE_forever",
             "caller" => "ann|bob",

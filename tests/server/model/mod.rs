@@ -1,6 +1,6 @@
 //! Random commands against a model written from the command reference, which shares no code with the module.
 //!
-//! No reply depends on the machine's speed. A duration is either hours long, and outlasts the test, or
+//! No reply depends on the machine's speed. A duration is either half an hour or more, and outlasts the test, or
 //! [`BRIEF`], and then the next command waits until the server's clock has passed it.
 
 mod cache;
