@@ -1,7 +1,7 @@
 //! Answers that are settled at one moment for many waiters, and handed out without repeating their requests.
 //!
 //! An offer that runs out of budget stays with its line, and is finished before anyone there gets another turn.
-//! So slicing the work changes no answer, whatever becomes of the key meanwhile.
+//! So its waiters get that answer, whatever becomes of the key meanwhile.
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
@@ -27,7 +27,8 @@ static UNFINISHED: Shared<BTreeMap<LineId, VecDeque<Offer>>> = Shared::new(BTree
 
 /// At most this many are answered together by [`answer_labelled`].
 const MOST_AT_ONCE: usize = 1000;
-/// In one line. Past that an offer is dropped, and its waiters go on waiting.
+/// In one line. Past that an offer to a label is dropped, and its waiters go on waiting. One to everyone is
+/// made only for waiters that have none yet, so there are fewer of those than waiters.
 const MOST_UNFINISHED: usize = 16;
 
 impl Offer {
@@ -59,7 +60,7 @@ pub(super) fn add(server: &InServer, line: LineId, label: Option<&'static [u8]>,
     let tickets = (Ticket(0), QUEUE.with(server, |queue| queue.last_ticket()));
     UNFINISHED.with(server, |lines| {
         let offers = lines.entry(line).or_default();
-        if offers.len() < MOST_UNFINISHED {
+        if label.is_none() || offers.len() < MOST_UNFINISHED {
             offers.push_back(Offer { label, tickets, respond });
         }
     });

@@ -79,8 +79,14 @@ impl Service<'_, '_> {
         })?;
         self.budget.spend_turn();
         let (is_last, in_timer) = (deadline <= server::uptime(), self.in_timer);
-        let turn =
-            Turn { now: server::now(), ticket: Some(ticket), is_last, line_was_served: true, in_timer };
+        let turn = Turn {
+            now: server::now(),
+            ticket: Some(ticket),
+            is_last,
+            line_was_served: true,
+            line_is_unfinished: false,
+            in_timer,
+        };
         // A request that panics is answered, or it would stop the others at each of its turns.
         let attempt = self.is_served_here.clone().and_then(|()| {
             guard(|| request.attempt(self.keys, self.key, &turn, &mut self.copy))
@@ -99,17 +105,18 @@ impl Service<'_, '_> {
     }
 }
 
-/// From a write command on `key`.
+/// From a write command on `key`. Returns false if some of the work is left to the timer.
 #[inline]
-pub fn serve_key(keys: &mut Keyspace, kind: Kind, key: &Str) {
+pub fn serve_key(keys: &mut Keyspace, kind: Kind, key: &Str) -> bool {
     let ctx = keys.ctx();
-    if let Some(line) = line_of(ctx, kind, key) {
-        Budget::of_command(ctx, |budget| {
+    line_of(ctx, kind, key).is_none_or(|line| {
+        let is_finished = Budget::of_command(ctx, |budget| {
             let copy = ValueCopy::default();
             Service { keys, line, key, budget, in_timer: false, is_served_here: Ok(()), copy }.serve_line()
         });
         waking::arm(ctx);
-    }
+        is_finished
+    })
 }
 
 /// As [`serve_key`], but inside a transaction it leaves the line to the timer, so that no waiter sees the
@@ -152,10 +159,9 @@ pub fn on_timer(keys: &mut Keyspace) {
     }
     Budget::of_timer(|budget| {
         QUEUE.with(ctx, |queue| queue.wake_some(TIMER_SLICE));
+        // Even once the budget is spent, so that each line keeps what its key answers now.
         for line in QUEUE.with(ctx, |queue| queue.due_lines(now, TIMER_SLICE)) {
-            if !budget.is_spent() {
-                serve_in_timer(keys, line, None, budget);
-            }
+            serve_in_timer(keys, line, None, budget);
         }
     });
     Budget::of_timer(|budget| {

@@ -89,13 +89,22 @@ pub struct Turn {
     /// `BLOCK` has run out.
     pub is_last: bool,
     pub line_was_served: bool,
+    /// The budget ran out before every waiter had had its turn.
+    pub line_is_unfinished: bool,
     pub(super) in_timer: bool,
 }
 
 impl Turn {
     #[inline]
     pub fn of_newcomer() -> Self {
-        Self { now: server::now(), ticket: None, is_last: false, line_was_served: false, in_timer: false }
+        Self {
+            now: server::now(),
+            ticket: None,
+            is_last: false,
+            line_was_served: false,
+            line_is_unfinished: false,
+            in_timer: false,
+        }
     }
 
     pub fn check_may_write(&self, ctx: &Ctx) -> Result<()> {

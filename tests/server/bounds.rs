@@ -155,3 +155,15 @@ fn a_large_answer_that_is_still_to_be_sent_counts_as_a_waiter() {
     let fill = format!("CACHE.SETJ k {} EX 60; CACHE.GETORMARK other BLOCK 0", "v".repeat(100_000));
     assert_eq!(client.must(&format!("CONFIG SET cacheguard.max-waiters 10; {fill}")).read().status, "wait");
 }
+
+#[test]
+fn a_fill_in_a_transaction_reaches_its_waiters_though_another_line_takes_the_whole_slice() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    client.must("CACHE.GETORMARK long LEASE 9m; CACHE.GETORMARK short LEASE 9m");
+    let _long = server.waiters(["CACHE.GETORMARK long BLOCK 0"; 3000]);
+    let mut short = server.waiters(["CACHE.GETORMARK short BLOCK 0"; 3]);
+    client.must("MULTI; CACHE.SETJ long v EX 60; CACHE.SETJ short v EX 60; EXEC");
+    client.must("CACHE.INVALIDATE short");
+    assert!(short.iter_mut().all(|waiter| waiter.receive().read().summary() == "hit v"));
+}

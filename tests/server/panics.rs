@@ -23,9 +23,7 @@ fn after_a_panic_in_the_timer_the_other_waiters_are_still_served() {
     let mut client = server.client();
     client.lease("k LEASE 9m");
     for (fault, answer) in [("WAITER", "ERR cacheguard failed"), ("TIMER", "OK")] {
-        let mut waiter = server.client();
-        waiter.send_all(["PING", "CACHE.GETORMARK k BLOCK 1s"]);
-        waiter.receive();
+        let mut waiter = server.sender("CACHE.GETORMARK k BLOCK 1s");
         assert!(client.run(&format!("CACHE.PANIC {fault}")).to_string().starts_with(answer), "{fault}");
         assert_eq!(waiter.receive().read().status, "wait");
     }

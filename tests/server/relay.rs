@@ -165,3 +165,19 @@ fn a_waiter_of_whom_the_node_cannot_tell_does_not_keep_a_relay_from_later_ones()
     refuse(&mut client, "v", &token);
     assert_eq!((later.receive().read().summary(), client.stat("waiters")), ("hit v".into(), 1));
 }
+
+#[test]
+fn while_a_relay_is_unfinished_no_newcomer_overtakes_and_no_fill_is_lost() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let token = client.lease("k LEASE 9m");
+    let [_loader, mut next] = [PLAIN; 2].map(|it| server.waiter(it));
+    let _relayed = server.waiters([RELAY; 2000]);
+    let refusals = vec![format!("CACHE.SETJ k old EX 60 TOKEN {token}"); 20].join(";");
+    let replies = client.must_all(
+        format!("CACHE.INVALIDATE k; {refusals}; DEL k; CACHE.GETORMARK k; CACHE.SETJ k new EX 60; DEL k")
+            .split(';'),
+    );
+    assert_eq!(replies[22].read().status, "wait");
+    assert_eq!(next.receive().read().summary(), "hit new");
+}

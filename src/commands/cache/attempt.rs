@@ -31,6 +31,7 @@ struct Line<'a> {
     ctx: &'a Ctx,
     key: &'a Str,
     blocks: bool,
+    in_pass: bool,
     turn: &'a Turn,
 }
 
@@ -44,6 +45,10 @@ impl LineFacts for Line<'_> {
 
     fn has_unserved_waiters(&self) -> bool {
         !self.turn.line_was_served && waiting::line_length(self.ctx, READERS, self.key) > 0
+    }
+
+    fn is_lease_spoken_for(&self) -> bool {
+        self.turn.line_is_unfinished && !self.in_pass
     }
 }
 
@@ -64,7 +69,7 @@ impl Request<'_> {
         let key_bytes = name.bytes();
         let scope = STATE.with(ctx, |state| state.protection.policies.scope(key_bytes));
         let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn, in_pass: false };
-        let line = Line { ctx, key: name, blocks: options.block.is_some(), turn };
+        let line = Line { ctx, key: name, blocks: options.block.is_some(), in_pass: false, turn };
 
         let (progress, grant) = match decision::decide(held, options.refresh, now, &mut guards) {
             Some(outcome) => match step::next_step(Ok(outcome), now, &line)? {
@@ -88,7 +93,7 @@ impl Request<'_> {
                     verdict = asker.verdict(keys, self.gate)?;
                     Ok(verdict == Verdict::CannotExist)
                 });
-                let step = step::next_step(outcome, now, &line)?;
+                let step = step::next_step(outcome, now, &Line { in_pass: guards.in_pass, ..line })?;
                 if let (Some((gate, _)), Verdict::Unready, Step::Reply(_) | Step::Grant(_)) =
                     (self.gate, verdict, step)
                 {

@@ -30,7 +30,7 @@ fn run(call: &mut Call, key: &Str, request: &Request) -> Result<()> {
         match request.attempt(&mut call.keys, key, &turn, |reply| reply.send(call.reply))? {
             Progress::Answered => return Ok(()),
             Progress::ServeLineFirst => {
-                waiting::serve_key(&mut call.keys, READERS, key);
+                turn.line_is_unfinished = !waiting::serve_key(&mut call.keys, READERS, key);
                 turn.line_was_served = true;
             }
             Progress::Held(hold) => {

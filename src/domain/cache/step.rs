@@ -24,18 +24,24 @@ pub enum WaitFor {
     EndOfPause,
 }
 
-/// Asked only when the step depends on it, so that a hit pays for neither.
+/// Asked only when the step depends on it, so that a hit pays for none.
 pub trait LineFacts {
     /// The caller asked to block and has time left, and there is room for it.
     fn may_wait(&self) -> bool;
     /// Others wait on this key, and have not had their turn since this caller arrived.
     fn has_unserved_waiters(&self) -> bool;
+    /// Their turns take more than one slice, and one of them may yet take the key's only lease.
+    fn is_lease_spoken_for(&self) -> bool;
 }
 
 #[inline]
 pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFacts) -> Result<Step<'a>> {
     Ok(match outcome {
         Ok(Outcome::Lease | Outcome::Refresh { .. }) if line.has_unserved_waiters() => Step::ServeLineFirst,
+        Ok(Outcome::Lease) if line.is_lease_spoken_for() => match now.plus(Millis(1)) {
+            until if line.may_wait() => Step::Hold(WaitFor::Lease { until }),
+            until => Step::Reply(Outcome::Wait { until }),
+        },
         Ok(outcome @ (Outcome::Lease | Outcome::Refresh { .. })) => Step::Grant(outcome),
         Ok(Outcome::Wait { until }) if line.may_wait() => Step::Hold(WaitFor::Lease { until }),
         Ok(Outcome::Shed { cause: ShedCause::Concurrent, .. }) if line.may_wait() => {
@@ -55,6 +61,7 @@ mod tests {
     struct Line {
         may_wait: bool,
         has_waiters: bool,
+        is_unfinished: bool,
     }
 
     impl LineFacts for Line {
@@ -64,10 +71,13 @@ mod tests {
         fn has_unserved_waiters(&self) -> bool {
             self.has_waiters
         }
+        fn is_lease_spoken_for(&self) -> bool {
+            self.is_unfinished
+        }
     }
 
     fn step(outcome: Result<Outcome>, may_wait: bool, has_waiters: bool) -> Result<Step> {
-        next_step(outcome, Time(0), &Line { may_wait, has_waiters })
+        next_step(outcome, Time(0), &Line { may_wait, has_waiters, is_unfinished: false })
     }
 
     fn shed(cause: ShedCause) -> Outcome<'static> {
@@ -80,6 +90,19 @@ mod tests {
             assert_eq!(step(Ok(outcome), true, true), Ok(Step::ServeLineFirst));
             assert_eq!(step(Ok(outcome), true, false), Ok(Step::Grant(outcome)));
         }
+    }
+
+    #[test]
+    fn a_newcomer_waits_behind_a_line_that_is_still_being_served() {
+        let step = |may_wait| {
+            next_step(
+                Ok(Outcome::Lease),
+                Time(0),
+                &Line { may_wait, has_waiters: false, is_unfinished: true },
+            )
+        };
+        assert_eq!(step(true), Ok(Step::Hold(WaitFor::Lease { until: Time(1) })));
+        assert_eq!(step(false), Ok(Step::Reply(Outcome::Wait { until: Time(1) })));
     }
 
     #[test]

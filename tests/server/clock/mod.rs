@@ -33,13 +33,8 @@ fn a_wait_that_began_before_a_step_ends_on_time() {
     let server = server();
     let mut client = server.client();
     client.must("CACHE.GETORMARK k LEASE 9m; SET lock holder");
-    let [mut reader, mut locker] =
-        ["CACHE.GETORMARK k BLOCK 1s", "LOCK.ACQUIRE lock me EX 9 BLOCK 1s"].map(|command| {
-            let mut waiter = server.client();
-            waiter.send_all(["PING", command]);
-            waiter.receive();
-            waiter
-        });
+    let [mut reader, mut locker] = ["CACHE.GETORMARK k BLOCK 1s", "LOCK.ACQUIRE lock me EX 9 BLOCK 1s"]
+        .map(|command| server.sender(command));
     client.must("SAVE");
     assert_eq!(reader.receive().read().status, "wait");
     assert!(locker.receive().is_nil());

@@ -17,12 +17,7 @@ fn what_runs_out_during_a_pause_is_granted_after_it() {
 fn a_block_that_runs_out_during_a_pause_is_answered_without_a_grant() {
     let mut scene = Scene::new();
     let commands = ["CACHE.GETORMARK row BLOCK 1s", "LOCK.ACQUIRE lock hasty EX 600 BLOCK 1s"];
-    let [mut reader, mut locker] = commands.map(|command| {
-        let mut client = scene.primary.client();
-        client.send_all(["PING", command]);
-        client.receive();
-        client
-    });
+    let [mut reader, mut locker] = commands.map(|command| scene.primary.sender(command));
     scene.lapse_after("CLIENT PAUSE 600000 WRITE");
     assert_eq!(reader.receive().read().status, "wait");
     assert!(locker.receive().is_nil());

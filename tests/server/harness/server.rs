@@ -136,6 +136,14 @@ impl Server {
         self.blocked(self.client(), command)
     }
 
+    /// A client whose command the server has run or blocked. For a `BLOCK` that may end before it is seen.
+    pub fn sender(&self, command: &str) -> Client {
+        let mut client = self.client();
+        client.send_all(["PING", command]);
+        client.receive();
+        client
+    }
+
     /// As [`Self::waiter`] for many, which arrive in no certain order.
     pub fn waiters(&self, commands: impl IntoIterator<Item = impl AsRef<str>>) -> Vec<Client> {
         let mut observer = self.client_speaking(2);
