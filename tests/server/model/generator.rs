@@ -85,7 +85,7 @@ impl Generator {
         let is_hit =
             |(weight, _): &&(usize, _)| place.checked_sub(*weight).map(|rest| place = rest).is_none();
         let template = TEMPLATES.iter().find(is_hit).unwrap().1;
-        if template.contains("$token") && model.tokens.is_empty() {
+        if template.contains("$leased") && model.tokens.is_empty() {
             return self.next(model);
         }
         (self.expand(template, model), self.chance.percent(10))
