@@ -34,7 +34,7 @@ fn fill(call: &mut Call, name: &Str, value: Option<&Str>, request: Fill, fresh: 
     let Fill { condition, stale, .. } = request;
     let claim = |token| loads::claim(ctx, token, now);
     let is_accepted =
-        condition.holds(key.holds_anything(now), key.load(now)?, now, LATE_FILL_MS.millis(), claim);
+        condition.holds(|| key.holds_anything(now), key.load(now)?, now, LATE_FILL_MS.millis(), claim);
     let lag = condition.keeps_lag().then(|| key.lag(now)).flatten();
     let (end, counter) = if is_accepted {
         store(key, value, now.plus(fresh), stale, lag);

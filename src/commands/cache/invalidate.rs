@@ -18,15 +18,16 @@ pub fn invalidate(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (key, now) = (call.keys.cache(name, Write), server::now());
     key.load(now)?;
     let (held_anything, asked) = (key.holds_anything(now), Lag::new(length, soft, now));
-    let is_left_as_it_is = !key.exists() || !held_anything && key.lag(now).is_some();
+    let (exists, pending) = (key.exists(), key.lag(now));
+    let is_left_as_it_is = !exists || !held_anything && pending.is_some();
     if is_left_as_it_is && asked.is_none() {
         call.reply.integer(0);
         return Ok(());
     }
-    if !key.exists() {
+    if !exists {
         call.ctx.check_memory(call.ctx.flags())?;
     }
-    match (invalidation::decide(soft, now, || key.value_ends(now)), Lag::merge(key.lag(now), asked)) {
+    match (invalidation::decide(soft, now, || key.value_ends(now)), Lag::merge(pending, asked)) {
         (Invalidation::Remove, None) => key.delete(),
         (Invalidation::Remove, lag) => key.set_entry(Event::Invalidate, Entry::VACANT.with_lag(lag), None),
         (Invalidation::KeepStale { until }, lag) => key.edit(Event::Invalidate, |entry| {

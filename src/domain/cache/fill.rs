@@ -21,7 +21,7 @@ impl Condition {
     /// `load` is the key's record of its leases, if it has one.
     pub fn holds(
         self,
-        key_exists: bool,
+        key_exists: impl FnOnce() -> bool,
         load: Option<&Load>,
         now: Time,
         late_fill: Millis,
@@ -29,7 +29,7 @@ impl Condition {
     ) -> bool {
         match self {
             Self::Always => true,
-            Self::IfMissing => !key_exists,
+            Self::IfMissing => !key_exists(),
             Self::WithToken(token) => load.is_some_and(|load| {
                 // A pass can have more extended leases than its key remembers.
                 load.accepts_fill(token, now, late_fill) || load.is_own_in_pass(claim(token))
@@ -50,7 +50,7 @@ mod tests {
         let claim = |token| Claim { token, is_live_in_pass: false };
         let verdicts = |condition: Condition, now| {
             [(false, None), (true, None), (true, Some(&load))]
-                .map(|(exists, load)| condition.holds(exists, load, Time(now), Millis(50), claim))
+                .map(|(exists, load)| condition.holds(|| exists, load, Time(now), Millis(50), claim))
         };
         assert_eq!(verdicts(Condition::Always, 0), [true; 3]);
         assert_eq!(verdicts(Condition::IfMissing, 0), [true, false, false]);
