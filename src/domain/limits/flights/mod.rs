@@ -41,17 +41,12 @@ pub struct Applicant<'a> {
 struct Flight {
     ends: Time,
     permit: PermitId,
-    counted_as: Counted,
+    /// Without one, it counts as a load by itself.
+    group: Option<GroupId>,
     /// Its nearest ancestor that was in flight when it began.
     parent: Option<Token>,
     in_pass: bool,
     scope: Scope,
-}
-
-#[derive(Clone, Copy)]
-enum Counted {
-    Alone,
-    With(GroupId),
 }
 
 pub struct Flights {
@@ -173,15 +168,12 @@ impl Flights {
                 self.permits.issue(scope)
             }
         };
-        let counted_as = match group {
-            Some(name) => Counted::With(self.groups.join(name, (scope, permit), &mut self.permits, policies)),
-            None => {
-                self.count_alone(scope, Tally::LOAD, 1, policies);
-                Counted::Alone
-            }
-        };
+        let group = group.map(|name| self.groups.join(name, (scope, permit), &mut self.permits, policies));
+        if group.is_none() {
+            self.count_alone(scope, Tally::LOAD, 1, policies);
+        }
         let parent = self.ancestors(applicant).next().map(|(token, _)| token);
-        self.insert(token, Flight { ends: token.first_end(), permit, counted_as, parent, in_pass, scope });
+        self.insert(token, Flight { ends: token.first_end(), permit, group, parent, in_pass, scope });
     }
 
     /// Returns the flight's scope and the end of its lease, if it was here.
@@ -192,9 +184,9 @@ impl Flights {
         };
         let scope = policies.current(flight.scope);
         self.permits.release(flight.permit, policies);
-        match flight.counted_as {
-            Counted::Alone => self.count_alone(flight.scope, Tally::LOAD, -1, policies),
-            Counted::With(group) => self.groups.leave(group, &mut self.permits, policies),
+        match flight.group {
+            None => self.count_alone(flight.scope, Tally::LOAD, -1, policies),
+            Some(group) => self.groups.leave(group, &mut self.permits, policies),
         }
         self.ended_links.extend(flight.parent.map(|parent| (token, parent)));
         if self.full.is_empty() {
@@ -267,10 +259,7 @@ impl Flights {
         // One record becomes two: the flight and its permit.
         policies.count(scope, Tally::NEITHER, 1);
         let (ends, permit) = (token.first_end(), self.permits.issue(scope));
-        self.insert(
-            token,
-            Flight { ends, permit, counted_as: Counted::Alone, parent: None, in_pass: false, scope },
-        );
+        self.insert(token, Flight { ends, permit, group: None, parent: None, in_pass: false, scope });
     }
 
     fn insert(&mut self, token: Token, flight: Flight) {
