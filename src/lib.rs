@@ -16,9 +16,10 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     host::settings::register(ctx, arguments, &config::SETTINGS)?;
     table::register(ctx, config::wants_bf_names(ctx))?;
     host::info::register(ctx, stats::info_fields);
+    background::on_start(ctx);
     let hooks = Hooks {
         key_changed: waiting::on_key_changed,
-        all_keys_changed: waiting::wake_all,
+        database_changed: background::on_database_changed,
         client_gone: waiting::on_client_gone,
         timer: background::on_timer,
         housekeeping: background::housekeeping,

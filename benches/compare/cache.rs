@@ -28,7 +28,7 @@ return 1";
 
 const TOKEN: &str = "5f0c6d1e9b7a4c328d44e1a07b9f3c65";
 
-fn hit_cost(wire: &mut Wire, keys: &[String], command: impl Fn(&String) -> String, value: &str) -> f64 {
+pub fn hit_cost(wire: &mut Wire, keys: &[String], command: impl Fn(&String) -> String, value: &str) -> f64 {
     let expected = format!("hit {value}");
     wire.cost(keys, command, |reply| reply.read().summary() == expected)
 }

@@ -11,6 +11,7 @@ mod locks;
 mod method;
 mod overhead;
 mod report;
+mod tags;
 mod waiting;
 mod wire;
 
@@ -20,7 +21,7 @@ use method::Bench;
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 14] = [
     ("hits", cache::hits),
     ("miss, then fill", cache::miss_then_fill),
     ("lock and release", locks::uncontended),
@@ -29,6 +30,10 @@ const PARTS: [Part; 10] = [
     ("filters", filters::beside_redisbloom),
     ("plain commands", overhead::plain_commands),
     ("memory", overhead::memory),
+    ("tags: hits", tags::hits),
+    ("tags: memory", tags::memory),
+    ("tags: growth", tags::growth),
+    ("tags: a million keys", tags::a_million_keys),
     ("more policies", cache::more_policies),
     ("more waiters", waiting::more_waiters),
 ];

@@ -7,14 +7,17 @@ use cacheguard_fuzz::domain::cache::entry_format;
 use cacheguard_fuzz::domain::cache::lag::Lag;
 use cacheguard_fuzz::domain::cache::load::{Abort, Claim, Grant};
 use cacheguard_fuzz::domain::cache::token::Token;
+use cacheguard_fuzz::domain::tags::effect::{self, Effect};
+use cacheguard_fuzz::domain::tags::history::Stamp;
+use cacheguard_fuzz::domain::tags::registry::Registry;
 use cacheguard_fuzz::domain::time::{Millis, Time};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(Change { event, expires, entry }) = Change::decode(bytes) else { return };
-    assert_eq!(Change::encode(event, expires, &entry), bytes);
+    let Ok(Change { event, expires, entry, label }) = Change::decode(bytes) else { return };
+    assert_eq!(Change::encode(event, expires, &entry, label.as_ref()), bytes);
 
     let now = Time(expires.0 % (1 << 43));
-    let (token, mut edited) = (Token::new(1, now, Millis(100), 1), [(); 8].map(|()| entry.clone()));
+    let (token, mut edited) = (Token::new(1, now, Millis(100), 1), [(); 9].map(|()| entry.clone()));
     edited[0].lease(Grant { secret: 1, token }, Millis::LONGEST);
     edited[1].soften(now.plus(Millis::LONGEST));
     edited[2].keep_fresh_until(now.plus(Millis::LONGEST));
@@ -25,9 +28,18 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     edited[5].load_mut().map(|load| load.extend(claim, Millis(100), now, Millis::LONGEST));
     edited[6].settle(now);
     edited[7].set_lag(Lag::merge(entry.lag(), Lag::new(Millis(9), Millis::LONGEST, now)));
+    let effect = Effect { stamp: Stamp(0), at: now, soft: Millis::LONGEST, lag: Millis(9) };
+    effect::catch_up(&mut edited[8], &[effect], Millis::LONGEST);
+    if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
+        let mut registry = Registry::default();
+        let tagging = registry.join(0, b"key", &label);
+        assert_eq!(registry.label(tagging), Some(label));
+        registry.leave(tagging);
+        assert!(registry.gauges().iter().all(|(_, count)| *count == 0));
+    }
     for entry in edited {
         entry.state(now);
         assert!(entry.expires(Millis::LONGEST) >= Time(0));
-        assert_eq!(entry_format::read_header(&entry_format::header(&entry)), Ok(entry));
+        assert_eq!(entry_format::read_header(&entry_format::header(&entry, None)), Ok((entry, None)));
     }
 });

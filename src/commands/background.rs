@@ -1,8 +1,9 @@
 //! What runs without a command: the timer, housekeeping and server events.
 
 use super::cache::grant_log;
-use super::loads;
 use super::state::{RETIRED_AT_ONCE, STATE};
+use super::{loads, tags};
+use crate::host::events::DatabaseChange;
 use crate::host::settings::LOAD_RECORDS_MAX_BYTES;
 use crate::host::{Ctx, InServer, Keyspace, server, timer};
 use crate::waiting;
@@ -11,6 +12,7 @@ pub fn on_timer(keys: &mut Keyspace) {
     let ctx = keys.ctx();
     STATE.with(ctx, |state| state.protection.expire_loads(server::now(), RETIRED_AT_ONCE));
     loads::offer_free_permits(ctx);
+    tags::sweep::on_timer(keys);
     waiting::on_timer(keys);
     go_on_retiring(ctx);
 }
@@ -22,6 +24,7 @@ pub fn housekeeping(ctx: &Ctx) {
     }
     STATE.with(ctx, |state| state.pass_time(server::now()));
     grant_log::forget_unneeded(ctx);
+    tags::sweep::housekeeping(ctx);
     go_on_retiring(ctx);
     waiting::arm_timer(ctx);
 }
@@ -36,6 +39,17 @@ fn go_on_retiring(server: &InServer) {
 pub fn on_config_changed(ctx: &Ctx) {
     let maxmemory = ctx.maxmemory();
     STATE.with(ctx, |state| state.protection.bound_records(LOAD_RECORDS_MAX_BYTES.get() as u64, maxmemory));
+    tags::bound_history(ctx, maxmemory);
+}
+
+pub fn on_start(server: &InServer) {
+    tags::bound_history(server, None);
+    tags::distrust_the_past(server);
+}
+
+pub fn on_database_changed(server: &InServer, change: DatabaseChange) {
+    tags::on_database_changed(server, change);
+    waiting::wake_all(server);
 }
 
 pub fn on_role_changed(server: &InServer) {

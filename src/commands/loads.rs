@@ -7,6 +7,7 @@ use crate::domain::cache::load::{Claim, Grant};
 use crate::domain::cache::token::Token;
 use crate::domain::limits::load_end::LoadEnd;
 use crate::domain::limits::protection::{Applicant, MAX_SHARERS};
+use crate::domain::tags::history::Origin;
 use crate::domain::time::{Millis, Time};
 use crate::host::{InServer, Str, server, timer};
 use crate::waiting;
@@ -34,6 +35,10 @@ pub fn start(
 
 pub fn claim(server: &InServer, token: Token, now: Time) -> Claim {
     Claim { token, is_live_in_pass: STATE.with(server, |state| state.protection.is_live_in_pass(token, now)) }
+}
+
+pub fn origin(server: &InServer, token: Token) -> Origin {
+    STATE.with(server, |state| state.protection.origin(token))
 }
 
 pub fn extend(server: &InServer, token: Token, ends: Time) {

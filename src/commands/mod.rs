@@ -13,3 +13,4 @@ mod replay;
 pub mod state;
 pub mod stats;
 pub mod table;
+mod tags;

@@ -1,6 +1,7 @@
 //! Commands that a primary sends to its replicas and its AOF. Clients are refused.
 
 use super::state::STATE;
+use super::tags;
 use crate::domain::cache::change::Change;
 use crate::domain::error::{Error, Result};
 use crate::domain::time::Time;
@@ -18,6 +19,11 @@ pub fn sync_entry(call: &mut Call, arguments: &[Str]) -> Result<()> {
     call.keys.cache(name, Write).apply(change, value.first());
     call.reply.ok();
     Ok(())
+}
+
+pub fn sync_tag(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    refuse_clients(call)?;
+    tags::invalidate::repeat(call, arguments)
 }
 
 pub fn sync_lock(call: &mut Call, arguments: &[Str]) -> Result<()> {

@@ -5,6 +5,7 @@ use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
 use crate::domain::error::{Error, Quoted, Result, invalid};
 use crate::domain::monitoring::stats::Stats;
+use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, InServer, Str, server};
 use crate::syntax::{options, values};
 use crate::waiting::{self, Kind};
@@ -54,7 +55,11 @@ fn server_figures(server: &InServer) -> Figures {
         })
     });
     let bytes = STATE.with(server, |state| state.bytes()) + waiting::bytes(server) + grant_log::bytes(server);
-    figures.push(("memory_bytes", Some(Figure::Count(bytes as u64))));
+    TAGS.with(server, |Tags { registry, history }| {
+        let memory = ("memory_bytes", bytes + registry.bytes() + history.bytes());
+        let gauges = [memory].into_iter().chain(registry.gauges());
+        figures.extend(gauges.map(|(name, count)| (name, Some(Figure::Count(count as u64)))));
+    });
     figures
 }
 

@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 
 use super::cache::{expire, fill, inspect, invalidate, lease, read};
-use super::{bloom, lock, policy, replay, stats};
+use super::{bloom, lock, policy, replay, stats, tags};
 use crate::domain::error::Result;
 use crate::host::command::Argument::{Block, Flag, Integer, Key, Named, OneOf, Optional, Repeated, Text};
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
@@ -36,7 +36,7 @@ const fn command(
     summary: &'static CStr,
     arguments: &'static [Argument],
 ) -> Command {
-    Command { name, entry_point, arity, flags, categories, summary, arguments, subcommands: &[] }
+    Command { name, entry_point, arity, flags, categories, tips: None, summary, arguments, subcommands: &[] }
 }
 
 const fn container(name: &'static CStr, summary: &'static CStr, subcommands: &'static [Command]) -> Command {
@@ -56,6 +56,10 @@ const CALLER: Argument = Optional(&Named(c"CALLER", &Text(c"caller-id")));
 const GROUP: Argument = Optional(&Named(c"GROUP", &Text(c"group-id")));
 const PARENT: Argument = Optional(&Named(c"PARENT", &Text(c"parent-token")));
 const RELAY: Argument = Optional(&Flag(c"RELAY"));
+const TAGS: Argument =
+    Optional(&Named(c"TAGS", &Block(c"tags", &[Integer(c"count"), Repeated(&Text(c"tag"))])));
+const SOFT: Argument = Optional(&Named(c"SOFT", &DURATION));
+const LAG: Argument = Optional(&Named(c"LAG", &Text(c"lag-duration")));
 const TTL_OR_PERSIST: Argument = OneOf(c"ttl", &[EX, PX, Flag(c"PERSIST")]);
 
 const CACHE: &[Command] = &[
@@ -111,6 +115,7 @@ const CACHE: &[Command] = &[
             JITTER,
             Optional(&Named(c"STALE", &Text(c"duration-or-forever"))),
             Optional(&OneOf(c"condition", &[TOKEN, Flag(c"NX")])),
+            TAGS,
         ],
     ),
     command(
@@ -118,7 +123,7 @@ const CACHE: &[Command] = &[
         entry_point!(fill::set_null),
         STORES,
         c"Stores that a row doesn't exist.",
-        &[Key(c"key", Update), Optional(&TTL), JITTER, Optional(&TOKEN)],
+        &[Key(c"key", Update), Optional(&TTL), JITTER, Optional(&TOKEN), TAGS],
     ),
     command(
         (c"cache.abort", -3),
@@ -146,12 +151,18 @@ const CACHE: &[Command] = &[
         entry_point!(invalidate::invalidate),
         WRITES,
         c"Voids a key's leases, and removes its value or makes it stale.",
-        &[
-            Key(c"key", Delete),
-            Optional(&Named(c"SOFT", &DURATION)),
-            Optional(&Named(c"LAG", &Text(c"lag-duration"))),
-        ],
+        &[Key(c"key", Delete), SOFT, LAG],
     ),
+    Command {
+        tips: Some(c"request_policy:all_shards response_policy:agg_sum"),
+        ..command(
+            (c"cache.invalidatetag", -2),
+            entry_point!(tags::invalidate::invalidate),
+            WRITES,
+            c"Invalidates the keys that carry a tag, and the loads in flight that turn out to.",
+            &[Text(c"tag"), SOFT, LAG],
+        )
+    },
     command(
         (c"cache.expirej", -2),
         entry_point!(expire::expire),
@@ -390,6 +401,13 @@ const INTERNAL: &[Command] = &[
         WRITES,
         FOR_REPLICATION,
         &[Key(c"key", Update), Text(c"change"), Optional(&Text(c"value"))],
+    ),
+    command(
+        (tags::invalidate::SYNC_COMMAND, 6),
+        entry_point!(replay::sync_tag),
+        WRITES,
+        FOR_REPLICATION,
+        &[Text(c"tag"), Integer(c"stamp"), Integer(c"time"), Integer(c"soft"), Integer(c"lag")],
     ),
     command(
         (plain_writes::SET_COMMAND, 5),

@@ -7,6 +7,7 @@ pub mod limits;
 pub mod locks;
 pub mod monitoring;
 pub mod relocation;
+pub mod tags;
 pub mod time;
 
 /// Property tests use one seed, so that a failure repeats on every machine.

@@ -6,18 +6,21 @@ use redis_module::raw;
 
 use super::key::{Holds, Key};
 use super::settings::LATE_FILL_MS;
+use super::tags::{self, TAGS};
 use super::{Str, Write};
 use crate::domain::cache::change::{self, Change, Event};
 use crate::domain::cache::entry::{Content, Entry, KeyState};
 use crate::domain::cache::lag::Lag;
 use crate::domain::cache::load::Load;
 use crate::domain::error::Result;
+use crate::domain::tags::label::Label;
+use crate::domain::tags::registry::{Registry, Tagging};
 use crate::domain::time::Time;
 
 /// `CACHE.SYNC key change [value]`
 pub const SYNC_COMMAND: &CStr = c"cache.sync";
 
-pub struct CacheKey<'a, A>(pub(super) Key<'a, A>);
+pub struct CacheKey<'a, A>(Key<'a, A>);
 
 /// Asks the processor to fetch a value now, so that it is cached by the time that it is copied into a reply.
 #[inline]
@@ -40,7 +43,17 @@ pub(super) fn replicate_change(key: &Key<Write>, change: &[u8], value: Option<&S
     };
 }
 
-impl<A> CacheKey<'_, A> {
+impl<'a, A> CacheKey<'a, A> {
+    /// Every use of a cache key starts here, so none can miss the invalidation of a tag.
+    #[inline]
+    pub(super) fn caught_up(mut key: Key<'a, A>) -> Self {
+        let ctx = key.ctx;
+        if let Some(entry) = tags::may_be_behind(ctx).then(|| key.value_to_catch_up()).flatten() {
+            tags::catch_up(ctx, entry);
+        }
+        Self(key)
+    }
+
     #[inline]
     pub fn state(&self, now: Time) -> Result<KeyState<'_>> {
         Ok(match self.0.holds::<Entry>()? {
@@ -64,14 +77,19 @@ impl<A> CacheKey<'_, A> {
         if let Ok(Holds::Module(entry)) = self.0.holds() { Some(entry) } else { None }
     }
 
+    pub fn tagging(&self) -> Option<Tagging> {
+        self.entry()?.tagging()
+    }
+
     /// Its lag, if that has yet to end.
     pub fn lag(&self, now: Time) -> Option<Lag> {
         self.entry()?.lag().filter(|lag| now < lag.until)
     }
 
-    /// Whether it exists, other than to keep a lag.
+    /// Whether it exists, other than to keep a lag or until it is swept.
     pub fn holds_anything(&self, now: Time) -> bool {
-        self.exists() && !self.entry().is_some_and(|entry| entry.is_only_a_lag(now, LATE_FILL_MS.millis()))
+        self.exists()
+            && !self.entry().is_some_and(|entry| entry.counts_as_missing(now, LATE_FILL_MS.millis()))
     }
 
     pub fn exists(&self) -> bool {
@@ -107,9 +125,14 @@ impl CacheKey<'_, Write> {
     }
 
     /// `value` is the entry's value, if it has one, as the client sent it.
-    pub fn set_entry(mut self, event: Event, entry: Entry, value: Option<&Str>) {
+    pub fn set_entry(mut self, event: Event, mut entry: Entry, value: Option<&Str>, label: Option<&Label>) {
+        entry.set_tagging(label.map(|label| self.join(label)));
         self.store(entry);
-        self.publish(event, value);
+        self.publish(event, value, label);
+    }
+
+    fn join(&self, label: &Label) -> Tagging {
+        TAGS.with(self.0.ctx, |tags| tags.registry.join(self.0.ctx.db(), self.0.name.bytes(), label))
     }
 
     /// Changes the key as an entry, which a string becomes first.
@@ -133,22 +156,54 @@ impl CacheKey<'_, Write> {
             changed
         });
         if changed {
-            self.publish(event, None);
+            self.publish(event, None, None);
         }
         changed
     }
 
-    /// Repeats a primary's write.
+    /// Repeats the write of a primary, or of the node that a slot is being taken over from.
     pub fn apply(mut self, change: Change, value: Option<&Str>) {
-        let Change { event, expires, entry } = change;
-        if let Some(entry) = change::merge(entry, value.map(Str::bytes), || self.take_bytes()) {
+        let Change { event, expires, entry, label } = change;
+        let imported = label.as_ref().filter(|_| self.0.ctx.flags().is_import());
+        let held = self.tagging();
+        if let Some(mut entry) = change::merge(entry, value.map(Str::bytes), || self.take_bytes()) {
+            match (&label, held) {
+                (None, _) => {}
+                (Some(label), _) if !label.tags.is_empty() => entry.set_tagging(Some(self.join(label))),
+                (Some(_), Some(_)) => entry.set_tagging(held),
+                (Some(_), None) => entry.vacate(),
+            }
             self.store(entry);
         }
         if self.exists() {
             self.0.set_expires(expires);
         }
-        self.0.ctx.replicate_verbatim();
+        match (imported, self.tagging()) {
+            (Some(label), Some(_)) => self.screen_import(event, expires, value, label),
+            (_, tagging) => {
+                if let Some((tagging, label)) = tagging.zip(label) {
+                    TAGS.with(self.0.ctx, |tags| match label.is_unswept {
+                        true => tags.registry.mark_unswept(tagging),
+                        false => tags.registry.mark_swept(tagging),
+                    });
+                }
+                self.0.ctx.replicate_verbatim();
+            }
+        }
         self.announce(event);
+    }
+
+    /// The sender may not have heard of an invalidation that this node has. Replicas get the outcome.
+    fn screen_import(&mut self, event: Event, expires: Time, value: Option<&Str>, sent: &Label) {
+        let ctx = self.0.ctx;
+        let Some(entry) = self.0.value_mut::<Entry>() else { return };
+        tags::catch_up(ctx, entry);
+        TAGS.with(ctx, |tags| tags.screen(ctx.db(), entry));
+        let change = tags::with_label(ctx, entry, |label| {
+            let label = label.map(|label| Label { is_unswept: label.is_unswept, ..sent.clone() });
+            Change::encode(event, expires, entry, label.as_ref())
+        });
+        replicate_change(&self.0, &change, value);
     }
 
     fn take_bytes(&mut self) -> Option<Box<[u8]>> {
@@ -159,15 +214,19 @@ impl CacheKey<'_, Write> {
     }
 
     fn store(&mut self, entry: Entry) {
-        match self.0.value_mut() {
-            Some(old) => *old = entry,
+        let (ctx, tagging) = (self.0.ctx, entry.tagging());
+        match self.0.value_mut::<Entry>() {
+            Some(old) => tags::release(ctx, std::mem::replace(old, entry).tagging(), tagging),
             None => self.0.set_value(entry),
         }
     }
 
     fn edit_quietly(&mut self, edit: impl FnOnce(&mut Entry) -> bool) -> bool {
-        if let Some(entry) = self.0.value_mut() {
-            return edit(entry);
+        let ctx = self.0.ctx;
+        if let Some(entry) = self.0.value_mut::<Entry>() {
+            let (tagging, changed) = (entry.tagging(), edit(entry));
+            tags::release(ctx, tagging, entry.tagging());
+            return changed;
         }
         let mut entry = match self.0.string() {
             Ok(Some(bytes)) => Entry::value(bytes, self.0.expires(), self.0.expires()),
@@ -181,10 +240,15 @@ impl CacheKey<'_, Write> {
         changed
     }
 
-    fn publish(mut self, event: Event, value: Option<&Str>) {
+    /// `value` and `label` are given if they are new.
+    fn publish(mut self, event: Event, value: Option<&Str>, label: Option<&Label>) {
         let Some(entry) = self.0.value_mut::<Entry>() else { return };
-        let expires = entry.expires(LATE_FILL_MS.millis());
-        let change = Change::encode(event, expires, entry);
+        let (expires, tagging) = (entry.expires(LATE_FILL_MS.millis()), entry.tagging());
+        let change =
+            Change::encode(event, expires, entry, label.or(tagging.map(Registry::short_label).as_ref()));
+        if let Some(tagging) = tagging {
+            TAGS.with(self.0.ctx, |tags| tags.registry.mark_swept(tagging));
+        }
         self.0.set_expires(expires);
         replicate_change(&self.0, &change, value);
         self.announce(event);

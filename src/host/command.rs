@@ -78,6 +78,8 @@ pub struct Command {
     pub arity: i32,
     pub flags: &'static CStr,
     pub categories: &'static CStr,
+    /// How a cluster's client is to send it, if it has no key to go by.
+    pub tips: Option<&'static CStr>,
     pub summary: &'static CStr,
     /// Keys come first.
     pub arguments: &'static [Argument],
@@ -236,7 +238,7 @@ impl Command {
             complexity: null(),
             since: c"0.1.0".as_ptr(),
             history: null_mut(),
-            tips: null(),
+            tips: self.tips.map_or(null(), CStr::as_ptr),
             arity: self.arity,
             key_specs: if self.keys().count() == 0 { null_mut() } else { terminated(key_specs) },
             args: if self.arguments.is_empty() { null_mut() } else { describe_all(self.arguments) },

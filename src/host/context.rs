@@ -1,10 +1,11 @@
 //! The context of one call from the server.
 
+use std::ffi::CStr;
 use std::ops::Deref;
 
 use redis_module::raw::{self, RedisModuleCtx};
 
-use super::InServer;
+use super::{InServer, Str};
 
 /// Made only in callbacks that run under the server's global lock, and only ever lent.
 pub struct Ctx(pub(super) *mut RedisModuleCtx);
@@ -38,6 +39,15 @@ impl Flags {
 
     pub fn in_transaction(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_MULTI | raw::REDISMODULE_CTX_FLAGS_LUA)
+    }
+
+    pub(super) fn in_script(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_LUA)
+    }
+
+    /// Of a replayed command: it comes from the node that a slot is being taken over from.
+    pub(super) fn is_import(self) -> bool {
+        self.is_primary() && !self.has(raw::REDISMODULE_CTX_FLAGS_LOADING)
     }
 
     pub fn may_block(self) -> bool {
@@ -76,7 +86,16 @@ impl Ctx {
         unsafe { api!(RedisModule_GetSelectedDb)(self.0) }
     }
 
-    pub(super) fn replicate_verbatim(&self) {
+    pub fn replicate(&self, command: &CStr, text: &Str, numbers: [i64; 4]) {
+        let [first, second, third, fourth] = numbers;
+        // SAFETY: the format takes the string and the four integers that follow it.
+        unsafe {
+            let replicate = api!(RedisModule_Replicate);
+            replicate(self.0, command.as_ptr(), c"sllll".as_ptr(), text.raw(), first, second, third, fourth)
+        };
+    }
+
+    pub fn replicate_verbatim(&self) {
         // SAFETY: the context is live.
         unsafe { api!(RedisModule_ReplicateVerbatim)(self.0) };
     }

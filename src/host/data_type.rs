@@ -24,13 +24,25 @@ pub(super) trait DataType: Sized + Send {
 
     fn registration() -> &'static Registration;
     /// The value as a series of byte strings, for the RDB and the digest.
-    fn save(&self, out: &mut impl FnMut(&[u8]));
-    fn load(input: &Rdb) -> Result<Self, FormatError>;
+    fn save(&mut self, server: &InServer, out: &mut impl FnMut(&[u8]));
+    fn load(input: &Rdb, place: Place) -> Result<Self, FormatError>;
     /// Commands that rebuild the value: each a name, and the arguments that follow the key.
-    fn rewrite(&self, emit: &mut impl FnMut(&CStr, &[&[u8]]));
+    fn rewrite(&mut self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]]));
     fn heap_bytes(&self) -> usize;
-    fn try_clone(&self) -> Option<Self>;
+    fn copy_to(&mut self, place: Place) -> Option<Self>;
     fn relocate(&mut self, relocator: &impl Relocator);
+    /// Its key no longer holds it. It is freed next, unless `RENAME` or `MOVE` gives it to another.
+    fn on_unlink(&mut self, _: &InServer) {}
+    /// Perhaps on another thread.
+    fn on_free(&self) {}
+}
+
+/// The key that a new value is for.
+pub(super) struct Place<'a> {
+    pub server: &'a InServer,
+    pub db: i32,
+    /// `None` if another module reads the value for itself.
+    pub key: Option<Str>,
 }
 
 pub(super) struct Registration(AtomicPtr<raw::RedisModuleType>);
@@ -69,7 +81,13 @@ fn boxed<T>(value: Option<T>) -> *mut c_void {
 unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_int) -> *mut c_void {
     let load = || {
         let version = u8::try_from(version).unwrap_or(u8::MAX);
-        let loaded = FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io)));
+        // SAFETY: the stream is live, its key outlives this call, and loading runs under the server's lock.
+        let place = unsafe {
+            let key = Str::borrowed(api!(RedisModule_GetKeyNameFromIO)(io));
+            Place { server: InServer::assume(), db: api!(RedisModule_GetDbIdFromIO)(io), key }
+        };
+        let loaded =
+            FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io), place));
         let report =
             |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
         boxed(loaded.inspect_err(report).ok())
@@ -78,18 +96,20 @@ unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_in
 }
 
 unsafe extern "C" fn rdb_save<T: DataType>(io: *mut RedisModuleIO, value: *mut c_void) {
-    // SAFETY: the server passes a live stream and a value of this type.
+    // SAFETY: the server passes a live stream and a value of this type, under its lock or in a child of its own.
     guard(|| unsafe {
         let save = api!(RedisModule_SaveStringBuffer);
-        (*value.cast::<T>()).save(&mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()));
+        (*value.cast::<T>())
+            .save(InServer::assume(), &mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()));
     });
 }
 
 unsafe extern "C" fn digest<T: DataType>(digest: *mut RedisModuleDigest, value: *mut c_void) {
-    // SAFETY: the server passes a live digest and a value of this type.
+    // SAFETY: the server passes a live digest and a value of this type, under its lock.
     guard(|| unsafe {
         let add = api!(RedisModule_DigestAddStringBuffer);
-        (*value.cast::<T>()).save(&mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()));
+        (*value.cast::<T>())
+            .save(InServer::assume(), &mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()));
         api!(RedisModule_DigestEndSequence)(digest);
     });
 }
@@ -99,10 +119,10 @@ unsafe extern "C" fn aof_rewrite<T: DataType>(
     key: *mut RedisModuleString,
     value: *mut c_void,
 ) {
-    // SAFETY: the server passes a live stream, key and value of this type. The format takes the string and
-    // the vector that follow it.
+    // SAFETY: the server passes a live stream, key and value of this type, in a child of its own. The format
+    // takes the string and the vector that follow it.
     guard(|| unsafe {
-        (*value.cast::<T>()).rewrite(&mut |command, arguments| {
+        (*value.cast::<T>()).rewrite(InServer::assume(), &mut |command, arguments| {
             let owned: Vec<_> = arguments.iter().map(|bytes| super::OwnedStr::new(bytes)).collect();
             let strings: Vec<_> = owned.iter().map(|string| string.raw()).collect();
             api!(RedisModule_EmitAOF)(
@@ -130,12 +150,18 @@ unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: 
 
 unsafe extern "C" fn free<T: DataType>(value: *mut c_void) {
     // SAFETY: every value of this type was boxed by this module, and the server frees it once.
-    guard(|| drop(unsafe { Box::from_raw(value.cast::<T>()) }));
+    guard(|| unsafe { Box::from_raw(value.cast::<T>()) }.on_free());
 }
 
-unsafe extern "C" fn copy<T: DataType>(_: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
-    // SAFETY: the server passes a value of this type.
-    guard(|| boxed(unsafe { &*value.cast::<T>() }.try_clone())).unwrap_or(null_mut())
+unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
+    // SAFETY: under its lock the server passes a live key context, and a value of this type that nothing borrows.
+    let copy = || unsafe {
+        let key = Str::borrowed(api!(RedisModule_GetToKeyNameFromOptCtx)(keys));
+        let place =
+            Place { server: InServer::assume(), db: api!(RedisModule_GetToDbIdFromOptCtx)(keys), key };
+        boxed((*value.cast::<T>().cast_mut()).copy_to(place))
+    };
+    guard(copy).unwrap_or(null_mut())
 }
 
 /// Always finishes in one call: a value has few allocations, and the server moves only small ones.
@@ -154,10 +180,11 @@ unsafe extern "C" fn defrag<T: DataType>(
 }
 
 /// Runs whenever a key stops holding one of our values, so waiters on a lease need no keyspace subscription.
-unsafe extern "C" fn unlink(key: *mut RedisModuleKeyOptCtx, _: *const c_void) {
-    // SAFETY: the server passes a live key context, whose name outlives this call. Unlike `free`, this
-    // callback never runs in the background.
+unsafe extern "C" fn unlink<T: DataType>(key: *mut RedisModuleKeyOptCtx, value: *const c_void) {
+    // SAFETY: the server passes a live key context, whose name outlives this call, and a value of this type that
+    // nothing borrows. Unlike `free`, this callback never runs in the background.
     guard(|| unsafe {
+        (*value.cast::<T>().cast_mut()).on_unlink(InServer::assume());
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
         events::key_changed(InServer::assume(), api!(RedisModule_GetDbIdFromOptCtx)(key), name);
     });
@@ -173,7 +200,7 @@ pub(super) fn register<T: DataType>(ctx: &Ctx) -> Result<()> {
         digest: Some(digest::<T>),
         free: Some(free::<T>),
         free_effort: Some(free_effort::<T>),
-        unlink2: Some(unlink),
+        unlink2: Some(unlink::<T>),
         copy2: Some(copy::<T>),
         defrag: Some(defrag::<T>),
         // No auxiliary data: an RDB that holds any doesn't load without the module.

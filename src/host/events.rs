@@ -15,7 +15,7 @@ use super::{Ctx, InServer, Keyspace, Shared, Str, guard, module, server};
 /// Only `timer` may write to keys. The others run in the middle of the server's own work.
 pub struct Hooks {
     pub key_changed: fn(&InServer, db: i32, key: &Str),
-    pub all_keys_changed: fn(&InServer),
+    pub database_changed: fn(&InServer, DatabaseChange),
     pub client_gone: fn(&InServer, Ticket),
     pub timer: fn(&mut Keyspace),
     /// Runs several times a second.
@@ -23,6 +23,17 @@ pub struct Hooks {
     pub config_changed: fn(&Ctx),
     /// The node has become a primary or a replica.
     pub role_changed: fn(&InServer),
+}
+
+#[derive(Clone, Copy)]
+pub enum DatabaseChange {
+    /// About to be emptied. `None` is all of them.
+    Flushing(Option<i32>),
+    Swapped(i32, i32),
+    /// An RDB or AOF is about to replace the keys.
+    Loading,
+    /// That has ended, or failed.
+    Loaded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,8 +53,9 @@ pub(super) fn hooks() -> &'static Hooks {
 
 pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
     HOOKS.get_or_init(|| hooks);
-    subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_database_event));
-    subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_database_event));
+    subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_flush));
+    subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_swap));
+    subscribe(ctx, raw::REDISMODULE_EVENT_LOADING, Some(on_loading));
     subscribe(ctx, raw::REDISMODULE_EVENT_CRON_LOOP, Some(on_cron));
     subscribe(ctx, raw::REDISMODULE_EVENT_CONFIG, Some(on_config));
     subscribe(ctx, raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, Some(on_role));
@@ -122,13 +134,27 @@ unsafe extern "C" fn on_key_event(ctx: *mut RedisModuleCtx, _: RedisModuleEvent,
     });
 }
 
-unsafe extern "C" fn on_database_event(
-    ctx: *mut RedisModuleCtx,
-    _: RedisModuleEvent,
-    _: u64,
-    _: *mut c_void,
-) {
-    guard(|| (hooks().all_keys_changed)(&Ctx(ctx)));
+fn database_changed(ctx: *mut RedisModuleCtx, change: DatabaseChange) {
+    guard(|| (hooks().database_changed)(&Ctx(ctx), change));
+}
+
+unsafe extern "C" fn on_flush(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, step: u64, info: *mut c_void) {
+    if step == raw::REDISMODULE_SUBEVENT_FLUSHDB_START {
+        // SAFETY: this is the type of the event's data.
+        let db = unsafe { (*info.cast::<raw::RedisModuleFlushInfo>()).dbnum };
+        database_changed(ctx, DatabaseChange::Flushing((db >= 0).then_some(db)));
+    }
+}
+
+unsafe extern "C" fn on_swap(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, info: *mut c_void) {
+    // SAFETY: this is the type of the event's data.
+    let info = unsafe { &*info.cast::<raw::RedisModuleSwapDbInfo>() };
+    database_changed(ctx, DatabaseChange::Swapped(info.dbnum_first, info.dbnum_second));
+}
+
+unsafe extern "C" fn on_loading(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, step: u64, _: *mut c_void) {
+    let is_over = step >= raw::REDISMODULE_SUBEVENT_LOADING_ENDED;
+    database_changed(ctx, if is_over { DatabaseChange::Loaded } else { DatabaseChange::Loading });
 }
 
 unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {

@@ -94,7 +94,7 @@ impl FilterKey<'_, Write> {
         let expires = self.key.expires();
         if expires != Time::NEVER && !self.key.replicate_expiry(expires) {
             // A value's header, without its bytes, finds none to keep in a filter. So it changes only the TTL.
-            let change = Change::encode(Event::Expire, expires, &Entry::value(b"", expires, expires));
+            let change = Change::encode(Event::Expire, expires, &Entry::value(b"", expires, expires), None);
             replicate_change(&self.key, &change, None);
         }
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, ADD_EVENT));

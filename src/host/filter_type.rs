@@ -2,7 +2,8 @@
 
 use std::ffi::CStr;
 
-use super::data_type::{DataType, Rdb, Registration};
+use super::InServer;
+use super::data_type::{DataType, Place, Rdb, Registration};
 use super::filter_key::LOAD_COMMAND;
 use crate::domain::bloom::{Filter, dump};
 use crate::domain::error::FormatError;
@@ -17,7 +18,7 @@ impl DataType for Filter {
         &REGISTRATION
     }
 
-    fn save(&self, out: &mut impl FnMut(&[u8])) {
+    fn save(&mut self, _: &InServer, out: &mut impl FnMut(&[u8])) {
         out(&self.header());
         for chunk in self.chunks() {
             out(&[chunk.has_arrived.into()]);
@@ -25,14 +26,14 @@ impl DataType for Filter {
         }
     }
 
-    fn load(input: &Rdb) -> Result<Self, FormatError> {
+    fn load(input: &Rdb, _: Place) -> Result<Self, FormatError> {
         Self::from_stream(&input.next()?, || {
             let has_arrived = input.next()? == [1];
             Ok((input.next()?, has_arrived))
         })
     }
 
-    fn rewrite(&self, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
+    fn rewrite(&mut self, _: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
         let mut load =
             |iterator: i64, data: &[u8]| emit(LOAD_COMMAND, &[iterator.to_string().as_bytes(), data]);
         load(dump::HEADER_ITERATOR, &self.header());
@@ -47,7 +48,7 @@ impl DataType for Filter {
         self.relocate(relocator);
     }
 
-    fn try_clone(&self) -> Option<Self> {
+    fn copy_to(&mut self, _: Place) -> Option<Self> {
         self.try_clone()
     }
 }

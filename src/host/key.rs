@@ -115,6 +115,12 @@ impl<'a, A> Key<'a, A> {
         }
     }
 
+    /// For a change that only brings the value up to what every reader must already see, and so is no write.
+    pub fn value_to_catch_up<T: DataType>(&mut self) -> Option<&mut T> {
+        // SAFETY: the value lives while the key is open, and no other key shares it.
+        unsafe { self.module_value::<T>().as_mut() }
+    }
+
     /// `None` if the key is missing; any other type is an error.
     #[inline]
     pub fn string(&self) -> Result<Option<&[u8]>> {
@@ -156,8 +162,7 @@ impl<'a, A> Key<'a, A> {
 
 impl Key<'_, Write> {
     pub fn value_mut<T: DataType>(&mut self) -> Option<&mut T> {
-        // SAFETY: the value lives while the key is open, and no other key shares it.
-        unsafe { self.module_value::<T>().as_mut() }
+        self.value_to_catch_up()
     }
 
     pub fn set_expires(&mut self, time: Time) {

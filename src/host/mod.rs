@@ -17,6 +17,7 @@ macro_rules! api {
     };
 }
 
+mod acl;
 mod allocator;
 pub mod blocking;
 pub mod cache_key;
@@ -41,6 +42,7 @@ pub mod server;
 pub mod settings;
 mod shared;
 mod string;
+pub mod tags;
 pub mod timer;
 
 pub use context::{Ctx, Flags};

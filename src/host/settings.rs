@@ -44,6 +44,7 @@ pub static LOAD_RECORDS_MAX_BYTES: Number = Number {
     flags: raw::REDISMODULE_CONFIG_MEMORY,
     ..number(c"load-records-max-bytes", 256 << 20, 1024, i64::MAX)
 };
+pub static TAG_RECORDS_MAX: Number = number(c"tag-records-max", 50_000, 1, 1_000_000);
 /// For tests, which turn the sweep off so that it can't hide a missing wake-up.
 pub static SWEEP_MS: Number =
     Number { flags: raw::REDISMODULE_CONFIG_HIDDEN, ..number(c"sweep-ms", 200, 1, Millis::LONGEST.0) };
@@ -58,6 +59,7 @@ static NUMBERS: &[&Number] = &[
     &MAX_WAITERS,
     &BF_MAX_BYTES,
     &LOAD_RECORDS_MAX_BYTES,
+    &TAG_RECORDS_MAX,
     &SWEEP_MS,
 ];
 

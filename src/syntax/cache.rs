@@ -1,6 +1,6 @@
 //! The options of cache reads and writes.
 
-use super::options::{self, Given, scan};
+use super::options::{self, COUNTED, Given, scan};
 use super::values::{self, conflict, is};
 use crate::domain::cache::fill::Condition;
 use crate::domain::cache::jitter::Jitter;
@@ -8,6 +8,7 @@ use crate::domain::cache::lag;
 use crate::domain::cache::load::Abort;
 use crate::domain::cache::token::Token;
 use crate::domain::error::{Result, invalid};
+use crate::domain::tags::label::{MAX_TAG_BYTES, MAX_TAGS};
 use crate::domain::time::Millis;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -48,14 +49,38 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
     })
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Fill {
+#[derive(Clone, Debug)]
+pub struct Fill<'a> {
     /// `None` is `PERSIST` for a value, and the default for a null.
     pub ttl: Option<Millis>,
     pub jitter: Option<Jitter>,
     /// Zero for none.
     pub stale: Millis,
     pub condition: Condition,
+    /// Sorted and distinct.
+    pub tags: Vec<&'a [u8]>,
+}
+
+pub fn tag(text: &[u8]) -> Result<&[u8]> {
+    if text.is_empty() {
+        Err(invalid!("a tag can't be empty"))
+    } else {
+        values::at_most("a tag", text, MAX_TAG_BYTES)
+    }
+}
+
+#[inline]
+fn tags<'a, W: AsRef<[u8]>>(given: &Given<'a, W>) -> Result<Vec<&'a [u8]>> {
+    if !given.is_set() {
+        return Ok(Vec::new());
+    }
+    if given.counted().len() > MAX_TAGS {
+        return Err(invalid!("TAGS takes at most {MAX_TAGS} tags; use one tag for many rows"));
+    }
+    let mut tags = given.counted().iter().map(|word| tag(word.as_ref())).collect::<Result<Vec<_>>>()?;
+    tags.sort_unstable();
+    tags.dedup();
+    Ok(tags)
 }
 
 fn jitter<W: AsRef<[u8]>>(jitter: &Given<W>, ex: &Given<W>) -> Result<Option<Jitter>> {
@@ -86,9 +111,18 @@ fn check_ttl<W: AsRef<[u8]>>(
     }
 }
 
-pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
-    let known = [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1), ("STALE", 1), ("PERSIST", 0), ("NX", 0)];
-    let [ex, px, token, spread, stale, persist, nx] = scan(words, known)?;
+pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill<'_>> {
+    let known = [
+        ("EX", 1),
+        ("PX", 1),
+        ("TOKEN", 1),
+        ("JITTER", 1),
+        ("STALE", 1),
+        ("PERSIST", 0),
+        ("NX", 0),
+        ("TAGS", COUNTED),
+    ];
+    let [ex, px, token, spread, stale, persist, nx, tagged] = scan(words, known)?;
     let ttl = options::expiry(&ex, &px)?;
     check_ttl(ttl, &persist, &[("EX", &ex), ("PX", &px), ("JITTER", &spread), ("STALE", &stale)])?;
     let window = |text| {
@@ -103,13 +137,21 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
         jitter: jitter(&spread, &ex)?,
         stale: stale.parse(window)?.unwrap_or_default(),
         condition: condition(&token, nx.is_set())?,
+        tags: tags(&tagged)?,
     })
 }
 
-pub fn set_null(words: &[impl AsRef<[u8]>]) -> Result<Fill> {
-    let [ex, px, token, spread] = scan(words, [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1)])?;
+pub fn set_null(words: &[impl AsRef<[u8]>]) -> Result<Fill<'_>> {
+    let known = [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1), ("TAGS", COUNTED)];
+    let [ex, px, token, spread, tagged] = scan(words, known)?;
     let ttl = options::expiry(&ex, &px)?;
-    Ok(Fill { ttl, jitter: jitter(&spread, &ex)?, stale: Millis::ZERO, condition: condition(&token, false)? })
+    Ok(Fill {
+        ttl,
+        jitter: jitter(&spread, &ex)?,
+        stale: Millis::ZERO,
+        condition: condition(&token, false)?,
+        tags: tags(&tagged)?,
+    })
 }
 
 /// No TTL is `PERSIST`.

@@ -7,6 +7,9 @@ use crate::domain::time::Millis;
 /// An option's name, and how many values follow it.
 pub type Known = (&'static str, usize);
 
+/// In place of a number of values: the first value says how many more follow.
+pub const COUNTED: usize = usize::MAX;
+
 /// What followed an option's name, if it was given.
 pub struct Given<'a, W>(Option<&'a [W]>);
 
@@ -19,9 +22,26 @@ impl<'a, W: AsRef<[u8]>> Given<'a, W> {
         self.0?.get(index).map(W::as_ref)
     }
 
+    /// Of an option that is [`COUNTED`].
+    pub fn counted(&self) -> &'a [W] {
+        self.0.and_then(|values| values.get(1..)).unwrap_or_default()
+    }
+
     #[inline]
     pub fn parse<T>(&self, parse: impl FnOnce(&'a [u8]) -> Result<T>) -> Result<Option<T>> {
         self.nth(0).map(parse).transpose()
+    }
+}
+
+/// With the count itself.
+fn counted_length(name: &str, words: &[impl AsRef<[u8]>]) -> Result<usize> {
+    let [count, values @ ..] = words else { return Ok(1) };
+    match values::parse::<usize>(count.as_ref()) {
+        Some(count) if count <= values.len() => Ok(1 + count),
+        Some(count) => Err(invalid!("{name} {count} is followed by fewer than {count} words")),
+        None => {
+            Err(invalid!("{name} takes a count first, as in {name} 2 a b, not {}", Quoted(count.as_ref())))
+        }
     }
 }
 
@@ -35,6 +55,7 @@ pub fn scan<W: AsRef<[u8]>, const N: usize>(mut words: &[W], known: [Known; N]) 
             return Err(invalid!("unknown option {}; the options are {names}", Quoted(word)));
         };
         let (name, count) = known[index];
+        let count = if count == COUNTED { counted_length(name, rest)? } else { count };
         let Some((values, rest)) = rest.split_at_checked(count) else {
             return Err(invalid!(
                 "{name} needs {} after it",

@@ -87,9 +87,14 @@ fn replication_commands_are_refused_to_clients() {
     let server = Server::start();
     let replica = server.replica("replica-read-only no");
     for mut client in [server.client(), replica.client()] {
-        for command in
-            ["CACHE.SYNC k x", "LOCK.SYNC k me 1 1", "CACHE.BF.UNREADY k", "CACHE.PROBE", "CACHE.PROBEKEY k"]
-        {
+        for command in [
+            "CACHE.SYNC k x",
+            "CACHE.SYNCTAG t 1 1 0 0",
+            "LOCK.SYNC k me 1 1",
+            "CACHE.BF.UNREADY k",
+            "CACHE.PROBE",
+            "CACHE.PROBEKEY k",
+        ] {
             client.expect_error(command, "internal");
             let script = format!("return redis.call('{}')", command.replace(' ', "', '"));
             assert!(client.call(&[b"EVAL", script.as_bytes(), b"0"]).to_string().contains("internal"));

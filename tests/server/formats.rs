@@ -10,7 +10,7 @@ use crate::filters::count_true;
 use crate::harness::{Client, Server, library, project_dir, redis_cli};
 
 /// Of entries. Filters and settings have only the first.
-const VERSIONS: [u8; 2] = [1, 2];
+const VERSIONS: [u8; 3] = [1, 2, 3];
 
 fn fixture(version: u8, name: &str) -> PathBuf {
     project_dir().join(format!("tests/fixtures/format-{version}/{name}"))
@@ -56,9 +56,22 @@ fn check_format_2(client: &mut Client) {
     assert_eq!(lags[1].field("stale_ms").int(), 60_000);
 }
 
+/// Written like those, and before the sweep had reached `removed` and `unswept`.
+fn check_format_3(client: &mut Client) {
+    let seen = ["value", "null", "refreshing", "lagging", "unswept", "removed"].map(|key| {
+        let key = client.run(&format!("CACHE.INSPECT {key}"));
+        format!("{} {}", key.field("state"), key.field("tags"))
+    });
+    assert_eq!(seen, ["fresh [a, b]", "null [a]", "fresh [r]", "fresh [l]", "stale [s]", "absent []"]);
+    assert!(client.run("CACHE.INSPECT lagging").field("lag_ms").int() > 0);
+    client.wait_for_stat("tagged_keys", 5);
+    client.wait_for_stat("tags_unswept", 0);
+    client.expect("CACHE.INVALIDATETAG a", "2");
+}
+
 fn check_data(version: u8, server: Server) {
     let client = &mut server.client();
-    [check_format_1, check_format_2][usize::from(version) - 1](client);
+    [check_format_1, check_format_2, check_format_3][usize::from(version) - 1](client);
     for line in fs::read_to_string(fixture(version, "expiries.txt")).unwrap().lines() {
         let (key, time) = line.split_once(' ').unwrap();
         client.expect(&format!("PEXPIRETIME {key}"), time);
@@ -112,9 +125,10 @@ fn a_rewritten_config_of_format_1_loads() {
 fn payloads(client: &mut Client) -> Vec<Vec<u8>> {
     client.must("DEBUG SET-SKIP-CHECKSUM-VALIDATION 1; CONFIG SET rdbcompression no");
     client.must(
-        "CACHE.SETNULL a; CACHE.GETORMARK b; SET c v EX 500; CACHE.GETORMARK c REFRESH 1h; CACHE.BF.ADD d x",
+        "CACHE.SETNULL a; CACHE.GETORMARK b; SET c v EX 500; CACHE.GETORMARK c REFRESH 1h; CACHE.BF.ADD d x;
+         CACHE.SETJ e v EX 500 TAGS 2 one two",
     );
-    ["a", "b", "c", "d"].map(|key| client.run(&format!("DUMP {key}")).bytes().to_vec()).into()
+    ["a", "b", "c", "d", "e"].map(|key| client.run(&format!("DUMP {key}")).bytes().to_vec()).into()
 }
 
 /// The type's id comes first in a payload, and ends in the format version.

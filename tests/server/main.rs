@@ -30,6 +30,7 @@ mod renamed;
 mod replication;
 mod settings;
 mod stale;
+mod tags;
 mod transcripts;
 mod upgrades;
 mod waiting;

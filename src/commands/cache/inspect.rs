@@ -6,6 +6,7 @@ use crate::domain::cache::entry::{Content, KeyState};
 use crate::domain::cache::load::Loading;
 use crate::domain::error::{Error, Result};
 use crate::domain::time::Time;
+use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, Read, Str, server};
 use crate::waiting;
 
@@ -35,7 +36,7 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     });
 
     let reply = call.reply;
-    reply.map(8);
+    reply.map(9);
     reply.bulk("state");
     reply.bulk(state);
     let names = ["fresh_ms", "stale_ms", "lease_ms", "retry_ms", "waiters"];
@@ -47,5 +48,12 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     reply.optional_bulk(policy);
     reply.bulk("lag_ms");
     reply.optional_integer(key.lag(now).and_then(|lag| left(lag.until)));
+    reply.bulk("tags");
+    TAGS.with(call.ctx, |Tags { registry, .. }| {
+        let label = key.tagging().filter(|_| content != Content::Nothing).and_then(|it| registry.label(it));
+        let tags = label.map(|label| label.tags).unwrap_or_default();
+        reply.array(tags.len());
+        tags.iter().for_each(|tag| reply.bulk(tag));
+    });
     Ok(())
 }

@@ -29,7 +29,9 @@ pub fn invalidate(call: &mut Call, arguments: &[Str]) -> Result<()> {
     }
     match (invalidation::decide(soft, now, || key.value_ends(now)), Lag::merge(pending, asked)) {
         (Invalidation::Remove, None) => key.delete(),
-        (Invalidation::Remove, lag) => key.set_entry(Event::Invalidate, Entry::VACANT.with_lag(lag), None),
+        (Invalidation::Remove, lag) => {
+            key.set_entry(Event::Invalidate, Entry::VACANT.with_lag(lag), None, None)
+        }
         (Invalidation::KeepStale { until }, lag) => key.edit(Event::Invalidate, |entry| {
             entry.soften(until);
             entry.set_lag(lag);

@@ -7,12 +7,13 @@ use super::waiting_read::WaitingRead;
 use crate::domain::cache::decision::Outcome;
 use crate::domain::cache::relay::Standing;
 use crate::domain::cache::token::Token;
+use crate::domain::tags::history::Outdating;
 use crate::host::settings::LATE_FILL_MS;
 use crate::host::{Ctx, Str, server};
 use crate::waiting::{self, Copied, Respond, Response};
 
 /// No `value` is a null.
-pub fn refused_fill(ctx: &Ctx, key: &Str, token: Token, value: Option<&Str>) {
+pub fn refused_fill(ctx: &Ctx, key: &Str, token: Token, value: Option<&Str>, outdating: Option<Outdating>) {
     let Some((line, _)) = waiting::find_labelled(ctx, (READERS, key), RELAY_LABEL) else { return };
     let last_witness = grant_log::last_witness(ctx, line, token);
     let (key, value) = (key.bytes().to_vec(), value.map(|value| Copied::new(value.bytes())));
@@ -22,13 +23,14 @@ pub fn refused_fill(ctx: &Ctx, key: &Str, token: Token, value: Option<&Str>) {
             return Response::Skip;
         };
         let now = server::now();
-        let outcome =
-            match (arrival.standing(token, Some(ticket) <= last_witness, LATE_FILL_MS.millis()), &value) {
-                (Standing::Unknown, _) => return Response::Skip,
-                (Standing::TooLate, _) => return Response::Stop,
-                (Standing::Entitled, Some(value)) => Outcome::Hit { value: value.bytes(), until: now },
-                (Standing::Entitled, None) => Outcome::Null { until: now },
-            };
+        let standing =
+            arrival.standing(token, Some(ticket) <= last_witness, outdating, LATE_FILL_MS.millis());
+        let outcome = match (standing, &value) {
+            (Standing::Unknown, _) => return Response::Skip,
+            (Standing::TooLate, _) => return Response::Stop,
+            (Standing::Entitled, Some(value)) => Outcome::Hit { value: value.bytes(), until: now },
+            (Standing::Entitled, None) => Outcome::Null { until: now },
+        };
         waiter.accept(server, &key, ReadReply::relayed(outcome, now), value.as_ref())
     });
     waiting::offer(ctx, line, RELAY_LABEL, respond);

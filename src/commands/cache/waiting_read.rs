@@ -13,6 +13,7 @@ use crate::domain::cache::relay::Arrival;
 use crate::domain::error::Result;
 use crate::domain::time::Time;
 use crate::host::blocking::Reply;
+use crate::host::tags::TAGS;
 use crate::host::{INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Read, Str, server};
 use crate::syntax::cache::ReadOptions;
 use crate::waiting::{Attempt, Copied, Kind, Label, Respond, Response, Turn, ValueCopy, Waitable};
@@ -30,7 +31,10 @@ impl WaitingRead {
     pub fn new(keys: &mut Keyspace, key: &Str, request: &Request, time: Time) -> Result<Self> {
         let ReadOptions { lease, block, refresh, caller, group, parent, relay } = request.options;
         let arrival = match relay {
-            true => Some(Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned() }),
+            true => {
+                let tags = TAGS.with(keys.ctx(), |tags| tags.history.moment(server::now_micros()));
+                Some(Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned(), tags })
+            }
             false => None,
         };
         Ok(Self {

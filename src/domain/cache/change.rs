@@ -7,6 +7,7 @@ use bytes::{Buf, BufMut};
 use super::entry::Entry;
 use super::entry_format;
 use crate::domain::error::FormatError;
+use crate::domain::tags::label::Label;
 use crate::domain::time::Time;
 
 /// Names the keyspace event, which a replica raises too. The order is part of the stored format.
@@ -39,26 +40,28 @@ impl Event {
     }
 }
 
-pub struct Change {
+pub struct Change<'a> {
     pub event: Event,
     pub expires: Time,
     /// Without a value's bytes, which are sent only when they are new.
     pub entry: Entry,
+    pub label: Option<Label<'a>>,
 }
 
-impl Change {
-    pub fn encode(event: Event, expires: Time, entry: &Entry) -> Vec<u8> {
+impl<'a> Change<'a> {
+    pub fn encode(event: Event, expires: Time, entry: &Entry, label: Option<&Label>) -> Vec<u8> {
         let mut out = Vec::with_capacity(64);
         out.put_u8(event as u8);
         out.put_i64_le(expires.0);
-        entry_format::write_header(entry, &mut out);
+        entry_format::write_header(entry, label, &mut out);
         out
     }
 
-    pub fn decode(mut input: &[u8]) -> Result<Self, FormatError> {
+    pub fn decode(mut input: &'a [u8]) -> Result<Self, FormatError> {
         let (event, _) = *EVENTS.get(usize::from(input.try_get_u8()?)).ok_or(FormatError::Damaged)?;
         let expires = entry_format::read_time(&mut input)?;
-        Ok(Self { event, expires, entry: entry_format::read_header(input)? })
+        let (entry, label) = entry_format::read_header(input)?;
+        Ok(Self { event, expires, entry, label })
     }
 }
 
@@ -96,7 +99,7 @@ mod tests {
     #[test]
     fn a_header_alone_never_makes_up_a_value() {
         assert_eq!(merge(value(b""), None, || None), None);
-        let null = Entry::Null { until: Time(9) };
+        let null = Entry::null(Time(9));
         assert_eq!(merge(null.clone(), None, || None), Some(null));
     }
 }

@@ -6,15 +6,17 @@ mod tests;
 use super::lag::Lag;
 use super::load::{Abort, Claim, Grant, Load, Loading};
 use crate::domain::relocation::Relocator;
+use crate::domain::tags::registry::Tagging;
 use crate::domain::time::{Millis, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Entry {
     Null {
         until: Time,
+        tagging: Option<Tagging>,
     },
     Loading(Load),
-    Value(Box<Value>),
+    Value(Box<Value>, Option<Tagging>),
     /// With one of the other kinds. Boxed because it is rare.
     Lagging(Box<(Lag, Entry)>),
 }
@@ -57,10 +59,14 @@ impl<'a> KeyState<'a> {
 
 impl Entry {
     /// Stands in for a missing key: it says nothing at any time.
-    pub const VACANT: Self = Self::Null { until: Time(0) };
+    pub const VACANT: Self = Self::null(Time(0));
+
+    pub const fn null(until: Time) -> Self {
+        Self::Null { until, tagging: None }
+    }
 
     pub fn value(bytes: &[u8], fresh_until: Time, ends: Time) -> Self {
-        Self::Value(Box::new(Value { bytes: bytes.into(), fresh_until, ends, load: None }))
+        Self::Value(Box::new(Value { bytes: bytes.into(), fresh_until, ends, load: None }), None)
     }
 
     /// For an entry that has no lag.
@@ -89,34 +95,59 @@ impl Entry {
         *self = std::mem::replace(self.held_mut(), Self::VACANT).with_lag(lag);
     }
 
+    pub fn tagging(&self) -> Option<Tagging> {
+        match self.held() {
+            Self::Null { tagging, .. } | Self::Value(_, tagging) => *tagging,
+            Self::Loading(_) | Self::Lagging(_) => None,
+        }
+    }
+
+    /// Only a value or a null can have tags.
+    pub fn set_tagging(&mut self, new: Option<Tagging>) {
+        if let Self::Null { tagging, .. } | Self::Value(_, tagging) = self.held_mut() {
+            *tagging = new;
+        }
+    }
+
+    /// Drops all but its lag.
+    pub fn vacate(&mut self) {
+        *self.held_mut() = Self::VACANT;
+    }
+
     /// Carries out the invalidation of a lag that has ended.
     pub fn settle(&mut self, now: Time) {
         let Some(lag) = self.lag().filter(|lag| lag.until <= now) else { return };
         self.set_lag(None);
         match self {
-            Self::Value(_) => self.soften(lag.stale_until()),
+            Self::Value(..) => self.soften(lag.stale_until()),
             _ => *self = Self::VACANT,
         }
     }
 
-    /// Whether it is there only for a lag, or has ended with one. It then counts as a missing key.
-    pub fn is_only_a_lag(&self, now: Time, late_fill: Millis) -> bool {
-        self.lag().is_some() && self.held().expires(late_fill).min(self.expires(late_fill)) <= now
+    /// Whether it has nothing to serve and no token that could fill, now or later.
+    pub fn is_spent(&self, now: Time, late_fill: Millis) -> bool {
+        self.held().expires(late_fill).min(self.expires(late_fill)) <= now
+    }
+
+    /// Whether its key counts as missing. A key can outlast its entry for a lag, or through a tag's invalidation.
+    pub fn counts_as_missing(&self, now: Time, late_fill: Millis) -> bool {
+        (self.lag().is_some() || self.tagging().is_some() || *self == Self::VACANT)
+            && self.is_spent(now, late_fill)
     }
 
     pub fn value_mut(&mut self) -> Option<&mut Value> {
-        if let Self::Value(value) = self.held_mut() { Some(value) } else { None }
+        if let Self::Value(value, _) = self.held_mut() { Some(value) } else { None }
     }
 
     pub fn bytes(&self) -> Option<&[u8]> {
-        if let Self::Value(value) = self.held() { Some(&value.bytes) } else { None }
+        if let Self::Value(value, _) = self.held() { Some(&value.bytes) } else { None }
     }
 
     pub fn load(&self) -> Option<&Load> {
         match self {
             Self::Null { .. } => None,
             Self::Loading(load) => Some(load),
-            Self::Value(value) => value.load.as_ref(),
+            Self::Value(value, _) => value.load.as_ref(),
             Self::Lagging(lagging) => lagging.1.load(),
         }
     }
@@ -130,18 +161,18 @@ impl Entry {
         match self {
             Self::Null { .. } => None,
             Self::Loading(load) => Some(load),
-            Self::Value(value) => value.load.as_mut(),
+            Self::Value(value, _) => value.load.as_mut(),
             Self::Lagging(lagging) => lagging.1.load_mut(),
         }
     }
 
     pub fn state(&self, now: Time) -> KeyState<'_> {
         let content = match self {
-            Self::Null { until } if now < *until => Content::Null { until: *until },
-            Self::Value(value) if now < value.fresh_until => {
+            Self::Null { until, .. } if now < *until => Content::Null { until: *until },
+            Self::Value(value, _) if now < value.fresh_until => {
                 Content::Fresh { value: &value.bytes, until: value.fresh_until, ends: value.ends }
             }
-            Self::Value(value) if now < value.ends => {
+            Self::Value(value, _) if now < value.ends => {
                 Content::Stale { value: &value.bytes, ends: value.ends }
             }
             Self::Lagging(lagging) => return lagging.0.applied_to(lagging.1.state(now), now),
@@ -157,11 +188,11 @@ impl Entry {
     /// The latest of its deadlines, which becomes the key's TTL.
     pub fn expires(&self, late_fill: Millis) -> Time {
         let content_ends = match self {
-            Self::Null { until } => *until,
+            Self::Null { until, .. } => *until,
             Self::Loading(_) => Time(0),
-            Self::Value(value) => value.ends,
+            Self::Value(value, _) => value.ends,
             Self::Lagging(lagging) => match &**lagging {
-                (lag, Self::Value(value)) => return value.ends.clamp(lag.until, lag.stale_until()),
+                (lag, Self::Value(value, _)) => return value.ends.clamp(lag.until, lag.stale_until()),
                 (lag, _) => return lag.until,
             },
         };
@@ -172,7 +203,7 @@ impl Entry {
         self.settle(grant.token.granted());
         let load = Load::granted(grant, self.load().cloned(), late_fill);
         match self.held_mut() {
-            Self::Value(value) if grant.token.granted() < value.ends => value.load = Some(load),
+            Self::Value(value, _) if grant.token.granted() < value.ends => value.load = Some(load),
             held => *held = Self::Loading(load),
         }
     }
@@ -220,7 +251,7 @@ impl Entry {
         if let Self::Lagging(lagging) = self {
             relocator.boxed(lagging);
         }
-        if let Self::Value(value) = self.held_mut() {
+        if let Self::Value(value, _) = self.held_mut() {
             relocator.boxed(value);
             relocator.slice(&mut value.bytes);
         }

@@ -6,7 +6,9 @@
 //!         kind 1, loading:  load
 //!         kind 2, value:    fresh_until:i64 ends:i64
 //!         kind 3, value being reloaded: as 2, then load
-//!         kind 4, lagging:  until:i64 soft:i64, then another kind and its body; version 2
+//!         kind 4, lagging:  until:i64 soft:i64, then a lower kind and its body; version 2
+//!         kind 5, tagged:   label, then a lower kind and its body, which holds a value or a null; version 3
+//! label   born:i64 unswept:u8 count:u16 (length_less_one:u8 tag)*count
 //! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count [pass]
 //! pass    until:i64 leases_end:i64            version 2, if its flag is set
 //! ```
@@ -20,26 +22,36 @@ use super::entry::{Entry, Value};
 use super::lag::Lag;
 use super::load::{Load, MAX_EXTENDED, Others, Pass};
 use crate::domain::error::FormatError;
+use crate::domain::tags::label::Label;
 use crate::domain::time::{Millis, Time};
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 const NULL: u8 = 0;
 const LOADING: u8 = 1;
 const VALUE: u8 = 2;
 const RELOADING: u8 = 3;
 const LAGGING: u8 = 4;
+const TAGGED: u8 = 5;
 
 const ABORTED: u8 = 1;
 const EXTENDED: u8 = 2;
 const HAS_PASS: u8 = 4;
 
-fn version_for(entry: &Entry) -> u8 {
-    if entry.lag().is_some() || entry.load().is_some_and(|load| load.pass().is_some()) { 2 } else { 1 }
+fn version_for(entry: &Entry, label: Option<&Label>) -> u8 {
+    match label {
+        Some(_) => 3,
+        None if entry.lag().is_some() || entry.load().is_some_and(|load| load.pass().is_some()) => 2,
+        None => 1,
+    }
 }
 
-pub fn write_header(entry: &Entry, out: &mut Vec<u8>) {
-    out.put_u8(version_for(entry));
+pub fn write_header(entry: &Entry, label: Option<&Label>, out: &mut Vec<u8>) {
+    out.put_u8(version_for(entry, label));
+    if let Some(label) = label {
+        out.put_u8(TAGGED);
+        label.write(out);
+    }
     write_body(entry, out);
 }
 
@@ -51,12 +63,12 @@ fn write_body(entry: &Entry, out: &mut Vec<u8>) {
             out.put_i64_le(lagging.0.soft.0);
             return write_body(&lagging.1, out);
         }
-        Entry::Null { until } => {
+        Entry::Null { until, .. } => {
             out.put_u8(NULL);
             out.put_i64_le(until.0);
         }
         Entry::Loading(_) => out.put_u8(LOADING),
-        Entry::Value(value) => {
+        Entry::Value(value, _) => {
             out.put_u8(if value.load.is_some() { RELOADING } else { VALUE });
             out.put_i64_le(value.fresh_until.0);
             out.put_i64_le(value.ends.0);
@@ -67,9 +79,9 @@ fn write_body(entry: &Entry, out: &mut Vec<u8>) {
     }
 }
 
-pub fn header(entry: &Entry) -> Vec<u8> {
+pub fn header(entry: &Entry, label: Option<&Label>) -> Vec<u8> {
     let mut out = Vec::new();
-    write_header(entry, &mut out);
+    write_header(entry, label, &mut out);
     out
 }
 
@@ -90,30 +102,34 @@ fn write_load(load: &Load, out: &mut Vec<u8>) {
     }
 }
 
-/// A value comes back with empty bytes, for the caller to supply.
-pub fn read_header(mut input: &[u8]) -> Result<Entry, FormatError> {
+/// A value comes back with empty bytes, for the caller to supply. So does its place in the index.
+pub fn read_header(mut input: &[u8]) -> Result<(Entry, Option<Label<'_>>), FormatError> {
     let input = &mut input;
     let version = input.try_get_u8()?;
     FormatError::check_version(version, VERSION)?;
-    let mut lag = None;
+    let (mut label, mut lag) = (None, None);
+    if let Some(rest) = input.strip_prefix(&[TAGGED]) {
+        *input = rest;
+        label = Some(Label::read(input)?);
+    }
     if let Some(rest) = input.strip_prefix(&[LAGGING]) {
         *input = rest;
         lag = Some(Lag { until: read_time(input)?, soft: Millis(read_time(input)?.0) });
     }
     let held = match input.try_get_u8()? {
-        NULL => Entry::Null { until: read_time(input)? },
-        LOADING => Entry::Loading(read_load(input)?),
+        NULL => Entry::null(read_time(input)?),
+        LOADING if label.is_none() => Entry::Loading(read_load(input)?),
         kind @ (VALUE | RELOADING) => {
             let (fresh_until, ends) = (read_time(input)?, read_time(input)?);
             FormatError::unless(fresh_until <= ends)?;
             let load = (kind == RELOADING).then(|| read_load(input)).transpose()?;
-            Entry::Value(Box::new(Value { bytes: Box::default(), fresh_until, ends, load }))
+            Entry::Value(Box::new(Value { bytes: Box::default(), fresh_until, ends, load }), None)
         }
         _ => return Err(FormatError::Damaged),
     };
     let entry = held.with_lag(lag);
-    FormatError::unless(input.is_empty() && version == version_for(&entry))?;
-    Ok(entry)
+    FormatError::unless(input.is_empty() && version == version_for(&entry, label.as_ref()))?;
+    Ok((entry, label))
 }
 
 pub fn read_time(input: &mut &[u8]) -> Result<Time, FormatError> {
@@ -148,9 +164,10 @@ mod tests {
     use super::*;
     use crate::domain::cache::load::{Abort, Claim, Grant};
     use crate::domain::cache::token::Token;
+    use crate::domain::tags::history::Stamp;
 
     fn samples() -> Vec<Entry> {
-        let mut entries = vec![Entry::Null { until: Time(9) }, Entry::value(b"", Time(5), Time::NEVER)];
+        let mut entries = vec![Entry::null(Time(9)), Entry::value(b"", Time(5), Time::NEVER)];
         for mut entry in entries.clone() {
             for now in [10, 30] {
                 let token = Token::new(3, Time(now), Millis(10), 0);
@@ -159,7 +176,7 @@ mod tests {
                 assert!(entry.load_mut().unwrap().extend(claim, Millis(15), Time(now), Millis(1000)));
                 let mut passing = entry.clone();
                 assert!(passing.abort(claim, Abort::Pass(Millis(9)), Time(now), Millis(1000)));
-                assert_eq!([&entry, &passing].map(|entry| header(entry)[0]), [1, 2]);
+                assert_eq!([&entry, &passing].map(|entry| header(entry, None)[0]), [1, 2]);
                 entries.extend([entry.clone(), passing]);
             }
         }
@@ -167,16 +184,33 @@ mod tests {
         entries.clone().into_iter().map(|entry| entry.with_lag(lag)).chain(entries).collect()
     }
 
+    fn label(tags: &[&'static [u8]]) -> Option<Label<'static>> {
+        Some(Label { born: Stamp(7), is_unswept: true, tags: tags.into() })
+    }
+
+    fn labelled_samples() -> impl Iterator<Item = (Entry, Option<Label<'static>>)> {
+        let tagged = samples().into_iter().filter(|entry| !matches!(entry.held(), Entry::Loading(_)));
+        let untagged = samples().into_iter().map(|entry| (entry, None));
+        tagged.map(|entry| (entry, label(&[b"a", &[b'b'; 256]]))).chain(untagged)
+    }
+
+    #[test]
+    fn repeated_or_unsorted_tags_are_refused() {
+        for label in [label(&[b"a", b"a"]), label(&[b"b", b"a"])] {
+            assert_eq!(read_header(&header(&Entry::VACANT, label.as_ref())), Err(FormatError::Damaged));
+        }
+    }
+
     #[test]
     fn every_kind_survives() {
-        for entry in samples() {
-            assert_eq!(read_header(&header(&entry)), Ok(entry));
+        for (entry, label) in labelled_samples() {
+            assert_eq!(read_header(&header(&entry, label.as_ref())), Ok((entry, label)));
         }
     }
 
     #[test]
     fn a_cut_padded_or_newer_header_is_refused() {
-        for mut bytes in samples().iter().map(header) {
+        for mut bytes in labelled_samples().map(|(entry, label)| header(&entry, label.as_ref())) {
             for length in 0..bytes.len() {
                 assert_eq!(read_header(&bytes[..length]), Err(FormatError::Damaged));
             }

@@ -123,7 +123,7 @@ mod tests {
         ) {
             let mut leased = Entry::value(b"v", Time(fresh), Time(fresh + window));
             leased.lease(grant(1, 0), LATE);
-            for held in [leased, Entry::Null { until: Time(fresh) }] {
+            for held in [leased, Entry::null(Time(fresh))] {
                 let (entry, now) = (held.with_lag(lag(until, soft)), Time(until + after));
                 let mut settled = entry.clone();
                 settled.settle(now);

@@ -5,12 +5,14 @@
 
 use super::load::Load;
 use super::token::Token;
+use crate::domain::tags::history::{Moment, Outdating};
 use crate::domain::time::{Millis, Time};
 
 /// What a waiter found when it arrived.
 pub struct Arrival {
     pub time: Time,
     pub load: Option<Load>,
+    pub tags: Moment,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,10 +25,20 @@ pub enum Standing {
 }
 
 impl Arrival {
-    /// `granted_since` says that this node granted the token on the waiter's key after its arrival.
-    pub fn standing(&self, token: Token, granted_since: bool, late_fill: Millis) -> Standing {
-        let was_honoured =
-            |load: &Load| token.granted() <= self.time && load.accepts_fill(token, self.time, late_fill);
+    /// `granted_since` says that this node granted the token on the waiter's key after its arrival. `outdating`
+    /// is what has happened to the fill's tags, if anything has.
+    pub fn standing(
+        &self,
+        token: Token,
+        granted_since: bool,
+        outdating: Option<Outdating>,
+        late_fill: Millis,
+    ) -> Standing {
+        let was_honoured = |load: &Load| {
+            token.granted() <= self.time
+                && load.accepts_fill(token, self.time, late_fill)
+                && outdating.is_none_or(|it| it.came_after(self.tags))
+        };
         if granted_since || self.load.as_ref().is_some_and(was_honoured) {
             Standing::Entitled
         } else if token.granted() < self.time {
@@ -50,14 +62,18 @@ mod tests {
     }
 
     fn arrival(time: i64, found: Token) -> Arrival {
-        Arrival { time: Time(time), load: Some(Load::granted(Grant { secret: 2, token: found }, None, LATE)) }
+        Arrival {
+            time: Time(time),
+            load: Some(Load::granted(Grant { secret: 2, token: found }, None, LATE)),
+            tags: Moment::default(),
+        }
     }
 
     #[test]
     fn a_token_that_was_void_or_too_late_at_the_arrival_is_not_relayed() {
         let (voided, succeeded, newest) = (token(1, 90), token(2, 0), token(2, 100));
         let verdicts = |time| {
-            [voided, succeeded, newest].map(|token| arrival(time, newest).standing(token, false, LATE))
+            [voided, succeeded, newest].map(|token| arrival(time, newest).standing(token, false, None, LATE))
         };
         assert_eq!(
             [verdicts(149), verdicts(150)],
@@ -67,10 +83,15 @@ mod tests {
 
     #[test]
     fn a_later_token_is_relayed_only_if_it_is_known_to_be_for_this_key() {
-        for arrival in [arrival(10, token(2, 0)), Arrival { time: Time(10), load: None }] {
-            assert_eq!(arrival.standing(token(3, 20), true, LATE), Entitled);
+        for arrival in
+            [arrival(10, token(2, 0)), Arrival { time: Time(10), load: None, tags: Moment::default() }]
+        {
+            assert_eq!(arrival.standing(token(3, 20), true, None, LATE), Entitled);
             // A `COPY` of the key has the same secret.
-            assert_eq!([3, 2].map(|secret| arrival.standing(token(secret, 20), false, LATE)), [Unknown; 2]);
+            assert_eq!(
+                [3, 2].map(|secret| arrival.standing(token(secret, 20), false, None, LATE)),
+                [Unknown; 2]
+            );
         }
     }
 }

@@ -9,7 +9,7 @@ use crate::domain::time::{Millis, Time};
 
 const TIME_BITS: u32 = 44;
 const LEASE_BITS: u32 = 30;
-const SERIAL_BITS: u32 = 22;
+pub const SERIAL_BITS: u32 = 22;
 const TERMS_BYTES: usize = ((TIME_BITS + LEASE_BITS + SERIAL_BITS) / 8) as usize;
 const SIGNATURE_BYTES: usize = 8;
 const BYTES: usize = SIGNATURE_BYTES + TERMS_BYTES;

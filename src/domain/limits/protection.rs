@@ -12,6 +12,7 @@ use super::policy::{Limit, PolicyId, Rules, Scope};
 use crate::domain::cache::decision::Refusal;
 use crate::domain::cache::token::Token;
 use crate::domain::monitoring::stats::{Counter, Stats};
+use crate::domain::tags::history::Origin;
 use crate::domain::time::{Millis, Time};
 
 /// When to tell a caller to retry under a limit of zero, which only an operator can lift.
@@ -113,7 +114,7 @@ impl Protection {
         if let Some(limit) = self.due(applicant, |rules| rules.rate) {
             self.policies.get_mut(limit.owner).budget.spend(limit.count, now);
         }
-        let token = Token::new(secret, now, lease, self.flights.next_serial());
+        let token = Token::new(secret, now, lease, self.flights.serials.next(now));
         self.flights.start(token, applicant, &mut self.policies);
         token
     }
@@ -151,6 +152,16 @@ impl Protection {
                 LoadEnd::Expired.counter().inspect(|counter| stats.count(*counter));
             }
         });
+    }
+
+    pub fn leases_granted(&self) -> u64 {
+        self.flights.serials.granted()
+    }
+
+    /// Only a token that is in flight is known to be this node's.
+    pub fn origin(&self, token: Token) -> Origin {
+        let ordinal = self.flights.serials.ordinal(token).filter(|_| self.flights.contains(token));
+        Origin { granted: token.granted(), ordinal }
     }
 
     pub fn loads_in_flight(&self) -> u64 {

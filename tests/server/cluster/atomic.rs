@@ -1,12 +1,9 @@
 //! Grants by the module's timer, which serves many slots at once, and the servers' atomic slot migration.
 
-use super::{Contended, TAGS, session};
+use super::{Contended, LAST_MOVED, TAGS, session};
 use crate::builds::{build, is_trusted};
 use crate::harness::{Chance, Client, Cluster, Server, soak, wait_until};
 use crate::history::Workload;
-
-/// The slots up to this one hold all the tags but `j`, so that one run of the timer writes on both sides of it.
-const LAST_MOVED: i64 = 3500;
 
 /// Makes one run of the timer grant a lease and a lock in each of the slots. Returns the leases' keys and tokens.
 fn grant_by_timer(server: &Server, name: &str) -> Vec<(String, String)> {

@@ -8,9 +8,11 @@ use crate::harness::{Client, Cluster, Reply, Server};
 use crate::history::Session;
 
 /// Hash tags in different slots of the first shard.
-const TAGS: [&str; 4] = ["b", "f", "j", "n"];
+pub const TAGS: [&str; 4] = ["b", "f", "j", "n"];
+/// The slots up to this one hold all the tags but `j`, so that one run of the timer writes on both sides of it.
+pub const LAST_MOVED: i64 = 3500;
 
-fn session(cluster: &Cluster) -> Session {
+pub fn session(cluster: &Cluster) -> Session {
     let mut connection = cluster.connection();
     Box::new(move |text| {
         let mut command = redis::Cmd::new();

@@ -3,7 +3,7 @@
 mod record;
 mod workload;
 
-pub use workload::{Session, Workload};
+pub use workload::{Ending, Session, Workload};
 
 use crate::harness::{Chance, Server, soak, wait_until};
 

@@ -45,7 +45,7 @@ pub struct Workload {
 }
 
 /// Ends the workload when any of its threads ends, even by a panic.
-struct Ending<'a>(&'a AtomicBool);
+pub struct Ending<'a>(pub &'a AtomicBool);
 
 impl Drop for Ending<'_> {
     fn drop(&mut self) {

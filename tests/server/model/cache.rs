@@ -1,7 +1,10 @@
 //! The model of cache reads and writes.
 
+use std::collections::BTreeSet;
+
 use super::command::{Command, HOUR, NEVER, duration};
 use super::keys::{Answer, Data, Model, WRONGTYPE, flag, show};
+use super::tags;
 
 pub const LEASE_MS: i64 = 2 * HOUR;
 pub const NULL_MS: i64 = 3 * HOUR;
@@ -34,8 +37,17 @@ pub struct Entry {
     retry_at: i64,
     pass_until: i64,
     granted_in_pass: Vec<Lease>,
-    /// When the invalidation is repeated, and its `SOFT`.
-    lag: Option<(i64, i64)>,
+    lag: Option<Lag>,
+    pub tags: BTreeSet<String>,
+    /// `RENAME` has made a miss of it.
+    is_dropped: bool,
+}
+
+/// When an invalidation is repeated, and its `SOFT`.
+pub type Lag = (i64, i64);
+
+pub fn merged(one: Option<Lag>, other: Option<Lag>) -> Option<Lag> {
+    one.into_iter().chain(other).reduce(|old, new| (old.0.max(new.0), old.1.min(new.1)))
 }
 
 impl Entry {
@@ -51,6 +63,12 @@ impl Entry {
         }
         self.leases.iter_mut().for_each(|lease| lease.ends = lease.ends.min(end));
         Self { null_until: self.null_until.min(end), retry_at: self.retry_at.min(end), ..self }
+    }
+
+    pub fn drop_if_tagged(&mut self) {
+        if !self.tags.is_empty() {
+            *self = Self { lag: self.lag, is_dropped: true, ..Self::default() };
+        }
     }
 
     fn lease_end(&self) -> i64 {
@@ -76,7 +94,8 @@ impl Model {
             Some(_) => return Err(WRONGTYPE),
         };
         if entry.lag.is_some_and(|(end, _)| end <= self.now) {
-            entry = Entry { value: entry.capped().value, ..Entry::default() };
+            let (tags, is_dropped) = (entry.tags.clone(), entry.is_dropped);
+            entry = Entry { value: entry.capped().value, tags, is_dropped, ..Entry::default() };
         }
         entry.value.take_if(|value| value.ends <= self.now);
         Ok(entry)
@@ -91,10 +110,13 @@ impl Model {
     }
 
     fn holds_anything(&self, key: &str, entry: &Entry) -> bool {
-        self.data(key).is_some() && (entry.lag.is_none() || self.natural_end(entry) > self.now)
+        self.data(key).is_some()
+            && (entry.lag.is_none() && entry.tags.is_empty() && !entry.is_dropped
+                || self.natural_end(entry) > self.now)
     }
 
-    fn store(&mut self, key: &str, entry: Entry) {
+    fn store(&mut self, key: &str, mut entry: Entry) {
+        entry.is_dropped = false;
         let expires = match entry.lag {
             Some((end, _)) => entry.clone().capped().value.map_or(end, |value| value.ends.max(end)),
             None => self.natural_end(&entry),
@@ -144,7 +166,7 @@ impl Model {
             "CACHE.SETJ" | "CACHE.SETNULL" => Ok(self.fill(command, &entry, actual)),
             "CACHE.ABORT" => flag(self.abort(command, entry)),
             "CACHE.EXTEND" => flag(self.extend(command, entry)),
-            "CACHE.INVALIDATE" => flag(self.invalidate(command, entry)),
+            "CACHE.INVALIDATE" => flag(self.invalidate(key, command, entry)),
             "CACHE.EXPIREJ" => Ok(self.renew(command, entry, actual)),
             other => panic!("the model has no {other}"),
         }
@@ -197,6 +219,9 @@ impl Model {
         let (ends, in_pass) = (self.after(length), entry.pass_until > self.now);
         let leases = if in_pass { &mut entry.granted_in_pass } else { &mut entry.leases };
         leases.push(Lease { token: token.clone(), ends, latest_end: ends, is_aborted: false });
+        if entry.value.is_none() {
+            entry.tags.clear();
+        }
         self.store_within_ttl(key, entry);
         self.protection.start(command, &token, ends, in_pass);
         self.tokens.push((key.into(), token.clone()));
@@ -221,39 +246,53 @@ impl Model {
         let policy = self.protection.longest_prefix(key).unwrap_or("nil");
         format!(
             "state {state} fresh_ms {fresh} stale_ms {stale} lease_ms {lease} retry_ms {retry} \
-             waiters 0 policy {policy} lag_ms {}",
-            left(entry.lag.map_or(0, |(end, _)| end))
+             waiters 0 policy {policy} lag_ms {} tags {}",
+            left(entry.lag.map_or(0, |(end, _)| end)),
+            Vec::from_iter(
+                entry.tags.iter().filter(|_| ["fresh", "stale", "null"].contains(&state)).cloned()
+            )
+            .join(" ")
         )
     }
 
     fn fill(&mut self, command: &Command, entry: &Entry, actual: &[String]) -> String {
         let (key, token) = (command.key(), command.option("TOKEN"));
+        let tags = tags::of_fill(command);
+        if let Some(token) = token.filter(|token| self.tags_refuse(&tags, token)) {
+            self.abort(&Command { name: "CACHE.ABORT", arguments: vec![key, token] }, entry.clone());
+            return "nil".into();
+        }
         self.protection.flights.retain(|flight| Some(&flight.token[..]) != token);
         if token.is_some_and(|token| !self.honours(key, token)[usize::from(actual[0] != "nil")])
             || command.has(&["NX"]) && self.holds_anything(key, entry)
         {
             return "nil".into();
         }
-        let lag = entry.lag.filter(|_| command.has(&["TOKEN", "NX"]));
+        let lag = merged(entry.lag.filter(|_| command.has(&["TOKEN", "NX"])), self.lag_of_tags(&tags));
+        self.note_tags(key, &tags);
         if command.name == "CACHE.SETNULL" {
             let length = draw(command, command.ttl().unwrap_or(NULL_MS), NULL_MAX_MS, actual);
-            self.store(key, Entry { null_until: self.after(length), lag, ..Entry::default() });
+            self.store(key, Entry { null_until: self.after(length), lag, tags, ..Entry::default() });
             return self.fresh_time(length, lag);
         }
         let fresh = command.ttl().map(|ttl| draw(command, ttl, NEVER, actual));
         let (bytes, fresh_until) = (command.arguments[1].as_bytes(), self.after(fresh.unwrap_or(NEVER)));
         match command.number("STALE").unwrap_or(0) {
-            0 if lag.is_none() => self.put(key, Data::Text(bytes.into()), fresh_until),
+            0 if lag.is_none() && tags.is_empty() => self.put(key, Data::Text(bytes.into()), fresh_until),
             window => self.store(
                 key,
-                Entry { lag, ..Entry::of_value(bytes, fresh_until, fresh_until.saturating_add(window)) },
+                Entry {
+                    lag,
+                    tags,
+                    ..Entry::of_value(bytes, fresh_until, fresh_until.saturating_add(window))
+                },
             ),
         }
         self.fresh_time(fresh.unwrap_or(NEVER), lag)
     }
 
     /// As a write replies with it.
-    fn fresh_time(&self, fresh: i64, lag: Option<(i64, i64)>) -> String {
+    fn fresh_time(&self, fresh: i64, lag: Option<Lag>) -> String {
         match lag.filter(|(end, _)| *end < self.after(fresh)) {
             Some((end, _)) => self.left(end),
             None if fresh == NEVER => "-1".into(),
@@ -285,6 +324,7 @@ impl Model {
         }
         if let Some(time) = command.number("PASS") {
             (entry.pass_until, entry.retry_at, entry.value) = (now + time, entry.retry_at.min(now), None);
+            entry.tags.clear();
         }
         self.store_within_ttl(command.key(), entry);
         true
@@ -303,18 +343,36 @@ impl Model {
         true
     }
 
-    fn invalidate(&mut self, command: &Command, entry: Entry) -> bool {
-        let (key, soft) = (command.key(), command.number("SOFT").unwrap_or(0));
+    pub fn asked_lag(&self, command: &Command) -> Option<Lag> {
+        let length = command.number("LAG").filter(|time| *time > 0)?;
+        Some((self.after(length), command.number("SOFT").unwrap_or(0)))
+    }
+
+    /// For a key that carries the command's tag.
+    pub fn invalidate_carrier(&mut self, key: &str, command: &Command) -> bool {
+        let entry = self.entry(key).unwrap();
+        if self.holds_anything(key, &entry) {
+            return self.invalidate(key, command, entry);
+        }
+        self.keys.remove(key);
+        if entry.lag.is_some() {
+            self.store(key, Entry { lag: entry.lag, ..Entry::default() });
+        }
+        false
+    }
+
+    fn invalidate(&mut self, key: &str, command: &Command, entry: Entry) -> bool {
+        let (soft, tags) = (command.number("SOFT").unwrap_or(0), entry.tags.clone());
         let held_anything = self.holds_anything(key, &entry);
-        let asked = command.number("LAG").filter(|time| *time > 0).map(|time| (self.after(time), soft));
-        if !held_anything && asked.is_none() {
+        let asked = self.asked_lag(command);
+        if !held_anything && asked.is_none() && entry.lag.is_some() {
             return false;
         }
-        let lag = entry.lag.into_iter().chain(asked).reduce(|old, new| (old.0.max(new.0), old.1.min(new.1)));
+        let lag = merged(entry.lag, asked);
         match (self.keys.remove(key), entry.capped().value) {
             (Some(old), Some(value)) if soft > 0 => {
                 let ends = value.ends.min(self.after(soft)).min(old.expires);
-                self.store(key, Entry { lag, ..Entry::of_value(&value.bytes, 0, ends) });
+                self.store(key, Entry { lag, tags, ..Entry::of_value(&value.bytes, 0, ends) });
             }
             _ if lag.is_some() => self.store(key, Entry { lag, ..Entry::default() }),
             _ => {}

@@ -1,5 +1,6 @@
 //! Random well-formed commands on a few keys, so that they meet often.
 
+use super::command::Command;
 use super::keys::Model;
 use crate::harness::Chance;
 
@@ -30,6 +31,11 @@ const TEMPLATES: &[(usize, &str)] = &[
     (35, "CACHE.SETJ $key $value $ttl $stale [NX]"),
     (5, "CACHE.SETJ $leased $value PERSIST [NX|TOKEN_$token]"),
     (20, "CACHE.SETNULL $leased [TOKEN_$token] $ttl|$ttl|JITTER_1h|"),
+    (35, "CACHE.SETJ $leased $value TOKEN $token $exact $stale $tags"),
+    (25, "CACHE.SETJ $key $value $exact $stale $tags [NX]"),
+    (10, "CACHE.SETNULL $leased [TOKEN_$token] $tags $exact"),
+    (25, "CACHE.INVALIDATETAG s|t|u ||SOFT_1ms|SOFT_2h|SOFT_500h [LAG_1ms|LAG_0]"),
+    (2, "CACHE.INVALIDATETAG u |SOFT_2h LAG_30m|LAG_45m"),
     (50, "CACHE.ABORT $leased $token [RETRY_1ms|RETRY_2h|RETRY_0]"),
     (35, "CACHE.ABORT $leased $token PASS_2h|PASS_2h|PASS_2h|PASS_1ms|PASS_0"),
     (30, "CACHE.GETORMARK $leased [LEASE_1ms|LEASE_3h] $parent"),
@@ -88,7 +94,12 @@ impl Generator {
         if template.contains("$leased") && model.tokens.is_empty() {
             return self.next(model);
         }
-        (self.expand(template, model), self.chance.percent(10))
+        let text = self.expand(template, model);
+        // Whether a copy of a tagged value is a miss is left to the server.
+        if text.starts_with("COPY") && !model.tags_of(Command::parse(&text).key()).is_empty() {
+            return self.next(model);
+        }
+        (text, self.chance.percent(10))
     }
 
     /// A key that a read would wait on, if there is one, and a fill for it with a recent token.
@@ -98,7 +109,8 @@ impl Generator {
         let (key, token) =
             (!grants.is_empty() && self.chance.percent(4)).then(|| self.chance.pick(&grants))?;
         let fill = self.chance.pick(&["CACHE.SETJ KEY relayed EX 3600", "CACHE.SETNULL KEY"]);
-        Some(format!("{} TOKEN {token}", fill.replace("KEY", key)))
+        let tags = self.chance.pick(&["", "", "TAGS 1 s", "TAGS 2 s t"]);
+        Some(format!("{} TOKEN {token} {tags}", fill.replace("KEY", key)))
     }
 
     fn expand(&mut self, template: &str, model: &Model) -> String {
@@ -162,7 +174,9 @@ impl Generator {
             "group" => "",
             "value" => return format!("{}{}", self.chance.pick(&["v", ""]), 2 + self.chance.below(1000)),
             // A lag hides the jitter that was drawn, which the model would need later.
-            "ttl" if model.is_lagging(&self.key) => "PX_1_JITTER_0|EX_3600_JITTER_0|EX_720000_JITTER_0",
+            "ttl" if model.is_lagging(&self.key) => "$exact",
+            "exact" => "PX_1_JITTER_0|EX_3600_JITTER_0|EX_720000_JITTER_0",
+            "tags" => "TAGS_0|TAGS_1_s|TAGS_1_t|TAGS_2_t_s|TAGS_3_u_s_u",
             "ttl" => "PX_1_JITTER_0|PX_1|EX_3600|PX_7200000_JITTER_50%|EX_7200_JITTER_30m|EX_720000_JITTER_0",
             "stale" => "||STALE_0|STALE_1ms|STALE_4h|STALE_4h|STALE_forever",
             "caller" => "ann|bob",

@@ -6,6 +6,7 @@ use super::cache::Entry;
 use super::command::{Command, NEVER, duration};
 use super::filters::{FalsePositives, Filter};
 use super::protection::Protection;
+use super::tags::Tags;
 
 /// The words of a reply, or an error's code.
 pub type Answer = Result<String, &'static str>;
@@ -42,6 +43,7 @@ pub struct Model {
     pub false_positives: FalsePositives,
     pub keys: BTreeMap<String, Key>,
     pub protection: Protection,
+    pub tags: Tags,
     /// Every token so far, with the key that it was granted for.
     pub tokens: Vec<(String, String)>,
     pub build_tokens: Vec<String>,
@@ -73,6 +75,7 @@ impl Model {
         let answer = match command.name {
             "CACHE.POLICY" => self.protection.policy(command),
             "CACHE.DENY" => self.protection.deny(command, now),
+            "CACHE.INVALIDATETAG" => Ok(self.invalidate_tag(command, actual)),
             name if name.starts_with("CACHE.BF.") => self.filter_command(command, actual),
             name if name.starts_with("CACHE.") => self.cache_command(command, actual),
             name if name.starts_with("LOCK.") => self.lock_command(command, actual),
@@ -82,6 +85,7 @@ impl Model {
     }
 
     pub fn reload(&mut self) {
+        self.forget_tags();
         self.keys =
             std::mem::take(&mut self.keys).into_iter().map(|(name, key)| (name, key.copied())).collect();
     }
@@ -155,7 +159,10 @@ impl Model {
                 self.put(key, Data::Text(arguments[1].into()), self.after(command.ttl().unwrap_or(NEVER)))
             }
             "RENAME" => {
-                let moved = self.keys.remove(key).ok_or("ERR")?;
+                let mut moved = self.keys.remove(key).ok_or("ERR")?;
+                if let (Data::Entry(entry), true) = (&mut moved.data, key != arguments[1]) {
+                    entry.drop_if_tagged();
+                }
                 self.keys.insert(arguments[1].into(), moved);
             }
             "FLUSHALL" => self.keys.clear(),

@@ -10,6 +10,7 @@ mod generator;
 mod keys;
 mod locks;
 mod protection;
+mod tags;
 
 use std::collections::BTreeSet;
 
@@ -66,9 +67,14 @@ impl Run {
         let actual = words(&replies[replies.len() - 2]);
         self.slack = self.slack.max(after - before);
         self.judge(text, before, &actual);
+        if text.contains("INVALIDATETAG") {
+            self.client.wait_for_stat("tags_unswept", 0);
+        }
         // A lease that is brief or aborted may be followed by a brief time for late fills.
         let command = Command::parse(text);
-        let is_brief = command.has(BRIEF) || command.name == "CACHE.ABORT";
+        let is_brief = command.has(BRIEF)
+            || command.name == "CACHE.ABORT"
+            || command.has(&["TAGS"]) && actual == ["nil"];
         wait_until("it is over", || !is_brief || self.client.now_ms() > after + 2);
     }
 
@@ -83,7 +89,7 @@ impl Run {
 
     /// The last commands that bear on this one.
     fn story(&self, command: &Command) -> String {
-        let names = [command.key(), "FLUSHALL", "CACHE.POLICY", "CACHE.DENY"];
+        let names = [command.key(), "FLUSHALL", "CACHE.INVALIDATETAG", "CACHE.POLICY", "CACHE.DENY"];
         let bears = |line: &&String| line.split(' ').any(|word| names.contains(&word));
         let lines: Vec<_> = self.history.iter().filter(bears).cloned().collect();
         lines[lines.len().saturating_sub(40)..].join("\n")
@@ -93,6 +99,8 @@ impl Run {
     fn check_relay(&mut self, server: &Server, fill: &str) {
         let (key, token) = (Command::parse(fill).key(), Command::parse(fill).option("TOKEN").unwrap());
         let [must, may] = self.model.honours(key, token);
+        let is_outdated = self.model.tags_refuse(&tags::of_fill(&Command::parse(fill)), token);
+        let [must, may] = [must && !is_outdated, may && !is_outdated];
         let mut waiter = server.waiter(&format!("CACHE.GETORMARK {key} BLOCK 0 RELAY"));
         let commands = [&format!("CACHE.INVALIDATE {key}"), fill, &format!("SET {key} later")];
         let now = self.client.now_ms();
@@ -158,9 +166,14 @@ fn random_commands_agree_with_the_model_and_every_copy_with_the_primary() {
     for status in ["hit", "null", "lease", "refresh", "stale", "wait", "shed", "denied"] {
         assert!(outcomes.contains(&format!("CACHE.GETORMARK {status}")), "no read got {status}");
     }
-    for outcome in
-        ["RELAY true", "RELAY false", "CACHE.INSPECT passing", "CACHE.BF.READY nil", "CACHE.EXPIREJ -1"]
-    {
+    for outcome in [
+        "RELAY true",
+        "RELAY false",
+        "CACHE.INSPECT passing",
+        "CACHE.BF.READY nil",
+        "CACHE.EXPIREJ -1",
+        "CACHE.INVALIDATETAG 1",
+    ] {
         assert!(outcomes.contains(outcome), "nothing ended in {outcome}");
     }
 }

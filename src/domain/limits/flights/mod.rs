@@ -6,6 +6,7 @@
 mod groups;
 mod packed;
 mod permits;
+mod serials;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -18,6 +19,7 @@ use groups::{Group, GroupId, Groups};
 use packed::Packed;
 pub use permits::MAX_SHARERS;
 use permits::{PermitId, Permits};
+use serials::Serials;
 
 /// How far up a chain of parents is followed, and how many ended links of such chains are remembered.
 const MAX_ANCESTORS: usize = 64;
@@ -60,7 +62,7 @@ pub struct Flights {
     permits: Permits,
     groups: Groups,
     alone: u64,
-    serial: u32,
+    pub serials: Serials,
     /// For the packed records and for the full ones, each. So a flood of one kind doesn't stop the other.
     pub max_bytes: usize,
 }
@@ -75,7 +77,7 @@ impl Default for Flights {
             permits: Permits::default(),
             groups: Groups::default(),
             alone: 0,
-            serial: 0,
+            serials: Serials::default(),
             max_bytes: usize::MAX,
         }
     }
@@ -86,9 +88,8 @@ impl Flights {
         self.alone + self.groups.count()
     }
 
-    pub fn next_serial(&mut self) -> u32 {
-        self.serial = self.serial.wrapping_add(1);
-        self.serial
+    pub fn contains(&self, token: Token) -> bool {
+        self.full.contains_key(&token) || self.packed.get(token).is_some()
     }
 
     #[inline]

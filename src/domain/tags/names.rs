@@ -1,0 +1,101 @@
+//! The tags that some key carries, by name and by number.
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::{Index, IndexMut};
+
+use hashbrown::HashTable;
+
+use super::slab::Slab;
+
+/// One table would hold the server for as long as it takes to move every tag, each time that it grew.
+const TABLES: usize = 2048;
+
+pub type TagId = u32;
+
+pub struct Names<T> {
+    tags: Slab<(Box<[u8]>, T)>,
+    tables: Vec<HashTable<TagId>>,
+    hasher: RandomState,
+    name_bytes: usize,
+}
+
+impl<T> Default for Names<T> {
+    fn default() -> Self {
+        let tables = vec![HashTable::new(); TABLES];
+        Self { tags: Slab::default(), tables, hasher: RandomState::new(), name_bytes: 0 }
+    }
+}
+
+/// A table itself uses the lowest and the highest bits of a hash.
+fn table_of(hash: u64) -> usize {
+    (hash >> 32) as usize % TABLES
+}
+
+impl<T> Names<T> {
+    pub fn count(&self) -> usize {
+        self.tags.count()
+    }
+
+    pub fn name(&self, id: TagId) -> &[u8] {
+        &self.tags[id].0
+    }
+
+    pub fn find(&self, name: &[u8]) -> Option<TagId> {
+        let hash = self.hasher.hash_one(name);
+        self.tables[table_of(hash)].find(hash, |id| self.name(*id) == name).copied()
+    }
+
+    pub fn find_or_add(&mut self, name: &[u8], new: T) -> TagId {
+        let Self { tags, tables, hasher, name_bytes } = self;
+        let hash = hasher.hash_one(name);
+        let entry = tables[table_of(hash)].entry(
+            hash,
+            |id| *tags[*id].0 == *name,
+            |id| hasher.hash_one(&tags[*id].0),
+        );
+        let add = || {
+            *name_bytes += name.len();
+            tags.insert((name.into(), new))
+        };
+        *entry.or_insert_with(add).get()
+    }
+
+    pub fn remove(&mut self, id: TagId) {
+        let Self { tags, tables, hasher, name_bytes } = self;
+        let Some((name, _)) = tags.remove(id) else { return };
+        *name_bytes -= name.len();
+        let hash = hasher.hash_one(name);
+        let table = &mut tables[table_of(hash)];
+        if let Ok(entry) = table.find_entry(hash, |other| *other == id) {
+            entry.remove();
+        }
+        if table.len() <= table.capacity() / 8 {
+            table.shrink_to_fit(|id| hasher.hash_one(&tags[*id].0));
+        }
+    }
+
+    /// As [`Slab::dismantle`].
+    pub fn dismantle(&mut self) -> bool {
+        self.tables.truncate(self.tables.len().saturating_sub(64));
+        self.tags.dismantle() || !self.tables.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        let tables = size_of_val(&*self.tables) + 2 * self.count() * size_of::<TagId>();
+        self.tags.bytes() + self.name_bytes + tables
+    }
+}
+
+impl<T> Index<TagId> for Names<T> {
+    type Output = T;
+
+    fn index(&self, id: TagId) -> &T {
+        &self.tags[id].1
+    }
+}
+
+impl<T> IndexMut<TagId> for Names<T> {
+    fn index_mut(&mut self, id: TagId) -> &mut T {
+        &mut self.tags[id].1
+    }
+}

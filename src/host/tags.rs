@@ -1,0 +1,103 @@
+//! Keeps the index of tags in step with the entries that the server loads, copies and frees.
+
+use std::sync::Mutex;
+
+use super::settings::LATE_FILL_MS;
+use super::{InServer, Shared};
+use crate::domain::cache::entry::Entry;
+use crate::domain::tags::history::{Admission, History};
+use crate::domain::tags::label::Label;
+use crate::domain::tags::registry::{Registry, Tagging};
+
+#[derive(Default)]
+pub struct Tags {
+    pub registry: Registry,
+    pub history: History,
+}
+
+lazy_static::lazy_static! {
+    /// Never borrowed while a key is used: removing an entry takes it out of the index, from inside the write.
+    pub static ref TAGS: Shared<Tags> = Shared::new(Tags::default());
+}
+
+/// Of entries that the server freed without unlinking them, as a flush does, perhaps on another thread. In parts,
+/// so that neither thread copies a long list while it has the lock.
+static FREED: Mutex<Vec<Vec<Tagging>>> = Mutex::new(Vec::new());
+const PART: usize = 128;
+
+pub(super) fn note_freed(tagging: Tagging) {
+    let Ok(mut parts) = FREED.lock() else { return };
+    match parts.last_mut().filter(|part| part.len() < PART) {
+        Some(part) => part.push(tagging),
+        None => parts.push(vec![tagging]),
+    }
+}
+
+fn take_freed() -> Option<Vec<Tagging>> {
+    let mut parts = FREED.lock().ok()?;
+    let part = parts.pop();
+    if parts.is_empty() {
+        parts.shrink_to_fit();
+    }
+    part
+}
+
+/// Frees what the index no longer needs. Returns whether more is left.
+pub fn tidy(server: &InServer, mut budget: usize) -> bool {
+    TAGS.with(server, |Tags { registry, .. }| {
+        while let Some(part) = (budget > 0).then(take_freed).flatten() {
+            let work: usize = part.into_iter().map(|tagging| registry.leave(tagging)).sum();
+            budget = budget.saturating_sub(work.max(PART / 8));
+        }
+        registry.tidy(&mut budget);
+        budget == 0 || registry.has_flushed()
+    })
+}
+
+#[inline]
+pub(super) fn may_be_behind(server: &InServer) -> bool {
+    TAGS.with(server, |tags| tags.registry.may_be_behind())
+}
+
+pub(super) fn catch_up(server: &InServer, entry: &mut Entry) {
+    if entry.tagging().is_some() {
+        TAGS.with(server, |tags| tags.registry.catch_up(entry, LATE_FILL_MS.millis()));
+    }
+}
+
+/// For when an entry that had `old` has been changed or replaced.
+#[inline]
+pub(super) fn release(server: &InServer, old: Option<Tagging>, new: Option<Tagging>) {
+    if let Some(old) = old.filter(|old| Some(*old) != new) {
+        TAGS.with(server, |tags| tags.registry.leave(old));
+    }
+}
+
+/// Lends the label with which a caught-up entry is stored.
+pub(super) fn with_label<T>(server: &InServer, entry: &Entry, body: impl FnOnce(Option<Label>) -> T) -> T {
+    match entry.tagging() {
+        Some(tagging) => TAGS.with(server, |tags| body(tags.registry.label(tagging))),
+        None => body(None),
+    }
+}
+
+impl Tags {
+    /// Indexes an entry that wasn't filled here, and applies what this node remembers of its tags.
+    pub(super) fn receive(&mut self, (db, key): (i32, &[u8]), entry: &mut Entry, label: &Label) {
+        entry.set_tagging(Some(self.registry.join(db, key, label)));
+        self.screen(db, entry);
+    }
+
+    /// Makes an entry that is in the index a miss, if one of its tags was invalidated after it was born.
+    pub(super) fn screen(&mut self, db: i32, entry: &mut Entry) {
+        let Some(tagging) = entry.tagging() else { return };
+        let Some(Label { born, tags, .. }) = self.registry.label(tagging) else { return };
+        match self.history.admit(db, &tags, born, entry.lag()) {
+            Admission::Admitted(lag) if lag == entry.lag() => return,
+            Admission::Admitted(lag) => entry.set_lag(lag),
+            Admission::Outdated => entry.vacate(),
+        }
+        entry.set_tagging(Some(tagging));
+        self.registry.mark_unswept(tagging);
+    }
+}
