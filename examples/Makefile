@@ -11,6 +11,7 @@ NODE_MODULES := node/node_modules/.package-lock.json
 test: test-python test-node
 
 test-python: .venv/dev-installed server
+	@../scripts/setup.sh postgresql
 	$(PYTHON) -m pytest --quiet
 
 test-node: $(NODE_MODULES) server

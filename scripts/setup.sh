@@ -37,6 +37,7 @@ for need in "$@"; do
         has c++ || missing+=(g++)
         has cargo-fuzz || { echo "Installing with cargo: cargo-fuzz" && cargo install --locked cargo-fuzz; }
         ;;
+    postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql) ;;
     git) has git || missing+=(git) ;;
     *)
         echo "unknown need: $need" >&2

@@ -9,6 +9,8 @@ pub enum Target {
     /// Times less than the peer's cost.
     Cheaper(f64),
     AtMostMore(f64),
+    /// Whatever the peer takes.
+    Under(f64),
     More,
     Reported,
 }
@@ -28,6 +30,7 @@ impl Comparison {
             Target::AtMost(ratio) => format!("≤ {ratio}×"),
             Target::Cheaper(ratio) => format!("≥ {ratio}× less"),
             Target::AtMostMore(extra) => format!("≤ +{extra} {}", self.unit),
+            Target::Under(most) => format!("< {most} {}", self.unit),
             Target::More => "> 1×".into(),
             Target::Reported => String::new(),
         }
@@ -40,6 +43,7 @@ impl Comparison {
             Target::AtMost(most) => (times, ratio <= most),
             Target::Cheaper(least) => (format!("{:.2}× less", 1.0 / ratio), 1.0 / ratio >= least),
             Target::AtMostMore(most) => (format!("{:+.0} {unit}", ours - theirs), ours - theirs <= most),
+            Target::Under(most) => (times, ours < most),
             Target::More => (times, ratio > 1.0),
             Target::Reported => (times, true),
         };

@@ -7,7 +7,7 @@ use crate::harness::{Client, Server, wait_until};
 use crate::method::{
     Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, key, micros_a_call, random_keys,
 };
-use crate::report::Target::{AtMost, AtMostMore, Reported};
+use crate::report::Target::{AtMost, AtMostMore, Reported, Under};
 use crate::wire::Wire;
 
 const MILLION: usize = 1_000_000;
@@ -96,14 +96,16 @@ pub fn growth(bench: &mut Bench) {
     bench.record(("`INVALIDATETAG`, 100,000 keys and tags", peer), [many, few], "µs", Reported);
 }
 
-/// The longest that a client waits for a reply, in milliseconds, until `is_over`.
-fn longest_wait(client: &mut Client, mut is_over: impl FnMut(i64) -> bool) -> f64 {
-    let mut longest = 0f64;
+/// The most CPU, in milliseconds, that the server's main thread uses between two answers to one client, until
+/// `is_over`. A clock would mostly show when the machine was busy with something else.
+fn longest_stall(client: &mut Client, mut is_over: impl FnMut(bool) -> bool) -> f64 {
+    let (mut longest, mut before) = (0f64, f64::INFINITY);
     loop {
-        let asked = Instant::now();
-        let keys = client.run("DBSIZE").int();
-        longest = longest.max(asked.elapsed().as_secs_f64() * 1000.0);
-        if is_over(keys) {
+        let info = client.run("INFO cpu keyspace").text();
+        let figures = info.lines().filter_map(|line| line.split_once("_main_thread:"));
+        let used: f64 = figures.map(|(_, seconds)| 1000.0 * seconds.parse::<f64>().unwrap()).sum();
+        longest = longest.max(used - std::mem::replace(&mut before, used));
+        if is_over(info.contains("db0:")) {
             return longest;
         }
     }
@@ -117,18 +119,18 @@ pub fn a_million_keys(bench: &mut Bench) {
     let start = Instant::now();
     client.must("CACHE.INVALIDATETAG other; CONFIG RESETSTAT");
     client.expect("CACHE.INVALIDATETAG goods:0000000", &MILLION.to_string());
-    let sweeping = longest_wait(&mut client, |keys| keys == 0);
+    let sweeping = longest_stall(&mut client, |has_keys| !has_keys);
     let (took, start) = (start.elapsed(), Instant::now());
-    let idle = longest_wait(&mut client, |_| start.elapsed() > took);
+    let idle = longest_stall(&mut client, |_| start.elapsed() > took);
     let large = micros_a_call(&mut client, "cache.invalidatetag");
     client.must("CACHE.SETJ k v PERSIST TAGS 1 one; CONFIG RESETSTAT; CACHE.INVALIDATETAG one");
     let small = micros_a_call(&mut client, "cache.invalidatetag");
-    bench.record(("`INVALIDATETAG`, 1M keys", "one key"), [large, small], "µs", AtMostMore(1000.0));
+    bench.record(("`INVALIDATETAG`, 1M keys", "one key"), [large, small], "µs", Under(1000.0));
     bench.record(
-        ("longest wait while 1M keys are swept", "an idle server"),
+        ("longest stall while 1M keys are swept", "an idle server"),
         [sweeping, idle],
         "ms",
-        AtMostMore(5.0),
+        Under(5.0),
     );
 
     for round in 0..10 {

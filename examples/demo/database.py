@@ -5,6 +5,7 @@ import sqlite3
 import tempfile
 import threading
 import time
+import timeit
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -17,22 +18,60 @@ import psycopg
 from .traffic import REAL_IDS, row_for
 
 POOL_SIZE = 12
+# No request reads this row.
+UNCACHED_ID = 0
+# Keeps a core of the database busy, for a time that grows with the number.
+COUNT_TO = (
+    "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})"
+    " SELECT count(*) FROM n"
+)
+
+
+class Outage(Exception):
+    pass
 
 
 class Database:
-    def __init__(self, name: str, connections: Sequence[Any], select: str, delay_ms: int) -> None:
+    def __init__(self, name: str, connections: Sequence[Any], table: str, mark: str) -> None:
+        """`mark` stands for a parameter in this database's SQL."""
         self.name = name
-        self.delay_ms = delay_ms
         self.query_times: list[float] = []
-        self._select = select
+        self.is_down = False
+        self._select = f"SELECT body FROM {table} WHERE id = {mark}"
+        self._update = f"UPDATE {table} SET body = {mark} WHERE id = {mark}"
         self._pool = Pool(connections)
+        self._delay_ms = self._count = 0
+
+    def slow_queries(self, delay_ms: int) -> None:
+        """Each holds its connection this much longer, and takes nothing from the others."""
+        self._delay_ms, self._count = delay_ms, 0
+
+    def burden_queries(self, work_ms: int) -> None:
+        """Each works for this long on an idle database, so they compete for its cores."""
+        sample = 100_000
+        with self._pool.connection() as connection:
+            seconds = min(timeit.repeat(lambda: _count_to(connection, sample), number=1, repeat=3))
+        self._delay_ms, self._count = 0, round(sample * work_ms / 1000 / seconds)
 
     def query(self, goods_id: int) -> bytes | None:
         with self._pool.connection() as connection:
-            rows = connection.execute(self._select, (goods_id,)).fetchall()
             self.query_times.append(time.monotonic())
-            time.sleep(self.delay_ms / 1000)
+            is_down = self.is_down
+            rows = connection.execute(self._select, (goods_id,)).fetchall()
+            _count_to(connection, self._count)
+            time.sleep(self._delay_ms / 1000)
+        if is_down:
+            raise Outage
         return bytes(rows[0][0]) if rows else None
+
+    def write(self, goods_id: int, body: bytes | None) -> None:
+        with self._pool.connection() as connection:
+            connection.execute(self._update, (body, goods_id))
+
+
+def _count_to(connection: Any, number: int) -> None:
+    if number:
+        connection.execute(COUNT_TO.format(number)).fetchall()
 
 
 class Pool:
@@ -63,22 +102,26 @@ class Pool:
 
 
 @contextmanager
-def open_sqlite(delay_ms: int) -> Iterator[Database]:
+def open_sqlite() -> Iterator[Database]:
     with tempfile.TemporaryDirectory(prefix="cacheguard-") as directory, ExitStack() as stack:
         path = Path(directory, "goods.db")
         pool = [
-            stack.enter_context(closing(sqlite3.connect(path, check_same_thread=False)))
+            stack.enter_context(
+                closing(sqlite3.connect(path, check_same_thread=False, isolation_level=None))
+            )
             for _ in range(POOL_SIZE)
         ]
-        with pool[0] as setup:
-            setup.execute("CREATE TABLE goods (id INTEGER PRIMARY KEY, body BLOB NOT NULL)")
-            setup.executemany("INSERT INTO goods VALUES (?, ?)", _rows())
+        # So that a write waits neither for readers nor for the disk.
+        for connection in pool:
+            connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF")
+        pool[0].execute("CREATE TABLE goods (id INTEGER PRIMARY KEY, body BLOB NOT NULL)")
+        pool[0].executemany("INSERT INTO goods VALUES (?, ?)", _rows())
         name = f"SQLite {sqlite3.sqlite_version}"
-        yield Database(name, pool, "SELECT body FROM goods WHERE id = ?", delay_ms)
+        yield Database(name, pool, "goods", "?")
 
 
 @contextmanager
-def open_postgresql(url: str, delay_ms: int) -> Iterator[Database]:
+def open_postgresql(url: str) -> Iterator[Database]:
     table = f"cacheguard_demo_{uuid.uuid4().hex}"
     with ExitStack() as stack:
         pool = [
@@ -90,8 +133,8 @@ def open_postgresql(url: str, delay_ms: int) -> Iterator[Database]:
         stack.callback(setup.execute, f"DROP TABLE {table}")
         setup.cursor().executemany(f"INSERT INTO {table} VALUES (%s, %s)", _rows())
         name = f"PostgreSQL {setup.info.server_version // 10_000}"
-        yield Database(name, pool, f"SELECT body FROM {table} WHERE id = %s", delay_ms)
+        yield Database(name, pool, table, "%s")
 
 
 def _rows() -> list[tuple[int, bytes | None]]:
-    return [(goods_id, row_for(goods_id)) for goods_id in REAL_IDS]
+    return [(UNCACHED_ID, b""), *((goods_id, row_for(goods_id)) for goods_id in REAL_IDS)]

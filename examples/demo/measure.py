@@ -5,13 +5,14 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from cacheguard import Connections, Unavailable
 
-from .database import Database
-from .services import Handler, Service
-from .traffic import Case, row_for
+from .database import Database, Outage
+from .services import Service
+from .traffic import Case, revision_of, row_for
+from .writer import Writer
 
 THREADS = 128
 STEP_SECONDS = 0.25
@@ -24,13 +25,17 @@ class Run:
     query_times: list[float]
     # In seconds, for the requests that were answered.
     latencies: list[float]
-    shed: int
+    # Shed, or failed by the database.
+    failed: int
     # In seconds, the furthest that sending fell behind the schedule.
     lag: float
+    # Answers older than an invalidation that had returned before their request began.
+    outdated: int = 0
+    write_latencies: list[float] = field(default_factory=list)
 
     @property
     def requests(self) -> int:
-        return len(self.latencies) + self.shed
+        return len(self.latencies) + self.failed
 
     @property
     def queries_per_second(self) -> list[float]:
@@ -45,9 +50,15 @@ class Run:
 
     @property
     def p99_ms(self) -> float:
-        if not self.latencies:
-            return math.nan
-        return 1000 * sorted(self.latencies)[math.ceil(len(self.latencies) * 0.99) - 1]
+        return _p99_ms(self.latencies)
+
+    @property
+    def write_p99_ms(self) -> float:
+        return _p99_ms(self.write_latencies)
+
+
+def _p99_ms(seconds: list[float]) -> float:
+    return 1000 * sorted(seconds)[math.ceil(len(seconds) * 0.99) - 1] if seconds else math.nan
 
 
 def open_connections(redis: Connections) -> None:
@@ -62,37 +73,48 @@ def open_connections(redis: Connections) -> None:
         list(threads.map(wait_in_each_pool, range(THREADS)))
 
 
-def measure(service: Service, redis: Connections, database: Database, case: Case) -> Run:
-    def request(handle: Handler, goods_id: int, due: float) -> float | None:
+def measure(
+    service: Service, redis: Connections, database: Database, case: Case, query_ms: int
+) -> Run:
+    def request(goods_id: int, due: float) -> tuple[float, bool] | None:
+        oldest = writer.invalidated
         try:
-            row = handle(goods_id)
-        except Unavailable:
+            row = handlers.read(goods_id)
+        except (Unavailable, Outage):
             return None
-        if row != row_for(goods_id):
+        if row != row_for(goods_id, revision_of(row)):
             raise RuntimeError(f"The answer for id {goods_id} was wrong: {row!r}")
         # From when it was due, so that time spent queueing for a thread counts.
-        return time.monotonic() - due
+        return time.monotonic() - due, revision_of(row) < oldest
 
-    with ThreadPoolExecutor(THREADS) as threads:
+    (database.burden_queries if case.is_heavy else database.slow_queries)(query_ms)
+    with ThreadPoolExecutor(THREADS) as threads, ThreadPoolExecutor(1) as writing_thread:
         # The executor would otherwise start its threads in the middle of the run.
         started = threading.Barrier(THREADS, timeout=60)
         list(threads.map(lambda _: started.wait(), range(THREADS)))
         redis.send("FLUSHALL")
-        handle = service(redis, database, case)
+        handlers = service(redis, database, case, query_ms)
+        writer = Writer(database, handlers, case)
         database.query_times.clear()
         start = time.monotonic()
+        writing = writing_thread.submit(writer.run, start)
         pending, lag = [], 0.0
         for index, goods_id in enumerate(case.requests):
             # Requests keep to the schedule however slow the answers are, as independent users do.
             due = start + case.seconds * index / len(case.requests)
             time.sleep(max(0, due - time.monotonic()))
             lag = max(lag, time.monotonic() - due)
-            pending.append(threads.submit(request, handle, goods_id, due))
-    outcomes = [future.result() for future in pending]
+            database.is_down = case.has_outage and 3 * index // len(case.requests) == 1
+            pending.append(threads.submit(request, goods_id, due))
+    writing.result()
+    writer.undo()
+    answers = [answer for future in pending if (answer := future.result())]
     return Run(
         case.seconds,
         query_times=[at - start for at in database.query_times],
-        latencies=[latency for latency in outcomes if latency is not None],
-        shed=outcomes.count(None),
+        latencies=[latency for latency, _ in answers],
+        failed=len(pending) - len(answers),
         lag=lag,
+        outdated=sum(is_outdated for _, is_outdated in answers),
+        write_latencies=writer.latencies,
     )

@@ -10,19 +10,43 @@ from .measure import STEP_SECONDS, Run
 Results = Mapping[str, Mapping[str, Run]]
 
 TOLERATED_LAG_SECONDS = 0.1
-COLUMNS = "{:<17}{:<12}{:>9}{:>9}{:>8}{:>7}{:>8}"
+COLUMNS = "{:<17}{:<12}{:>9}{:>9}{:>8}{:>8}{:>10}{:>8}{:>11}"
+HEADINGS = ("Requests", "Queries", "Peak/s", "Failed", "Outdated", "p99 ms", "Write p99")
+# Smaller differences in latency are within the noise.
+TOLERATED_SLOWDOWN, TOLERATED_MS = 1.2, 10
 COLOURS = ("#c2410c", "#0369a1")
 WIDTH, HEADER, PANEL_WIDTH, PANEL_HEIGHT = 880, 66, 430, 240
 PLOT_WIDTH, PLOT_HEIGHT = 370, 140
 
 
 def table(results: Results) -> str:
-    lines = [COLUMNS.format("Case", "Cache", "Requests", "Queries", "Peak/s", "Shed", "p99 ms")]
+    lines = [COLUMNS.format("Case", "Cache", *HEADINGS)]
     for case, runs in results.items():
         for service, run in runs.items():
-            figures = (run.requests, len(run.query_times), f"{run.peak:.0f}", run.shed)
-            lines.append(COLUMNS.format(case, service, *figures, f"{run.p99_ms:.0f}"))
+            figures = (run.requests, len(run.query_times), f"{run.peak:.0f}")
+            times = (
+                "-" if math.isnan(ms) else f"{ms:.0f}" for ms in (run.p99_ms, run.write_p99_ms)
+            )
+            lines.append(COLUMNS.format(case, service, *figures, run.failed, run.outdated, *times))
     return "\n".join(lines)
+
+
+def losses(results: Results) -> Iterator[str]:
+    """Where the second service did worse than the first."""
+    for case, runs in results.items():
+        (_, plain), (name, guarded) = runs.items()
+        counts = {
+            "queries": (len(guarded.query_times), len(plain.query_times)),
+            "failed requests": (guarded.failed, plain.failed),
+            "outdated answers": (guarded.outdated, plain.outdated),
+        }
+        times = {
+            "ms at p99": (guarded.p99_ms, plain.p99_ms),
+            "ms for writes at p99": (guarded.write_p99_ms, plain.write_p99_ms),
+        }
+        for what, (own, other) in (counts | times).items():
+            if own > (other * TOLERATED_SLOWDOWN + TOLERATED_MS if what in times else other):
+                yield f"{case}: {name} did worse, with {own:.0f} {what} against {other:.0f}."
 
 
 def warnings(results: Results) -> list[str]:
@@ -70,7 +94,11 @@ def _curves(case: str, runs: Mapping[str, Run], top: int, seconds: float) -> Ite
     yield _text(0, -46, case, 'font-size="14" font-weight="bold"')
     for index, (service, run) in enumerate(runs.items()):
         colour = COLOURS[index]
-        summary = f"{len(run.query_times):,} queries, peak {run.peak:.0f}/s, {run.shed:,} shed"
+        summary = f"{len(run.query_times):,} queries, {run.failed:,} failed"
+        if run.outdated:
+            summary += f", {run.outdated:,} outdated"
+        elif run.write_latencies:
+            summary += f", writes' p99 {run.write_p99_ms:.0f} ms"
         yield _text(0, -28 + 16 * index, service, f'fill="{colour}" font-weight="bold"')
         yield _text(88, -28 + 16 * index, summary, f'fill="{colour}"')
         steps = "".join(

@@ -1,21 +1,30 @@
-"""One service written twice. Each readies the cache for a case and returns its request handler."""
+"""One service written twice. Each readies the cache for a case and returns its handlers."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from cacheguard import Cache, Connections
 
-from .database import Database
+from .database import POOL_SIZE, Database
 from .traffic import REAL_IDS, Case, row_for
 
-Handler = Callable[[int], bytes | None]
-Service = Callable[[Connections, Database, Case], Handler]
 
-CONCURRENT = 8
-WAIT_MS = 250
+class Handlers(NamedTuple):
+    read: Callable[[int], bytes | None]
+    invalidate: Callable[[int], object]
+
+
+# The last argument is how long a query takes on an idle database, in milliseconds.
+Service = Callable[[Connections, Database, Case, int], Handlers]
+
+# LATENCY is this many times an idle query's time.
+LATENCY_FACTOR = 4
+BREAKER_MS = 250
+WAIT_MS = 2_000
 GATE_KEY = "ids:goods"
 
 
-def plain(redis: Connections, database: Database, case: Case) -> Handler:
+def plain(redis: Connections, database: Database, case: Case, query_ms: int) -> Handlers:
     for goods_id in case.warm_ids:
         redis.send("SET", f"goods:{goods_id}", row_for(goods_id) or b"", "PX", case.warm_ttl_ms)
 
@@ -27,11 +36,14 @@ def plain(redis: Connections, database: Database, case: Case) -> Handler:
             redis.send("SET", f"goods:{goods_id}", value, "PX", case.ttl_ms)
         return value or None
 
-    return handle
+    return Handlers(handle, lambda goods_id: redis.send("DEL", f"goods:{goods_id}"))
 
 
-def guarded(redis: Connections, database: Database, case: Case) -> Handler:
-    redis.send("CACHE.POLICY", "SET", "goods:", "CONCURRENT", CONCURRENT)
+def guarded(redis: Connections, database: Database, case: Case, query_ms: int) -> Handlers:
+    limits = ("CONCURRENT", POOL_SIZE, "LATENCY", LATENCY_FACTOR * max(query_ms, 5))
+    # A new policy, so that no run starts with what the last one learnt.
+    redis.send("CACHE.POLICY", "DEL", "goods:")
+    redis.send("CACHE.POLICY", "SET", "goods:", *limits, "BREAKER", BREAKER_MS)
     redis.send("CACHE.BF.RESERVE", GATE_KEY, "0.01", len(REAL_IDS))
     build = redis.send("CACHE.BF.BUILD", GATE_KEY)
     redis.send("CACHE.BF.MADD", GATE_KEY, *REAL_IDS)
@@ -44,9 +56,13 @@ def guarded(redis: Connections, database: Database, case: Case) -> Handler:
         redis,
         ttl_ms=case.ttl_ms,
         wait_ms=WAIT_MS,
+        retry_ms=BREAKER_MS,
         gate=lambda key: (GATE_KEY, key.removeprefix("goods:")),
     )
-    return lambda goods_id: cache.get_or_load(f"goods:{goods_id}", lambda: database.query(goods_id))
+    return Handlers(
+        lambda goods_id: cache.get_or_load(f"goods:{goods_id}", lambda: database.query(goods_id)),
+        lambda goods_id: redis.send("CACHE.INVALIDATE", f"goods:{goods_id}"),
+    )
 
 
 SERVICES: dict[str, Service] = {"GET/SET": plain, "cacheguard": guarded}

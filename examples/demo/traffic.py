@@ -1,4 +1,4 @@
-"""The four cases: what the cache holds at the start, and which id is asked for when."""
+"""The six cases: what the cache holds at the start, and which id is asked for when."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -20,6 +20,13 @@ class Case:
     warm_ttl_ms: int = LASTING_MS
     warm_jitter_ms: int = 0
     ttl_ms: int = LASTING_MS
+    # Its queries use the database's cores, where the others only hold a connection.
+    is_heavy: bool = False
+    # The time between writes, if there are any. They change `changing_id`, or else an uncached row.
+    write_ms: int | None = None
+    changing_id: int | None = None
+    # The database is down for the middle third of the run.
+    has_outage: bool = False
 
 
 def cases(seconds: float, rate: int) -> list[Case]:
@@ -48,9 +55,27 @@ def cases(seconds: float, rate: int) -> list[Case]:
             warm_jitter_ms=round(run_ms / 2),
         ),
         Case("Made-up ids", draw(real_or_made_up), seconds, warm_ids=REAL_IDS),
-        Case("Cold start", chance.choices(REAL_IDS, cum_weights=zipf, k=count), seconds),
+        Case(
+            "Cold start",
+            chance.choices(REAL_IDS, cum_weights=zipf, k=count),
+            seconds,
+            is_heavy=True,
+            write_ms=20,
+        ),
+        Case(
+            "Outage",
+            draw(lambda: chance.choice(batch[:100])),
+            seconds,
+            ttl_ms=round(run_ms / 6),
+            has_outage=True,
+        ),
+        Case("Stock key", [hot[0]] * count, seconds, write_ms=30, changing_id=hot[0]),
     ]
 
 
-def row_for(goods_id: int) -> bytes | None:
-    return f"Goods number {goods_id}".encode() if goods_id in REAL_IDS else None
+def row_for(goods_id: int, revision: int = 0) -> bytes | None:
+    return f"Goods {goods_id}, revision {revision}".encode() if goods_id in REAL_IDS else None
+
+
+def revision_of(row: bytes | None) -> int:
+    return int(row.rpartition(b" ")[2]) if row else 0

@@ -59,7 +59,7 @@ def running_server(*, cluster: bool = False) -> Iterator[Server]:
 
     for _ in range(5):
         with tempfile.TemporaryDirectory(prefix="cacheguard-") as directory, ExitStack() as stack:
-            port, bus_port = _free_ports()
+            port, bus_port = free_ports()
             command = [program, "--bind", HOST, "--port", str(port), "--dir", directory]
             command += ["--save", "", "--loadmodule", str(library.resolve())]
             if cluster:
@@ -93,7 +93,7 @@ def running_cluster() -> Iterator[list[Server]]:
         yield [first, second]
 
 
-def _free_ports() -> tuple[int, int]:
+def free_ports() -> tuple[int, int]:
     with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
         return first.getsockname()[1], second.getsockname()[1]
 

@@ -2,7 +2,8 @@
 
 use super::cache::grant_log;
 use super::state::{RETIRED_AT_ONCE, STATE};
-use super::{loads, tags};
+use super::{loads, share, tags};
+use crate::domain::limits::protection::Protection;
 use crate::host::events::DatabaseChange;
 use crate::host::settings::LOAD_RECORDS_MAX_BYTES;
 use crate::host::{Ctx, InServer, Keyspace, server, timer};
@@ -11,7 +12,8 @@ use crate::waiting;
 pub fn on_timer(keys: &mut Keyspace) {
     let ctx = keys.ctx();
     STATE.with(ctx, |state| state.protection.expire_loads(server::now(), RETIRED_AT_ONCE));
-    loads::offer_free_permits(ctx);
+    loads::judge_lapsed(keys);
+    loads::follow_up(ctx);
     tags::sweep::on_timer(keys);
     waiting::on_timer(keys);
     go_on_retiring(ctx);
@@ -25,13 +27,16 @@ pub fn housekeeping(ctx: &Ctx) {
     STATE.with(ctx, |state| state.pass_time(server::now()));
     grant_log::forget_unneeded(ctx);
     tags::sweep::housekeeping(ctx);
+    share::learn_if_due(ctx);
     go_on_retiring(ctx);
     waiting::arm_timer(ctx);
 }
 
 fn go_on_retiring(server: &InServer) {
-    loads::offer_free_permits(server);
-    if STATE.with(server, |state| state.protection.next_lease_end()) <= server::now() {
+    loads::follow_up(server);
+    let is_due =
+        |protection: &Protection| protection.next_lease_end() <= server::now() || protection.has_lapsed();
+    if STATE.with(server, |state| is_due(&state.protection)) {
         timer::run_at_once(server);
     }
 }
@@ -40,6 +45,7 @@ pub fn on_config_changed(ctx: &Ctx) {
     let maxmemory = ctx.maxmemory();
     STATE.with(ctx, |state| state.protection.bound_records(LOAD_RECORDS_MAX_BYTES.get() as u64, maxmemory));
     tags::bound_history(ctx, maxmemory);
+    share::learn(ctx);
 }
 
 pub fn on_start(server: &InServer) {

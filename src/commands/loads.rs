@@ -2,14 +2,16 @@
 
 use rand::RngExt;
 
-use super::state::STATE;
-use crate::domain::cache::load::{Claim, Grant};
+use super::state::{RETIRED_AT_ONCE, STATE};
+use crate::domain::cache::load::{Claim, Grant, Load};
 use crate::domain::cache::token::Token;
+use crate::domain::limits::breaker::Verdict;
 use crate::domain::limits::load_end::LoadEnd;
 use crate::domain::limits::protection::{Applicant, MAX_SHARERS};
 use crate::domain::tags::history::Origin;
 use crate::domain::time::{Millis, Time};
-use crate::host::{InServer, Str, server, timer};
+use crate::host::settings::LATE_FILL_MS;
+use crate::host::{InServer, Keyspace, OwnedStr, Read, Str, server, timer};
 use crate::waiting;
 
 /// `secret` is that of the key's earlier leases, if it has any.
@@ -29,7 +31,7 @@ pub fn start(
     if let Some(group) = applicant.group.filter(|_| brings_permit && waiting::has_permit_queues(server)) {
         waiting::wake_labelled(server, group, MAX_SHARERS.into());
     }
-    offer_free_permits(server);
+    follow_up(server);
     grant
 }
 
@@ -44,7 +46,7 @@ pub fn origin(server: &InServer, token: Token) -> Origin {
 pub fn extend(server: &InServer, token: Token, ends: Time) {
     STATE.with(server, |state| state.protection.extend_load(token, ends));
     // The lease may now end sooner.
-    offer_free_permits(server);
+    follow_up(server);
 }
 
 pub fn end(server: &InServer, key: &Str, token: Token, end: LoadEnd, now: Time) {
@@ -52,23 +54,49 @@ pub fn end(server: &InServer, key: &Str, token: Token, end: LoadEnd, now: Time) 
         let scope = state.protection.policies.scope(key.bytes());
         state.protection.end_load(token, scope, end, now);
     });
-    offer_free_permits(server);
+    follow_up(server);
 }
 
-/// Wakes the queues of the policies that have had a permit back.
+/// Tells the breakers of the leases that have run out. A loader whose key was invalidated, removed or moved may
+/// only have given up on it.
+pub fn judge_lapsed(keys: &mut Keyspace) {
+    let (ctx, now) = (keys.ctx(), server::now());
+    let lapsed = std::iter::from_fn(|| STATE.with(ctx, |state| state.protection.take_lapsed()));
+    for trial in lapsed.take(RETIRED_AT_ONCE) {
+        let name = &OwnedStr::new(&trial.key);
+        keys.select_db(trial.db);
+        let honours = |load: &Load| load.accepts_fill(trial.token, now, LATE_FILL_MS.millis());
+        if keys.check_key_is_served(name).is_ok()
+            && keys.cache(name, Read::Unnoticed).load(now).is_ok_and(|load| load.is_some_and(honours))
+        {
+            STATE.with(ctx, |state| state.protection.judge(&trial, Verdict::Failed, now));
+        }
+    }
+}
+
+/// Wakes the queues that a freed permit or an opened breaker concerns, and has the timer watch the leases.
 #[inline]
-pub fn offer_free_permits(server: &InServer) {
-    if waiting::has_permit_queues(server) {
+pub fn follow_up(server: &InServer) {
+    let (has_opened, has_trials) =
+        STATE.with(server, |state| (state.protection.take_opened(), state.protection.has_trials()));
+    let has_queues = waiting::has_permit_queues(server);
+    if has_queues {
         let freed = STATE.with(server, |state| state.protection.policies.take_freed());
         freed.into_iter().for_each(|policy| waiting::wake_permit_queue(server, policy));
+        if has_opened {
+            waiting::wake_all(server);
+        }
+    }
+    if has_queues || has_trials {
         watch_for_lease_ends(server);
     }
 }
 
-/// A lease that runs out frees its permit, and only the timer can notice that.
+/// A lease that runs out frees its permit and may be a failure, and only the timer can notice that.
 pub fn watch_for_lease_ends(server: &InServer) {
-    timer::run_within(
-        server,
-        STATE.with(server, |state| state.protection.next_lease_end()).left(server::now()),
-    );
+    let next = STATE.with(server, |state| match state.protection.has_lapsed() {
+        true => Time(0),
+        false => state.protection.next_lease_end(),
+    });
+    timer::run_within(server, next.left(server::now()));
 }

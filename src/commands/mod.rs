@@ -10,6 +10,7 @@ mod lock;
 mod panics;
 mod policy;
 mod replay;
+mod share;
 pub mod state;
 pub mod stats;
 pub mod table;

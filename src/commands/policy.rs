@@ -1,5 +1,6 @@
 //! `CACHE.POLICY` and `CACHE.DENY`. They change this node's configuration, and are not replicated.
 
+use super::share;
 use super::state::STATE;
 use crate::domain::error::{Error, Result};
 use crate::domain::limits::policies::Policy;
@@ -12,6 +13,7 @@ pub fn set(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [_, prefix, options @ ..] = arguments else { return Err(Error::Arity) };
     let (prefix, (options, replace)) = (policy::prefix(prefix.bytes())?, policy::options(options)?);
     STATE.with(call.ctx, |state| state.protection.policies.set(prefix, options, replace))?;
+    share::learn(call.ctx);
     waiting::wake_all(call.ctx);
     call.reply.ok();
     Ok(())
@@ -26,8 +28,9 @@ pub fn delete(call: &mut Call, arguments: &[Str]) -> Result<()> {
 }
 
 fn reply_policy(reply: &Replier, Policy { prefix, options, .. }: &Policy) {
-    let others = [options.id_range.is_some(), options.fallback.is_some(), options.no_load];
-    reply.map(1 + options.limits().count() + others.into_iter().filter(|is_set| *is_set).count());
+    let others = [options.id_range.is_some(), options.fallback.is_some()];
+    let count = options.limits().count() + options.durations().count() + options.flags().count();
+    reply.map(1 + count + others.into_iter().filter(|is_set| *is_set).count());
     reply.bulk("prefix");
     reply.bulk(prefix);
     for (name, count) in options.limits() {
@@ -44,8 +47,12 @@ fn reply_policy(reply: &Replier, Policy { prefix, options, .. }: &Policy) {
         reply.bulk("fallback");
         reply.bulk(fallback);
     }
-    if options.no_load {
-        reply.bulk("noload");
+    for (name, time) in options.durations() {
+        reply.bulk(name);
+        reply.integer(time.0);
+    }
+    for name in options.flags() {
+        reply.bulk(name);
         reply.integer(1);
     }
 }

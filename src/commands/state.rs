@@ -89,6 +89,7 @@ impl State {
 
     pub fn pass_time(&mut self, now: Time) {
         self.protection.expire_loads(now, RETIRED_AT_ONCE);
+        self.protection.policies.pass_time(now);
         self.denials.expire(now, RETIRED_AT_ONCE);
         let (before, second) = (self.second, now.0 / 1000);
         if second == before {

@@ -22,6 +22,7 @@ const RANKINGS: [(&str, Ranking); 5] = [
 enum Figure {
     Count(u64),
     Percent(f64),
+    Word(&'static str),
 }
 
 type Figures = Vec<(&'static str, Option<Figure>)>;
@@ -55,7 +56,7 @@ fn server_figures(server: &InServer) -> Figures {
         })
     });
     let bytes = STATE.with(server, |state| state.bytes()) + waiting::bytes(server) + grant_log::bytes(server);
-    TAGS.with(server, |Tags { registry, history }| {
+    TAGS.with(server, |Tags { registry, history, .. }| {
         let memory = ("memory_bytes", bytes + registry.bytes() + history.bytes());
         let gauges = [memory].into_iter().chain(registry.gauges());
         figures.extend(gauges.map(|(name, count)| (name, Some(Figure::Count(count as u64)))));
@@ -79,7 +80,14 @@ fn prefix_figures(server: &InServer, prefix: &[u8]) -> Result<Figures> {
             stats.absorb(&policy.stats);
             loads += policy.loads;
         }
-        Ok(figures(&stats, loads, |kind| waiting::count_under(server, kind, prefix)))
+        let mut figures = figures(&stats, loads, |kind| waiting::count_under(server, kind, prefix));
+        let rules = policies.rules(policies.scope(prefix));
+        let is_open =
+            rules.breaker.and_then(|id| policies.get(id).breaker.as_ref()).is_some_and(|it| it.is_open());
+        figures
+            .push(("concurrent_limit", rules.concurrent.map(|limit| Figure::Count(policies.permits(limit)))));
+        figures.push(("breaker", Some(Figure::Word(if is_open { "open" } else { "closed" }))));
+        Ok(figures)
     })
 }
 
@@ -95,6 +103,7 @@ pub fn stats(call: &mut Call, arguments: &[Str]) -> Result<()> {
         match figure {
             Some(Figure::Count(count)) => call.reply.integer(count as i64),
             Some(Figure::Percent(percent)) => call.reply.double(percent),
+            Some(Figure::Word(word)) => call.reply.bulk(word),
             None => call.reply.nil(),
         }
     }
@@ -106,6 +115,7 @@ pub fn info_fields(server: &InServer) -> Vec<(&'static str, String)> {
     let text = |figure| match figure {
         Figure::Count(count) => count.to_string(),
         Figure::Percent(percent) => percent.to_string(),
+        Figure::Word(word) => word.into(),
     };
     server_figures(server).into_iter().filter_map(|(name, figure)| Some((name, text(figure?)))).collect()
 }

@@ -95,6 +95,15 @@ impl Ctx {
         if needed > limit { Err(Error::OutOfMemory) } else { Ok(()) }
     }
 
+    /// The reply of `CLUSTER NODES`, unless this is no cluster or the command was renamed.
+    pub fn cluster_nodes(&self) -> Option<Vec<u8>> {
+        // SAFETY: the format takes the one C string that follows it.
+        let call = || unsafe {
+            take_text(api!(RedisModule_Call)(self.0, c"CLUSTER".as_ptr(), c"c".as_ptr(), c"NODES".as_ptr()))
+        };
+        self.flags().in_cluster().then(call).flatten()
+    }
+
     pub fn maxmemory(&self) -> Option<u64> {
         self.flags().has_maxmemory().then(|| self.memory_figures([c"maxmemory"])[0])
     }

@@ -42,15 +42,25 @@ impl DataType for Entry {
 
     fn save(&mut self, server: &InServer, out: &mut impl FnMut(&[u8])) {
         out(&header(server, self));
-        self.bytes().map(out);
+        self.bytes().map(&mut *out);
+        if let Some(db) = self.tagging().and_then(|it| TAGS.with(server, |tags| tags.registry.db(it))) {
+            out(&db.to_le_bytes());
+        }
     }
 
-    fn load(input: &Rdb, place: Place) -> Result<Self, FormatError> {
+    fn load(input: &Rdb, mut place: Place) -> Result<Self, FormatError> {
         let header = input.next()?;
         let (mut entry, label) = entry_format::read_header(&header)?;
         FormatError::unless(label.as_ref().is_none_or(|label| !label.tags.is_empty()))?;
         if let Some(value) = entry.value_mut() {
             value.bytes = input.next()?.into();
+        }
+        if label.is_some() {
+            let saved_in = i32::from_le_bytes(input.next()?.try_into().map_err(|_| FormatError::Damaged)?);
+            // Under `repl-diskless-load swapdb`, Redis 7.0 and 7.2 say that every key is for database 0.
+            if place.db == 0 && TAGS.with(place.server, |tags| tags.is_syncing) {
+                place.db = saved_in;
+            }
         }
         Ok(received(entry, label, place))
     }

@@ -31,7 +31,9 @@ pub enum DatabaseChange {
     Flushing(Option<i32>),
     Swapped(i32, i32),
     /// An RDB or AOF is about to replace the keys.
-    Loading,
+    Loading {
+        from_primary: bool,
+    },
     /// That has ended, or failed.
     Loaded,
 }
@@ -154,7 +156,11 @@ unsafe extern "C" fn on_swap(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u
 
 unsafe extern "C" fn on_loading(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, step: u64, _: *mut c_void) {
     let is_over = step >= raw::REDISMODULE_SUBEVENT_LOADING_ENDED;
-    database_changed(ctx, if is_over { DatabaseChange::Loaded } else { DatabaseChange::Loading });
+    let from_primary = step == raw::REDISMODULE_SUBEVENT_LOADING_REPL_START;
+    database_changed(
+        ctx,
+        if is_over { DatabaseChange::Loaded } else { DatabaseChange::Loading { from_primary } },
+    );
 }
 
 unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {

@@ -13,6 +13,8 @@ use crate::domain::tags::registry::{Registry, Tagging};
 pub struct Tags {
     pub registry: Registry,
     pub history: History,
+    /// A primary's RDB is being loaded.
+    pub is_syncing: bool,
 }
 
 lazy_static::lazy_static! {

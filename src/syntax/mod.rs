@@ -2,6 +2,7 @@
 
 pub mod bloom;
 pub mod cache;
+pub mod cluster_nodes;
 pub mod load_arguments;
 pub mod lock;
 pub mod options;

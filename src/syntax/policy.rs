@@ -27,9 +27,24 @@ pub fn options(words: &[impl AsRef<[u8]>]) -> Result<(Options, bool)> {
         ("IDRANGE", 2),
         ("FALLBACK", 1),
         ("NOLOAD", 0),
+        ("LATENCY", 1),
+        ("BREAKER", 1),
+        ("CLUSTERWIDE", 0),
         ("REPLACE", 0),
     ];
-    let [rate, burst, concurrent, caller_rate, range, fallback, no_load, replace] = scan(words, known)?;
+    let [
+        rate,
+        burst,
+        concurrent,
+        caller_rate,
+        range,
+        fallback,
+        no_load,
+        latency,
+        breaker,
+        cluster_wide,
+        replace,
+    ] = scan(words, known)?;
     let options = Options {
         rate: rate.parse(|text| values::count("RATE", text, 0))?,
         burst: burst.parse(|text| values::count("BURST", text, 0))?,
@@ -40,6 +55,9 @@ pub fn options(words: &[impl AsRef<[u8]>]) -> Result<(Options, bool)> {
             .parse(|text| values::at_most("FALLBACK", text, MAX_FALLBACK_BYTES))?
             .map(Into::into),
         no_load: no_load.is_set(),
+        latency: latency.parse(|text| values::positive_duration("LATENCY", text))?,
+        breaker: breaker.parse(|text| values::positive_duration("BREAKER", text))?,
+        cluster_wide: cluster_wide.is_set(),
     };
     Ok((options, replace.is_set()))
 }

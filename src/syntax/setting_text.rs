@@ -83,6 +83,7 @@ pub fn parse_policies(text: &[u8]) -> Result<Vec<(Rc<[u8]>, Options)>> {
         let prefix: Rc<[u8]> = policy::prefix(&words[0])?.into();
         let in_policy = |error: Error| invalid!("policy {}: {}", Quoted(&prefix), error.reason());
         let (options, _) = policy::options(&words[1..]).map_err(in_policy)?;
+        options.check().map_err(in_policy)?;
         if !seen.insert(prefix.clone()) {
             return Err(in_policy(invalid!("the prefix is given twice; join its options")));
         }
@@ -103,7 +104,10 @@ pub fn write_policies<'a>(policies: impl Iterator<Item = (&'a [u8], &'a Options)
         if let Some(fallback) = &options.fallback {
             _ = write!(text, " FALLBACK {}", word(fallback));
         }
-        text + if options.no_load { " NOLOAD" } else { "" }
+        for (name, time) in options.durations() {
+            _ = write!(text, " {} {time}ms", name.to_uppercase());
+        }
+        options.flags().fold(text, |text, name| text + " " + &name.to_uppercase())
     };
     policies.map(write).collect::<Vec<_>>().join("; ")
 }

@@ -3,6 +3,7 @@
 mod access;
 mod arguments;
 mod bounds;
+mod breakers;
 mod builds;
 mod clock;
 mod cluster;
@@ -14,6 +15,7 @@ mod gates;
 mod harness;
 mod history;
 mod lags;
+mod latency;
 mod leases;
 mod limits;
 mod locks;

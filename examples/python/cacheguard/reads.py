@@ -36,7 +36,8 @@ class Reader:
 
     def wait(self, key: str, deadline: float) -> Reply | Exception:
         """Follows a `wait` or `shed` from read(), so the gate has had its say."""
-        answer = _attempt(lambda: self._redis.send_blocking(*self._ungated(key), deadline=deadline))
+        command = [*self._ungated(key), "RELAY"]
+        answer = _attempt(lambda: self._redis.send_blocking(*command, deadline=deadline))
         return self._recover(key, answer)
 
     def _ungated(self, key: str) -> list[Argument]:

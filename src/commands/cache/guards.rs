@@ -32,7 +32,16 @@ impl LiveGuards<'_> {
         let ReadOptions { caller, group, parent, .. } = *self.options;
         let is_queued = !self.turn.is_last
             && self.turn.ticket.is_some_and(|ticket| waiting::is_queued_for_permit(self.ctx, ticket));
-        Applicant { scope: self.scope, caller, group, parent, in_pass: self.in_pass, is_queued }
+        Applicant {
+            db: self.ctx.db(),
+            key: self.key,
+            scope: self.scope,
+            caller,
+            group,
+            parent,
+            in_pass: self.in_pass,
+            is_queued,
+        }
     }
 
     /// Asks the policy's id range, and then the read's gate.

@@ -31,7 +31,7 @@ fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: L
     let aborted = edit_leases(keys, name, (Event::Abort, now), |entry| {
         entry.abort(claim, how, now, LATE_FILL_MS.millis())
     })?;
-    loads::end(ctx, name, token, if aborted { end } else { LoadEnd::Outdated }, now);
+    loads::end(ctx, name, token, if aborted { end } else { LoadEnd::Outdated(how) }, now);
     Ok(aborted)
 }
 

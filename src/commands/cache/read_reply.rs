@@ -38,6 +38,7 @@ impl<'a> ReadReply<'a> {
             Outcome::Shed { cause, retry } => {
                 let cause = match cause {
                     ShedCause::Backoff => Counter::ShedBackoff,
+                    ShedCause::Breaker => Counter::ShedBreaker,
                     ShedCause::Rate => Counter::ShedRate,
                     ShedCause::Concurrent => Counter::ShedConcurrent,
                     ShedCause::Records => Counter::ShedRecords,

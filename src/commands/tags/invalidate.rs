@@ -21,7 +21,7 @@ const FORBIDDEN: Error = Error::exact(
 
 fn record(ctx: &Ctx, tag: &[u8], effect: Effect) -> u32 {
     let (db, mark) = (ctx.db(), Mark { stamp: effect.stamp, grants: leases_granted(ctx) });
-    TAGS.with(ctx, |Tags { registry, history }| {
+    TAGS.with(ctx, |Tags { registry, history, .. }| {
         // Each can add a lag, so each retires more than one, in case the timer doesn't get to run.
         history.retire_lags(effect.at, mark.grants, 2);
         history.invalidate((db, tag), mark, effect.at, effect.lag());

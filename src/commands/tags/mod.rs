@@ -28,8 +28,11 @@ pub fn on_database_changed(server: &InServer, change: DatabaseChange) {
         DatabaseChange::Flushing(db) => tags.registry.flush(db),
         DatabaseChange::Swapped(one, other) => tags.registry.swap(one, other),
         // Or it would be held against the stale values that soft invalidations have left in the file.
-        DatabaseChange::Loading => tags.history.forget(),
-        DatabaseChange::Loaded => {}
+        DatabaseChange::Loading { from_primary } => {
+            tags.history.forget();
+            tags.is_syncing = from_primary;
+        }
+        DatabaseChange::Loaded => tags.is_syncing = false,
     });
     if !matches!(change, DatabaseChange::Flushing(_)) {
         distrust_the_past(server);

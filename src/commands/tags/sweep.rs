@@ -12,6 +12,8 @@ use crate::waiting;
 
 /// About 350 keys with one tag each.
 const SLICE: usize = 3200;
+/// For keys that take far longer than most, such as large values.
+const LONGEST_SLICE: Millis = Millis(2);
 /// For the keys that could not be swept, such as those of a slot that is still arriving.
 const RETRY_AFTER: Millis = Millis(500);
 
@@ -49,9 +51,13 @@ fn tidy(server: &InServer) -> bool {
 pub fn on_timer(keys: &mut Keyspace) {
     let (ctx, mut budget) = (keys.ctx(), SLICE);
     let may_sweep = is_due(ctx) && ctx.check_timer_may_write().is_ok();
+    let ends = server::uptime().plus(LONGEST_SLICE);
     while may_sweep && budget > 0 {
         let Some(unswept) = TAGS.with(ctx, |tags| tags.registry.visit(&mut budget)) else { break };
         unswept.iter().for_each(|key| sweep_key(keys, key));
+        if server::uptime() >= ends {
+            budget = 0;
+        }
     }
     if tidy(ctx) || budget == 0 {
         timer::run_at_once(ctx);

@@ -40,6 +40,7 @@ pub enum Outcome<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ShedCause {
     Backoff,
+    Breaker,
     Rate,
     Concurrent,
     Records,
@@ -49,6 +50,7 @@ pub enum ShedCause {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     CallerRate(Millis),
+    Breaker(Millis),
     Rate(Millis),
     Concurrent(Millis),
     /// The records of loads in flight are at their bound.
@@ -109,6 +111,7 @@ pub fn decide_miss(
     let shed = |cause, retry| Outcome::Shed { cause, retry };
     Ok(match (guards.refusal(), loading) {
         (Some(Refusal::CallerRate(retry)), _) => Outcome::Denied { retry },
+        (Some(Refusal::Breaker(retry)), _) => shed(ShedCause::Breaker, retry),
         (_, Loading::BackingOff { until }) => shed(ShedCause::Backoff, until.since(now)),
         (Some(Refusal::Rate(retry)), _) => shed(ShedCause::Rate, retry),
         (Some(Refusal::Concurrent(retry)), _) => shed(ShedCause::Concurrent, retry),

@@ -13,6 +13,8 @@
 //! pass    until:i64 leases_end:i64            version 2, if its flag is set
 //! ```
 //!
+//! In an RDB the header is followed by a value's bytes and, if it has a label, by its database as an `i32`.
+//!
 //! An entry is written in the oldest version that can hold it, so that an earlier release can read whatever
 //! uses no newer option.
 

@@ -1,8 +1,8 @@
 //! Why a load ended.
 
+use super::breaker::Verdict;
 use crate::domain::cache::load::Abort;
 use crate::domain::monitoring::stats::Counter;
-use crate::domain::time::Millis;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LoadEnd {
@@ -17,7 +17,7 @@ pub enum LoadEnd {
     /// The loader aborted, and left the key to the next caller.
     GivenUp,
     /// The loader aborted a lease that was void or had been succeeded by another.
-    Outdated,
+    Outdated(Abort),
     /// The waiter that was granted the lease left before it could be told.
     Undelivered,
     /// Its lease ran out.
@@ -28,10 +28,25 @@ impl LoadEnd {
     /// The end of a load whose `CACHE.ABORT` took effect.
     pub fn of_abort(how: Abort) -> Self {
         match how {
-            Abort::Plain | Abort::Retry(Millis::ZERO) => Self::GivenUp,
+            Abort::Plain => Self::GivenUp,
             Abort::Retry(_) => Self::Failed,
             Abort::Pass(_) => Self::Passed,
         }
+    }
+
+    /// What it says about the database. For a lease that ran out, only its key can tell.
+    pub fn verdict(self) -> Option<Verdict> {
+        match self {
+            Self::Filled | Self::Refused | Self::Passed => Some(Verdict::Succeeded),
+            Self::Failed => Some(Verdict::Failed),
+            Self::Outdated(how) => Self::of_abort(how).verdict(),
+            Self::GivenUp | Self::Undelivered | Self::Expired => None,
+        }
+    }
+
+    /// Whether the key still honoured the token when it came back.
+    pub fn was_honoured(self) -> bool {
+        matches!(self, Self::Filled | Self::Failed | Self::Passed | Self::GivenUp)
     }
 
     pub fn counter(self) -> Option<Counter> {
@@ -40,7 +55,7 @@ impl LoadEnd {
             Self::Refused => Some(Counter::FillsRefused),
             Self::Failed | Self::Passed | Self::GivenUp => Some(Counter::Aborts),
             Self::Expired => Some(Counter::LeasesExpired),
-            Self::Outdated | Self::Undelivered => None,
+            Self::Outdated(_) | Self::Undelivered => None,
         }
     }
 }

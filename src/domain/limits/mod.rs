@@ -1,7 +1,9 @@
 //! What limits loads across keys: policies, their budgets, and the deny list.
 
+pub mod breaker;
 mod bucket;
 mod callers;
+mod controller;
 pub mod denials;
 mod flights;
 pub mod load_end;
@@ -9,3 +11,4 @@ pub mod policies;
 pub mod policy;
 mod prefix_tree;
 pub mod protection;
+pub mod share;

@@ -3,18 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
+use super::breaker::Breaker;
 use super::bucket::Bucket;
-use super::policy::{MAX_POLICIES, Options, PolicyId, Rules, Scope};
+use super::controller::Controller;
+use super::policy::{Limit, MAX_POLICIES, Options, PolicyId, Rules, Scope};
 use super::prefix_tree::PrefixTree;
+use super::share::Share;
 use crate::domain::error::{Result, invalid};
 use crate::domain::monitoring::footprint;
 use crate::domain::monitoring::stats::Stats;
+use crate::domain::time::Time;
 
 #[derive(Default)]
 pub struct Policy {
     pub prefix: Rc<[u8]>,
     pub options: Options,
     pub budget: Bucket,
+    pub controller: Option<Box<Controller>>,
+    pub breaker: Option<Box<Breaker>>,
     pub stats: Stats,
     /// Loads in flight on the keys for which this is the longest policy, and their permits.
     pub loads: u64,
@@ -24,6 +30,33 @@ pub struct Policy {
     /// How many records of loads name this policy. Its id is not used again while any does.
     records: u64,
     rules: Rules,
+}
+
+impl Policy {
+    pub fn pass_time(&mut self, now: Time) {
+        if let Some(controller) = &mut self.controller {
+            controller.pass_time(now, self.permits_taken);
+        }
+    }
+
+    /// A controller or breaker that stays keeps what it has learnt.
+    fn take_rules(&mut self, rules: Rules) {
+        if let Some(burst) = rules.burst_size().filter(|burst| Some(*burst) != self.rules.burst_size()) {
+            self.budget.forgive_beyond(burst);
+        }
+        self.controller = self.options.latency.zip(rules.concurrent).map(|(target, ceiling)| {
+            let mut controller =
+                self.controller.take().unwrap_or_else(|| Controller::new(target, ceiling.count).into());
+            controller.reconfigure(target, ceiling.count);
+            controller
+        });
+        self.breaker = self.options.breaker.map(|interval| {
+            let mut breaker = self.breaker.take().unwrap_or_else(|| Breaker::new(interval).into());
+            breaker.interval = interval;
+            breaker
+        });
+        self.rules = rules;
+    }
 }
 
 /// What one record of a load stands for.
@@ -50,6 +83,7 @@ pub struct Policies {
     unused_ids: Vec<PolicyId>,
     tree: PrefixTree,
     no_rules: Rules,
+    share: Share,
     /// Those that have had a permit back since the last call of [`Self::take_freed`].
     freed: BTreeSet<PolicyId>,
 }
@@ -78,6 +112,37 @@ impl Policies {
 
     pub fn rules(&self, scope: Scope) -> &Rules {
         scope.map_or(&self.no_rules, |id| &self.get(id).rules)
+    }
+
+    /// How many permits a `CONCURRENT` limit has now.
+    pub fn permits(&self, limit: Limit) -> u64 {
+        self.get(limit.owner).controller.as_ref().map_or(limit.count, |controller| controller.limit())
+    }
+
+    pub fn controller(&mut self, scope: Scope) -> Option<&mut Controller> {
+        self.get_mut(self.rules(scope).concurrent?.owner).controller.as_deref_mut()
+    }
+
+    pub fn breaker(&mut self, scope: Scope) -> Option<&mut Breaker> {
+        self.get_mut(self.rules(scope).breaker?).breaker.as_deref_mut()
+    }
+
+    /// Lets the controllers see the loads that have become slow without ending.
+    pub fn pass_time(&mut self, now: Time) {
+        self.by_id.iter_mut().for_each(|policy| policy.pass_time(now));
+    }
+
+    pub fn needs_share(&self) -> bool {
+        self.by_id.iter().any(|policy| policy.options.cluster_wide)
+    }
+
+    /// Returns whether it has changed.
+    pub fn set_share(&mut self, share: Share) -> bool {
+        let has_changed = std::mem::replace(&mut self.share, share) != share;
+        if has_changed {
+            self.work_out_rules();
+        }
+        has_changed
     }
 
     /// Sorted by prefix.
@@ -135,6 +200,7 @@ impl Policies {
             Some(_) => options,
             None => self.check_room(self.by_prefix.len() + 1).map(|()| options)?,
         };
+        options.check()?;
         self.change(&[], vec![(prefix.into(), options)]);
         Ok(())
     }
@@ -165,6 +231,7 @@ impl Policies {
                 + 2 * footprint::of_shared(&policy.prefix)
                 + fallback
                 + policy.stats.heap_bytes()
+                + policy.controller.as_deref().map_or(0, Controller::bytes)
         };
         self.by_id.iter().map(of_policy).sum()
     }
@@ -229,13 +296,10 @@ impl Policies {
         for id in ids {
             let policy = self.get(id);
             let parent = policy.prefix.split_last().and_then(|(_, shorter)| self.scope(shorter));
-            let rules = Rules::inherit(id, &policy.prefix, &policy.options, self.rules(parent));
+            let rules = Rules::inherit(id, &policy.prefix, &policy.options, self.share, self.rules(parent));
             let policy = self.get_mut(id);
-            if let Some(burst) = rules.burst_size().filter(|burst| Some(*burst) != policy.rules.burst_size())
-            {
-                policy.budget.forgive_beyond(burst);
-            }
-            (policy.rules, policy.permits_taken) = (rules, 0);
+            policy.take_rules(rules);
+            policy.permits_taken = 0;
             let permits = std::mem::take(&mut policy.permits);
             self.count_permits(id, permits as i64);
         }

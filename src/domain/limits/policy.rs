@@ -2,6 +2,10 @@
 
 use std::rc::Rc;
 
+use super::share::Share;
+use crate::domain::error::{Result, invalid};
+use crate::domain::time::Millis;
+
 pub const MAX_POLICIES: usize = 1024;
 pub const MAX_PREFIX_BYTES: usize = 4096;
 pub const MAX_FALLBACK_BYTES: usize = 64 * 1024;
@@ -22,6 +26,9 @@ pub struct Options {
     pub id_range: Option<(i64, i64)>,
     pub fallback: Option<Rc<[u8]>>,
     pub no_load: bool,
+    pub latency: Option<Millis>,
+    pub breaker: Option<Millis>,
+    pub cluster_wide: bool,
 }
 
 impl Options {
@@ -35,7 +42,32 @@ impl Options {
             id_range: self.id_range.or(older.id_range),
             fallback: self.fallback.or_else(|| older.fallback.clone()),
             no_load: self.no_load || older.no_load,
+            latency: self.latency.or(older.latency),
+            breaker: self.breaker.or(older.breaker),
+            cluster_wide: self.cluster_wide || older.cluster_wide,
         }
+    }
+
+    /// For all of a policy's options, not a change to some.
+    pub fn check(&self) -> Result<()> {
+        match (self.latency, self.concurrent) {
+            (Some(_), None) => Err(invalid!("LATENCY needs CONCURRENT on the same policy, as its ceiling")),
+            _ => Ok(()),
+        }
+    }
+
+    /// The times, by their lower-case names.
+    pub fn durations(&self) -> impl Iterator<Item = (&'static str, Millis)> {
+        [("latency", self.latency), ("breaker", self.breaker)]
+            .into_iter()
+            .filter_map(|(name, time)| Some((name, time?)))
+    }
+
+    /// Those that are set, by their lower-case names.
+    pub fn flags(&self) -> impl Iterator<Item = &'static str> {
+        [("noload", self.no_load), ("clusterwide", self.cluster_wide)]
+            .into_iter()
+            .filter_map(|(name, is_set)| is_set.then_some(name))
     }
 
     /// The numeric limits, by their lower-case names.
@@ -70,14 +102,17 @@ pub struct Rules {
     pub id_range: Option<IdRange>,
     pub fallback: Option<Rc<[u8]>>,
     pub no_load: bool,
+    /// The policy whose breaker it is.
+    pub breaker: Option<PolicyId>,
 }
 
 impl Rules {
-    pub fn inherit(owner: PolicyId, prefix: &[u8], options: &Options, parent: &Self) -> Self {
-        let own = |count: Option<u64>| count.map(|count| Limit { owner, count });
+    pub fn inherit(owner: PolicyId, prefix: &[u8], options: &Options, share: Share, parent: &Self) -> Self {
+        let share = if options.cluster_wide { share } else { Share::WHOLE };
+        let own = |count: Option<u64>| count.map(|count| Limit { owner, count: share.of(count) });
         Self {
             rate: own(options.rate).or(parent.rate),
-            burst: options.burst.or(parent.burst),
+            burst: options.burst.map(|burst| share.of(burst)).or(parent.burst),
             concurrent: own(options.concurrent).or(parent.concurrent),
             caller_rate: own(options.caller_rate).or(parent.caller_rate),
             id_range: options
@@ -86,6 +121,7 @@ impl Rules {
                 .or(parent.id_range),
             fallback: options.fallback.as_ref().or(parent.fallback.as_ref()).cloned(),
             no_load: options.no_load || parent.no_load,
+            breaker: options.breaker.map(|_| owner).or(parent.breaker),
         }
     }
 

@@ -1,11 +1,14 @@
 //! Admission of loads: the policies' budgets, spent together or not at all.
 
+mod breaking;
 #[cfg(test)]
 mod tests;
 
+use super::breaker::Verdict;
 use super::callers::CallerBudgets;
-use super::flights::Flights;
+pub use super::flights::trial::Trial;
 pub use super::flights::{Applicant, MAX_SHARERS};
+use super::flights::{Ended, Flights};
 use super::load_end::LoadEnd;
 use super::policies::Policies;
 use super::policy::{Limit, PolicyId, Rules, Scope};
@@ -29,6 +32,8 @@ pub struct Protection {
     flights: Flights,
     /// Allocated at first use, since most servers set no `CALLERRATE`.
     callers: Option<CallerBudgets>,
+    /// A breaker has opened since the last call of [`Self::take_opened`].
+    has_opened: bool,
 }
 
 impl Protection {
@@ -69,16 +74,26 @@ impl Protection {
     ) -> Option<Refusal> {
         self.expire_loads(now, RETIRED_BY_A_COMMAND);
         self.flights.prepare_parent(applicant, &mut self.policies);
-        let lacks_permit = self.policies.rules(applicant.scope).concurrent.is_some_and(|limit| {
+        let concurrent = self.policies.rules(applicant.scope).concurrent;
+        let lacks_permit = concurrent.is_some_and(|limit| {
             let shares = limit.count > 0 && self.flights.permit_to_share(applicant, &self.policies).is_some();
-            let free = limit.count.saturating_sub(self.policies.get(limit.owner).permits_taken);
+            self.policies.get_mut(limit.owner).pass_time(now);
+            let free =
+                self.policies.permits(limit).saturating_sub(self.policies.get(limit.owner).permits_taken);
             !shares && (free == 0 || queued_ahead(limit.owner, free))
         });
         let for_permit = lacks_permit.then_some(Refusal::Concurrent(BUSY_RETRY));
-        if lacks_permit && applicant.is_queued {
-            return for_permit;
+        let for_breaker = self.breaker_delay(applicant, now).map(Refusal::Breaker);
+        let for_rate =
+            if lacks_permit && applicant.is_queued { None } else { self.rate_refusal(applicant, now) };
+        let refusal = match for_rate {
+            Some(Refusal::CallerRate(_)) => for_rate,
+            _ => for_breaker.or(for_rate).or(for_permit),
+        };
+        if lacks_permit && refusal == for_permit {
+            self.policies.controller(applicant.scope).into_iter().for_each(|it| it.note_demand(now));
         }
-        self.rate_refusal(applicant, now).or(for_permit).or_else(|| {
+        refusal.or_else(|| {
             (!self.flights.has_room_for(applicant, &self.policies)).then_some(Refusal::Records(BUSY_RETRY))
         })
     }
@@ -114,6 +129,7 @@ impl Protection {
         if let Some(limit) = self.due(applicant, |rules| rules.rate) {
             self.policies.get_mut(limit.owner).budget.spend(limit.count, now);
         }
+        self.start_probe(applicant, now);
         let token = Token::new(secret, now, lease, self.flights.serials.next(now));
         self.flights.start(token, applicant, &mut self.policies);
         token
@@ -121,10 +137,18 @@ impl Protection {
 
     /// The token has come back for a key in `scope`. Its query is over, so its permit is free.
     pub fn end_load(&mut self, token: Token, scope: Scope, end: LoadEnd, now: Time) {
-        if let Some((scope, _)) =
-            self.flights.finish(token, &mut self.policies).filter(|(_, ends)| *ends <= now)
-        {
-            self.count(scope, Counter::LeasesExpired);
+        if let Some(Ended { scope, lease_ends, trial }) = self.flights.finish(token, &mut self.policies) {
+            // It ran out first, though the timer has yet to notice.
+            let verdict = if lease_ends <= now {
+                self.count(scope, Counter::LeasesExpired);
+                end.was_honoured().then_some(Verdict::Failed)
+            } else {
+                end.verdict()
+            };
+            trial.zip(verdict).into_iter().for_each(|(trial, verdict)| self.judge(&trial, verdict, now));
+        }
+        if let Some(controller) = self.policies.controller(scope) {
+            controller.end(token, end.verdict() == Some(Verdict::Succeeded), now);
         }
         self.record(scope, |stats| {
             end.counter().inspect(|counter| stats.count(*counter));

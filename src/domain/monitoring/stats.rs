@@ -20,7 +20,7 @@ counters! {
     Gated "gated" GateUnready "gate_unready"
     Fills "fills" FillsRefused "fills_refused" Aborts "aborts" LeasesExpired "leases_expired"
     Invalidations "invalidations" Relayed "relayed" ShedRecords "shed_records"
-    TagInvalidations "tag_invalidations"
+    TagInvalidations "tag_invalidations" ShedBreaker "shed_breaker" BreakerOpens "breaker_opens"
 }
 
 impl Counter {

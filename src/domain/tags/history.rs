@@ -45,24 +45,21 @@ pub struct Mark {
 }
 
 impl Mark {
-    /// For the end of a lag, at which nothing runs that could count.
-    const UNCOUNTED: u64 = u64::MAX;
-
-    fn end_of_lag(until: Time) -> Self {
-        Self { stamp: Stamp(Stamp::start_of(until).0 - 1), grants: Self::UNCOUNTED }
-    }
-
     /// If the two can't be put in order, it does.
     fn follows(self, origin: Origin) -> bool {
-        match origin.ordinal.filter(|_| self.grants != Self::UNCOUNTED) {
-            Some(ordinal) => self.grants >= ordinal,
-            None => self.stamp >= Stamp::start_of(origin.granted),
-        }
+        origin.ordinal.map_or(self.stamp >= Stamp::start_of(origin.granted), |ordinal| self.grants >= ordinal)
     }
 }
 
-/// A tag's latest invalidation, and the one before it.
-type Record = [Mark; 2];
+#[derive(Clone, Copy, Default)]
+struct Record {
+    latest: Mark,
+    /// The invalidation before that.
+    previous: Mark,
+    /// When its last lag ended, which was an invalidation too.
+    lag_ended: Time,
+}
+
 type TagHash = u64;
 
 /// What a waiter notes on arrival, so that it can be told later whether a fill would still have been accepted.
@@ -95,6 +92,11 @@ impl Outdating {
 pub enum Admission {
     Outdated,
     Admitted(Option<Lag>),
+}
+
+/// A value with several tags must go when the first of their lags ends. The next value gets the next lag.
+fn first_to_end(one: Lag, other: Lag) -> Lag {
+    Lag { until: one.until.min(other.until), soft: one.soft.min(other.soft) }
 }
 
 pub struct History {
@@ -160,22 +162,22 @@ impl History {
         self.records.iter().find_map(|half| half.get(&tag)).copied()
     }
 
-    /// `now` is no earlier than `mark`.
-    fn note(&mut self, tag: TagHash, mark: Mark, now: Mark) {
-        let before = self.record(tag).map_or(Mark::default(), |[latest, _]| latest);
+    fn record_mut(&mut self, tag: TagHash, now: Mark) -> &mut Record {
+        let known = self.record(tag).unwrap_or_default();
         if self.records[0].len() >= self.most && !self.records[0].contains_key(&tag) {
             self.records.swap(0, 1);
             self.records[0] = HashMap::new();
             self.horizon = std::mem::replace(&mut self.turned, now);
         }
-        self.records[0].insert(tag, [mark, before]);
+        self.records[0].entry(tag).or_insert(known)
     }
 
     fn retire_lag(&mut self, tag: TagHash, now: Mark) {
         let Some(Lag { until, .. }) = self.lags.remove(&tag) else { return };
         self.lags_by_end.remove(&(until, tag));
         self.latest.last_end_of_lag = self.latest.last_end_of_lag.max(until);
-        self.note(tag, Mark::end_of_lag(until), now);
+        let record = self.record_mut(tag, now);
+        record.lag_ended = record.lag_ended.max(until);
     }
 
     /// Turns up to `most` of the lags that have ended into ordinary records. Returns whether more are due.
@@ -207,7 +209,8 @@ impl History {
         if self.lags.get(&tag).is_some_and(|lag| lag.until <= now) {
             self.retire_lag(tag, self.latest.last_invalidation);
         }
-        self.note(tag, mark, self.latest.last_invalidation);
+        let record = self.record_mut(tag, self.latest.last_invalidation);
+        record.previous = std::mem::replace(&mut record.latest, mark);
         let pending = self.lags.get(&tag).copied();
         if let Some(merged) = lag.and_then(|_| Lag::merge(pending, lag)) {
             pending.inspect(|pending| _ = self.lags_by_end.remove(&(pending.until, tag)));
@@ -226,7 +229,7 @@ impl History {
     pub fn lag(&self, db: i32, tags: &[&[u8]], now: Time) -> Option<Lag> {
         let tags = if self.lags.is_empty() { &[] } else { tags };
         let lags = self.hashes(db, tags).filter_map(|tag| self.lags.get(&tag).copied());
-        lags.filter(|lag| now < lag.until).map(Some).fold(None, Lag::merge)
+        lags.filter(|lag| now < lag.until).reduce(first_to_end)
     }
 
     /// Whether a fill may be stored, and if so, when its value counts as born.
@@ -235,33 +238,32 @@ impl History {
         let mut born = Stamp::start_of(origin.granted);
         let mut firsts = Vec::from_iter(self.horizon.follows(origin).then_some(UNKNOWN));
         for tag in self.hashes(db, tags) {
-            if let Some([latest, before]) = self.record(tag) {
-                born = born.max(latest.stamp.next());
-                let first = if before.follows(origin) { UNKNOWN } else { latest.stamp };
-                firsts.extend((latest.follows(origin) || before.follows(origin)).then_some(first));
-            }
-            let ended =
-                self.lags.get(&tag).filter(|lag| lag.until <= now).map(|lag| Mark::end_of_lag(lag.until));
-            firsts.extend(ended.filter(|end| end.follows(origin)).map(|end| end.stamp));
+            let Record { latest, previous, lag_ended } = self.record(tag).unwrap_or_default();
+            born = born.max(latest.stamp.next());
+            let first = if previous.follows(origin) { UNKNOWN } else { latest.stamp };
+            firsts.extend(latest.follows(origin).then_some(first));
+            let ends = self
+                .lags
+                .get(&tag)
+                .map(|lag| lag.until)
+                .filter(|until| *until <= now)
+                .into_iter()
+                .chain([lag_ended]);
+            firsts.extend(ends.filter(|end| *end > origin.granted).map(Stamp::start_of));
         }
         firsts.into_iter().min().map_or(Ok(born), |not_before| Err(Outdating { origin, not_before }))
     }
 
     /// For a value that arrives with `own_lag`. It doesn't ask the time, so that a replica decides the same.
     pub fn admit(&self, db: i32, tags: &[&[u8]], born: Stamp, own_lag: Option<Lag>) -> Admission {
-        let is_covered = |mark: Mark| {
-            mark.grants == Mark::UNCOUNTED
-                && own_lag.is_some_and(|lag| mark.stamp < Stamp::start_of(lag.until))
-        };
-        let mut lag = own_lag;
-        for tag in self.hashes(db, tags) {
-            if self.record(tag).into_iter().flatten().any(|mark| mark.stamp >= born && !is_covered(mark)) {
-                return Admission::Outdated;
-            }
-            lag =
-                Lag::merge(lag, self.lags.get(&tag).copied().filter(|lag| born < Stamp::start_of(lag.until)));
+        // A lag of its own ends it anyway.
+        let is_exposed_to = |end: Time| own_lag.is_none() && born < Stamp::start_of(end);
+        let is_outdated = |record: Record| record.latest.stamp >= born || is_exposed_to(record.lag_ended);
+        if self.hashes(db, tags).filter_map(|tag| self.record(tag)).any(is_outdated) {
+            return Admission::Outdated;
         }
-        Admission::Admitted(lag)
+        let lags = self.hashes(db, tags).filter_map(|tag| self.lags.get(&tag).copied());
+        Admission::Admitted(own_lag.or(lags.filter(|lag| is_exposed_to(lag.until)).reduce(first_to_end)))
     }
 
     pub fn bytes(&self) -> usize {

@@ -12,8 +12,34 @@ const TABLES: usize = 2048;
 
 pub type TagId = u32;
 
+/// Most tags are short, and are kept in place to save an allocation and a cache miss.
+enum Name {
+    Short(u8, [u8; 22]),
+    Long(Box<[u8]>),
+}
+
+impl Name {
+    fn new(name: &[u8]) -> Self {
+        let mut bytes = [0; 22];
+        let Some(start) = bytes.get_mut(..name.len()) else { return Self::Long(name.into()) };
+        start.copy_from_slice(name);
+        Self::Short(name.len() as u8, bytes)
+    }
+
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Short(length, bytes) => &bytes[..usize::from(*length)],
+            Self::Long(bytes) => bytes,
+        }
+    }
+
+    fn heap_bytes(&self) -> usize {
+        if let Self::Long(bytes) = self { bytes.len() } else { 0 }
+    }
+}
+
 pub struct Names<T> {
-    tags: Slab<(Box<[u8]>, T)>,
+    tags: Slab<(Name, T)>,
     tables: Vec<HashTable<TagId>>,
     hasher: RandomState,
     name_bytes: usize,
@@ -37,7 +63,7 @@ impl<T> Names<T> {
     }
 
     pub fn name(&self, id: TagId) -> &[u8] {
-        &self.tags[id].0
+        self.tags[id].0.bytes()
     }
 
     pub fn find(&self, name: &[u8]) -> Option<TagId> {
@@ -50,12 +76,13 @@ impl<T> Names<T> {
         let hash = hasher.hash_one(name);
         let entry = tables[table_of(hash)].entry(
             hash,
-            |id| *tags[*id].0 == *name,
-            |id| hasher.hash_one(&tags[*id].0),
+            |id| tags[*id].0.bytes() == name,
+            |id| hasher.hash_one(tags[*id].0.bytes()),
         );
         let add = || {
-            *name_bytes += name.len();
-            tags.insert((name.into(), new))
+            let name = Name::new(name);
+            *name_bytes += name.heap_bytes();
+            tags.insert((name, new))
         };
         *entry.or_insert_with(add).get()
     }
@@ -63,20 +90,20 @@ impl<T> Names<T> {
     pub fn remove(&mut self, id: TagId) {
         let Self { tags, tables, hasher, name_bytes } = self;
         let Some((name, _)) = tags.remove(id) else { return };
-        *name_bytes -= name.len();
-        let hash = hasher.hash_one(name);
+        *name_bytes -= name.heap_bytes();
+        let hash = hasher.hash_one(name.bytes());
         let table = &mut tables[table_of(hash)];
         if let Ok(entry) = table.find_entry(hash, |other| *other == id) {
             entry.remove();
         }
         if table.len() <= table.capacity() / 8 {
-            table.shrink_to_fit(|id| hasher.hash_one(&tags[*id].0));
+            table.shrink_to_fit(|id| hasher.hash_one(tags[*id].0.bytes()));
         }
     }
 
     /// As [`Slab::dismantle`].
     pub fn dismantle(&mut self) -> bool {
-        self.tables.truncate(self.tables.len().saturating_sub(64));
+        self.tables.truncate(self.tables.len().saturating_sub(TABLES / 16));
         self.tags.dismantle() || !self.tables.is_empty()
     }
 

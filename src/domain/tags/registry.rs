@@ -13,6 +13,8 @@ use crate::domain::time::Millis;
 
 /// The budget that freeing one part of a flushed index takes.
 const COST_OF_A_PART: usize = 128;
+/// A flushed index with no more keys and tags than this isn't kept for the timer.
+const FREED_AT_ONCE: usize = 2048;
 /// How many tags with keys left over are tried again at a time.
 const RETRIED_AT_ONCE: usize = 4096;
 
@@ -109,6 +111,10 @@ impl Registry {
         Some(Label { born: tagging.born, is_unswept, tags })
     }
 
+    pub fn db(&self, tagging: Tagging) -> Option<i32> {
+        self.indexes.get(&tagging.index).map(|(db, _)| *db)
+    }
+
     /// For a replica that has the tags already, of a key that is swept.
     pub fn short_label(tagging: Tagging) -> Label<'static> {
         Label { born: tagging.born, is_unswept: false, tags: Vec::new() }
@@ -142,7 +148,9 @@ impl Registry {
             };
             self.orphans += index.keys();
             self.may_be_behind |= self.orphans > 0;
-            self.flushed.push(index);
+            if index.keys() + index.tags() > FREED_AT_ONCE {
+                self.flushed.push(index);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod atomic;
 mod promotion;
 mod resharding;
+mod shares;
 
 use crate::harness::{Client, Cluster, Reply, Server};
 use crate::history::Session;

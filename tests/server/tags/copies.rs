@@ -34,14 +34,19 @@ fn assert_gets_swept(client: &mut Client) {
 #[test]
 fn a_replica_sees_it_before_the_sweep_and_sweeps_once_it_is_promoted() {
     let mut primary = Server::start();
+    let in_db_3 = |server: &Server| {
+        let mut client = server.client();
+        client.must("SELECT 3");
+        client
+    };
     let follower = primary.replica("");
-    invalidate_without_a_sweep(&mut primary.client());
+    invalidate_without_a_sweep(&mut in_db_3(&primary));
     let latecomers =
         ["repl-diskless-load disabled", "repl-diskless-load swapdb"].map(|it| primary.replica(it));
     primary.wait_for_replica(&follower);
     primary.kill();
     for replica in latecomers.iter().chain([&follower]) {
-        let mut client = replica.client();
+        let mut client = in_db_3(replica);
         assert_invalidated(&mut client);
         client.must("REPLICAOF NO ONE");
         assert_gets_swept(&mut client);

@@ -57,6 +57,16 @@ fn a_value_that_is_freed_without_ever_having_a_key_leaves_the_index() {
 }
 
 #[test]
+fn many_flushes_leave_no_pile_of_small_indexes() {
+    let server = Server::start();
+    let mut client = server.client();
+    let before = client.stat("memory_bytes");
+    let stats =
+        at_once(&mut client, &("CACHE.SETJ k v PERSIST TAGS 1 t; FLUSHDB;".repeat(100) + "CACHE.STATS"));
+    assert!(stats[200].field("memory_bytes").int() - before < SLACK);
+}
+
+#[test]
 fn a_large_tag_is_swept_in_slices_between_which_others_are_served() {
     let server = Server::with("appendonly yes\nappendfsync no");
     let mut client = server.client();

@@ -1,12 +1,13 @@
 //! The leases granted under one `GROUP` id, which count as one load.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::rc::Rc;
 
 use super::permits::{MAX_SHARERS, PermitId, Permits};
 use crate::domain::limits::policies::{Policies, Tally};
-use crate::domain::limits::policy::{Limit, Rules, Scope};
+use crate::domain::limits::policy::{Limit, PolicyId, Rules, Scope};
 use crate::domain::monitoring::footprint;
 
 /// A group's name won't do as its id: when a group is full, a new one starts under that name.
@@ -21,6 +22,10 @@ pub struct Group {
     scopes: Vec<(Scope, Tally)>,
     /// It keeps them until its last member has ended.
     pub permits: Vec<PermitId>,
+    /// A member was let through an open breaker, and so are the others.
+    pub is_probe: bool,
+    /// For each breaker, whether it has had the group's result.
+    counted: Vec<(PolicyId, Rc<Cell<bool>>)>,
 }
 
 impl Group {
@@ -31,7 +36,8 @@ impl Group {
 
     fn heap_bytes(&self) -> usize {
         let lists = self.scopes.capacity() * size_of::<(Scope, Tally)>()
-            + self.permits.capacity() * size_of::<PermitId>();
+            + self.permits.capacity() * size_of::<PermitId>()
+            + self.counted.capacity() * size_of::<(PolicyId, Rc<Cell<bool>>)>();
         footprint::of_shared(&self.name) + lists
     }
 }
@@ -69,7 +75,15 @@ impl Groups {
         let group = self.by_id.entry(id).or_insert_with(|| {
             let name: Rc<[u8]> = name.into();
             self.by_name.insert(name.clone(), id);
-            Group { name, granted: 0, live: 0, scopes: Vec::new(), permits: Vec::new() }
+            Group {
+                name,
+                granted: 0,
+                live: 0,
+                scopes: Vec::new(),
+                permits: Vec::new(),
+                is_probe: false,
+                counted: Vec::new(),
+            }
         });
         group.granted += 1;
         group.live += 1;
@@ -87,6 +101,18 @@ impl Groups {
         }
         self.heap_bytes += group.heap_bytes();
         id
+    }
+
+    /// A member is under this breaker. Returns the flag that it shares with the others that are.
+    pub fn put_on_trial(&mut self, id: GroupId, breaker: PolicyId, is_probe: bool) -> Option<Rc<Cell<bool>>> {
+        let group = self.by_id.get_mut(&id)?;
+        group.is_probe |= is_probe;
+        if group.counted.iter().all(|(other, _)| *other != breaker) {
+            self.heap_bytes -= group.heap_bytes();
+            group.counted.push((breaker, Rc::default()));
+            self.heap_bytes += group.heap_bytes();
+        }
+        group.counted.iter().find(|(other, _)| *other == breaker).map(|(_, flag)| flag.clone())
     }
 
     pub fn leave(&mut self, id: GroupId, permits: &mut Permits, policies: &mut Policies) {

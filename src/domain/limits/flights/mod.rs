@@ -7,8 +7,9 @@ mod groups;
 mod packed;
 mod permits;
 mod serials;
+pub mod trial;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::policies::{Policies, Tally};
 use super::policy::Scope;
@@ -20,6 +21,7 @@ use packed::Packed;
 pub use permits::MAX_SHARERS;
 use permits::{PermitId, Permits};
 use serials::Serials;
+use trial::Trial;
 
 /// How far up a chain of parents is followed, and how many ended links of such chains are remembered.
 const MAX_ANCESTORS: usize = 64;
@@ -28,6 +30,8 @@ const MAX_ENDED_LINKS: usize = 4096;
 /// Who asks to load which scope.
 #[derive(Clone, Copy, Default)]
 pub struct Applicant<'a> {
+    pub db: i32,
+    pub key: &'a [u8],
     pub scope: Scope,
     pub caller: Option<&'a [u8]>,
     pub group: Option<&'a [u8]>,
@@ -39,7 +43,6 @@ pub struct Applicant<'a> {
     pub is_queued: bool,
 }
 
-#[derive(Clone, Copy)]
 struct Flight {
     ends: Time,
     permit: PermitId,
@@ -49,16 +52,28 @@ struct Flight {
     parent: Option<Token>,
     in_pass: bool,
     scope: Scope,
+    /// Under a breaker.
+    trial: Option<Box<Trial>>,
+}
+
+pub struct Ended {
+    /// The one that its key has now.
+    pub scope: Scope,
+    pub lease_ends: Time,
+    pub trial: Option<Box<Trial>>,
 }
 
 pub struct Flights {
     packed: Packed,
-    /// Those that have a limit, a group or a parent, or were extended or granted in a pass. Only the whole
+    /// Those that have a limit, a breaker, a group or a parent, or were extended or granted in a pass. Only the whole
     /// token finds one.
     full: BTreeMap<Token, Flight>,
     full_by_end: BTreeSet<(Time, Token)>,
     /// The parents of flights that have ended, so that their children can still find an ancestor.
     ended_links: BTreeMap<Token, Token>,
+    /// The trials whose lease has run out, until the timer has looked at their keys.
+    lapsed: VecDeque<Box<Trial>>,
+    trial_bytes: usize,
     permits: Permits,
     groups: Groups,
     alone: u64,
@@ -74,6 +89,8 @@ impl Default for Flights {
             full: BTreeMap::new(),
             full_by_end: BTreeSet::new(),
             ended_links: BTreeMap::new(),
+            lapsed: VecDeque::new(),
+            trial_bytes: 0,
             permits: Permits::default(),
             groups: Groups::default(),
             alone: 0,
@@ -115,6 +132,14 @@ impl Flights {
         chain.filter_map(|token| Some((token, self.full.get(&token)?)))
     }
 
+    /// Whether the applicant is in the group of a probe, or descends from one.
+    pub fn belongs_to_probe(&self, applicant: &Applicant) -> bool {
+        self.group_of(applicant).is_some_and(|group| group.is_probe)
+            || self
+                .ancestors(applicant)
+                .any(|(_, flight)| flight.trial.as_ref().is_some_and(|it| it.is_probe))
+    }
+
     /// A parent that began before its policy had a limit holds a permit all the same. To share that, it
     /// needs a full record.
     pub fn prepare_parent(&mut self, applicant: &Applicant, policies: &mut Policies) {
@@ -144,6 +169,7 @@ impl Flights {
         applicant.group.is_none()
             && !applicant.in_pass
             && policies.rules(applicant.scope).concurrent.is_none()
+            && policies.rules(applicant.scope).breaker.is_none()
             && (applicant.parent.is_none() || self.ancestors(applicant).next().is_none())
     }
 
@@ -166,6 +192,7 @@ impl Flights {
             }
             None => {
                 policies.count(scope, Tally::PERMIT, 1);
+                policies.controller(scope).into_iter().for_each(|controller| controller.start(token));
                 self.permits.issue(scope)
             }
         };
@@ -174,14 +201,24 @@ impl Flights {
             self.count_alone(scope, Tally::LOAD, 1, policies);
         }
         let parent = self.ancestors(applicant).next().map(|(token, _)| token);
-        self.insert(token, Flight { ends: token.first_end(), permit, group, parent, in_pass, scope });
+        let trial = policies.rules(scope).breaker.map(|breaker| {
+            let is_probe = policies.get(breaker).breaker.as_ref().is_some_and(|breaker| breaker.is_open());
+            let is_counted =
+                group.and_then(|id| self.groups.put_on_trial(id, breaker, is_probe)).unwrap_or_default();
+            let (db, key, ordinal) = (applicant.db, applicant.key.into(), self.serials.granted());
+            Box::new(Trial { token, ordinal, db, key, is_probe, is_counted })
+        });
+        self.insert(token, Flight { ends: token.first_end(), permit, group, parent, in_pass, scope, trial });
     }
 
-    /// Returns the flight's scope and the end of its lease, if it was here.
-    pub fn finish(&mut self, token: Token, policies: &mut Policies) -> Option<(Scope, Time)> {
+    pub fn finish(&mut self, token: Token, policies: &mut Policies) -> Option<Ended> {
         let Some(flight) = self.remove(token) else {
             let scope = self.packed.remove(token)?;
-            return Some((self.end_packed(scope, policies), token.first_end()));
+            return Some(Ended {
+                scope: self.end_packed(scope, policies),
+                lease_ends: token.first_end(),
+                trial: None,
+            });
         };
         let scope = policies.current(flight.scope);
         self.permits.release(flight.permit, policies);
@@ -195,7 +232,7 @@ impl Flights {
         } else if self.ended_links.len() > MAX_ENDED_LINKS {
             self.ended_links.pop_first();
         }
-        Some((scope, flight.ends))
+        Some(Ended { scope, lease_ends: flight.ends, trial: flight.trial })
     }
 
     pub fn extend(&mut self, token: Token, ends: Time, policies: &mut Policies) {
@@ -218,7 +255,10 @@ impl Flights {
         while let Some(&(_, token)) =
             self.full_by_end.first().filter(|(ends, _)| *ends <= now && count < most)
         {
-            let Some((scope, _)) = self.finish(token, policies) else { break };
+            let Some(Ended { scope, trial, .. }) = self.finish(token, policies) else { break };
+            self.trial_bytes += trial.as_deref().map_or(0, Trial::bytes);
+            self.lapsed.extend(trial);
+            policies.controller(scope).into_iter().for_each(|controller| controller.lapse(token, now));
             expired(scope, policies);
             count += 1;
         }
@@ -230,13 +270,30 @@ impl Flights {
         }
     }
 
+    pub fn has_trials(&self) -> bool {
+        self.trial_bytes > 0
+    }
+
+    pub fn has_lapsed(&self) -> bool {
+        !self.lapsed.is_empty()
+    }
+
+    pub fn take_lapsed(&mut self) -> Option<Box<Trial>> {
+        let trial = self.lapsed.pop_front()?;
+        self.trial_bytes -= trial.bytes();
+        if self.lapsed.is_empty() {
+            self.lapsed.shrink_to_fit();
+        }
+        Some(trial)
+    }
+
     pub fn bytes(&self) -> usize {
         self.packed.bytes() + self.full_bytes() + footprint::of_tree::<(Token, Token)>(self.ended_links.len())
     }
 
     fn full_bytes(&self) -> usize {
         let records = footprint::of_tree::<((Token, Flight), (Time, Token))>(self.full.len());
-        records + self.permits.bytes() + self.groups.bytes()
+        records + self.trial_bytes + self.permits.bytes() + self.groups.bytes()
     }
 
     fn count_alone(&mut self, scope: Scope, tally: Tally, change: i64, policies: &mut Policies) {
@@ -260,16 +317,21 @@ impl Flights {
         // One record becomes two: the flight and its permit.
         policies.count(scope, Tally::NEITHER, 1);
         let (ends, permit) = (token.first_end(), self.permits.issue(scope));
-        self.insert(token, Flight { ends, permit, group: None, parent: None, in_pass: false, scope });
+        self.insert(
+            token,
+            Flight { ends, permit, group: None, parent: None, in_pass: false, scope, trial: None },
+        );
     }
 
     fn insert(&mut self, token: Token, flight: Flight) {
+        self.trial_bytes += flight.trial.as_deref().map_or(0, Trial::bytes);
         self.full_by_end.insert((flight.ends, token));
         self.full.insert(token, flight);
     }
 
     fn remove(&mut self, token: Token) -> Option<Flight> {
         let flight = self.full.remove(&token)?;
+        self.trial_bytes -= flight.trial.as_deref().map_or(0, Trial::bytes);
         self.full_by_end.remove(&(flight.ends, token));
         Some(flight)
     }

@@ -81,3 +81,22 @@ fn only_a_waiter_that_came_before_the_first_invalidation_may_have_the_result() {
     invalidate(&mut history, b"t", (100, 1), 0);
     assert_eq!([first, third].map(|it| entitled(&history, it)), [true, false]);
 }
+
+#[test]
+fn a_replica_that_is_behind_keeps_the_end_of_a_lag_through_earlier_invalidations() {
+    let mut history = History::default();
+    invalidate(&mut history, b"t", (100, 0), 50);
+    history.retire_lags(Time(900), 0, 1);
+    for at in [101, 102] {
+        history.invalidate((0, b"t"), Mark { stamp: Stamp(at * 1000), grants: 0 }, Time(at), None);
+    }
+    assert_eq!([149, 150].map(|granted| accepts(&history, foreign(granted), 900)), [false, true]);
+}
+
+#[test]
+fn a_long_lag_of_one_tag_does_not_hide_the_end_of_anothers() {
+    let mut history = History::default();
+    invalidate(&mut history, b"long", (100, 0), 9000);
+    invalidate(&mut history, b"short", (100, 0), 50);
+    assert_eq!(history.lag(0, &[b"long", b"short"], Time(120)).unwrap().until, Time(150));
+}
