@@ -1,6 +1,7 @@
 //! Hits, and misses that are filled.
 
-use crate::harness::Reply;
+use crate::harness::{Reply, Server};
+use crate::memcached::Memcached;
 use crate::method::{
     Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, is_ok, key, load_script, populated,
     random_keys,
@@ -26,7 +27,9 @@ if redis.call('GET', KEYS[1]) ~= '\0' .. ARGV[1] then return false end
 redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3])
 return 1";
 
-const TOKEN: &str = "5f0c6d1e9b7a4c328d44e1a07b9f3c65";
+/// The options of a client that names its caller, on every read.
+pub const AS_A_CALLER: &str = "LEASE 3000 CALLER 203.0.113.7";
+pub const TOKEN: &str = "5f0c6d1e9b7a4c328d44e1a07b9f3c65";
 
 pub fn hit_cost(wire: &mut Wire, keys: &[String], command: impl Fn(&String) -> String, value: &str) -> f64 {
     let expected = format!("hit {value}");
@@ -39,37 +42,98 @@ fn read_once(mut wire: Wire, keys: usize, policies: usize) -> Wire {
     wire
 }
 
-/// One round: the costs of a hit, and of `GET` and the script, which read keys of their own.
-fn hit_round(bench: &Bench, keys: usize, bytes: usize) -> impl FnMut() -> [f64; 3] + use<> {
-    let (server, value) = (bench.server(), "v".repeat(bytes));
-    let [ours, mut theirs] = [0, 1].map(|db| populated(&server, db, keys, POLICIES, &value));
-    let (mut ours, script) = (read_once(ours, keys, POLICIES), load_script(&server, LUA_READ));
-    move || {
-        let _kept_alive = &server;
-        let sample = || random_keys(OPERATIONS_A_ROUND / if bytes > 1000 { 5 } else { 1 }, 0..keys, POLICIES);
-        [
-            hit_cost(&mut ours, &sample(), |key| format!("CACHE.GETORMARK {key}"), &value),
-            theirs.cost(&sample(), |key| format!("GET {key}"), |reply| reply.bytes() == value.as_bytes()),
-            hit_cost(&mut theirs, &sample(), |key| format!("EVALSHA {script} 1 {key} {TOKEN}"), &value),
-        ]
+/// The same keys three times over: strings that only plain commands read, strings, and entries.
+struct Databases {
+    keys: usize,
+    value: String,
+    plain: Wire,
+    strings: Wire,
+    entries: Wire,
+}
+
+impl Databases {
+    fn on(server: &Server, keys: usize, bytes: usize) -> Self {
+        let value = "v".repeat(bytes);
+        let [plain, strings, mut entries] =
+            [(0, keys), (1, keys), (2, 0)].map(|(db, keys)| populated(server, db, keys, POLICIES, &value));
+        entries
+            .send((0..keys).map(|id| format!("CACHE.SETJ {} {value} EX 3600 STALE 1h", key(id, POLICIES))));
+        Self { keys, value, plain, strings: read_once(strings, keys, POLICIES), entries }
+    }
+
+    fn sample(&self) -> Vec<String> {
+        random_keys(OPERATIONS_A_ROUND / if self.value.len() > 1000 { 5 } else { 1 }, 0..self.keys, POLICIES)
+    }
+
+    fn get(&mut self) -> f64 {
+        self.plain.cost(&self.sample(), |key| format!("GET {key}"), |it| it.bytes() == self.value.as_bytes())
+    }
+
+    fn hit(&mut self, options: &str) -> f64 {
+        let keys = self.sample();
+        hit_cost(&mut self.strings, &keys, |key| format!("CACHE.GETORMARK {key}{options}"), &self.value)
+    }
+
+    fn hit_on_entry(&mut self) -> f64 {
+        let keys = self.sample();
+        hit_cost(&mut self.entries, &keys, |key| format!("CACHE.GETORMARK {key}"), &self.value)
+    }
+
+    /// Of `CACHE.MGET` on strings and on entries, and of `MGET`.
+    fn pages(&mut self) -> [f64; 3] {
+        let samples =
+            [(); 3].map(|()| self.sample().chunks(100).map(|page| page.join(" ")).collect::<Vec<_>>());
+        let is_right =
+            |page: &Reply| page.list().iter().filter(|it| it.bytes() == self.value.as_bytes()).count() == 100;
+        let readers =
+            [(&mut self.strings, "CACHE.MGET"), (&mut self.entries, "CACHE.MGET"), (&mut self.plain, "MGET")];
+        let mut samples = samples.iter();
+        readers.map(|(wire, command)| {
+            wire.cost(samples.next().unwrap(), |keys| format!("{command} {keys}"), is_right)
+        })
+    }
+
+    /// Of a hit and of `GET`, each the first since its key was written.
+    fn first_reads(&mut self) -> [f64; 2] {
+        let (keys, value) = (self.sample(), &self.value);
+        let write = |wire: &mut Wire| wire.send(keys.iter().map(|key| format!("SET {key} {value} EX 3600")));
+        write(&mut self.strings);
+        let ours = hit_cost(&mut self.strings, &keys, |key| format!("CACHE.GETORMARK {key}"), value);
+        write(&mut self.plain);
+        [ours, self.plain.cost(&keys, |key| format!("GET {key}"), |it| it.bytes() == value.as_bytes())]
     }
 }
 
 pub fn hits(bench: &mut Bench) {
-    let [ours, get, lua] = best_of(ROUNDS, hit_round(bench, KEYS, 100));
-    let (beside_get, beside_lua) = if bench.is_redis_7 { (1.75, 2.3) } else { (1.35, 3.0) };
-    bench.record(("hit", "`GET`"), [ours, get], "µs", AtMost(beside_get));
-    bench.record(("hit", "Lua"), [ours, lua], "µs", Cheaper(beside_lua));
-    let [large, large_get, _] = best_of(ROUNDS, hit_round(bench, KEYS, 10_000));
-    bench.record(("hit, 10 KB", "`GET`"), [large, large_get], "µs", Reported);
-    let [many, many_get, _] = best_of(ROUNDS, hit_round(bench, 10 * KEYS, 100));
-    bench.record(("hit, 1M keys", "`GET`"), [many, many_get], "µs", Reported);
-    bench.record(
-        ("growth of a hit, 100,000 to 1M keys", "`GET`'s"),
-        [many / ours, many_get / get],
-        "times",
-        AtMost(1.0),
-    );
+    let server = bench.server();
+    let (mut data, script) = (Databases::on(&server, KEYS, 100), load_script(&server, LUA_READ));
+    let mut memcached = Memcached::start();
+    memcached.iter_mut().for_each(|peer| peer.populate(&data.value));
+    let [get, hit, on_entry, with_options, lua, meta] = best_of(ROUNDS, || {
+        let (keys, options) = (data.sample(), format!(" {AS_A_CALLER}"));
+        let lua =
+            hit_cost(&mut data.plain, &keys, |key| format!("EVALSHA {script} 1 {key} {TOKEN}"), &data.value);
+        let meta = memcached.as_mut().map_or(f64::INFINITY, |peer| peer.hit_cost(&data.sample()));
+        [data.get(), data.hit(""), data.hit_on_entry(), data.hit(&options), lua, meta]
+    });
+    bench.record(("hit", "`GET`"), [hit, get], "µs", AtMost(1.2));
+    bench.record(("hit on an entry", "`GET`"), [on_entry, get], "µs", AtMost(1.2));
+    bench.record(("hit with `LEASE` and `CALLER`", "`GET`"), [with_options, get], "µs", AtMost(1.35));
+    bench.record(("hit", "Lua"), [hit, lua], "µs", Cheaper(if bench.is_redis_7 { 2.3 } else { 3.0 }));
+    bench.record(("hit", "memcached `mg`"), [hit, meta], "µs", Reported);
+    let [strings, entries, mget] = best_of(ROUNDS, || data.pages());
+    bench.record(("`CACHE.MGET` of 100 strings", "`MGET`"), [strings, mget], "µs", AtMost(1.5));
+    bench.record(("`CACHE.MGET` of 100 entries", "`MGET`"), [entries, mget], "µs", AtMost(1.5));
+    let first = best_of(ROUNDS / 2, || data.first_reads());
+    bench.record(("first hit after a write", "first `GET`"), first, "µs", Reported);
+}
+
+pub fn larger_hits(bench: &mut Bench) {
+    for (work, keys, bytes) in [("hit, 10 KB", KEYS / 5, 10_000), ("hit, 1M keys", 10 * KEYS, 100)] {
+        let server = bench.server();
+        let mut data = Databases::on(&server, keys, bytes);
+        bench.record((work, "`GET`"), best_of(ROUNDS / 2, || [data.hit(""), data.get()]), "µs", Reported);
+    }
 }
 
 pub fn more_policies(bench: &mut Bench) {
@@ -88,10 +152,12 @@ pub fn more_policies(bench: &mut Bench) {
     bench.record(("hit, 1,024 policies", "1 policy"), [most, one], "µs", AtMost(1.05));
 }
 
-pub fn miss_then_fill(bench: &mut Bench) {
-    let (server, value) = (bench.server(), "v".repeat(100));
-    let mut wire = populated(&server, 0, KEYS, POLICIES, &value);
-    let [read, fill] = [LUA_READ, LUA_FILL].map(|script| load_script(&server, script));
+/// Of the module, of Lua, of conditional `SET` where the server has that, and of memcached if it is given.
+fn fill_costs(bench: &Bench, server: &Server, mut memcached: Option<Memcached>) -> [f64; 4] {
+    let value = "v".repeat(100);
+    memcached.iter_mut().for_each(|peer| peer.populate(&value));
+    let mut wire = populated(server, 0, KEYS, POLICIES, &value);
+    let [read, fill] = [LUA_READ, LUA_FILL].map(|script| load_script(server, script));
     let mut on_missing_keys = |work: &dyn Fn(&mut Wire, &[String]) -> f64| {
         let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
         let cost = work(&mut wire, &keys);
@@ -117,12 +183,33 @@ pub fn miss_then_fill(bench: &mut Bench) {
         wire.cost(keys, |key| format!("SET {key} {TOKEN} NX GET PX 3000"), Reply::is_nil)
             + wire.cost(keys, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"), is_ok)
     };
-    let [ours, lua, native] = best_of(ROUNDS, || {
+    best_of(ROUNDS, || {
         let native = if bench.is_redis_7 { f64::INFINITY } else { on_missing_keys(&conditional) };
-        [on_missing_keys(&ours), on_missing_keys(&lua), native]
-    });
-    if !bench.is_redis_7 {
-        bench.record(("miss, then fill", "`SET NX GET`, `SET IFEQ`"), [ours, native], "µs", AtMost(1.5));
-    }
+        let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
+        let meta = memcached.as_mut().map_or(f64::INFINITY, |peer| peer.lease_and_fill_cost(&keys, &value));
+        [on_missing_keys(&ours), on_missing_keys(&lua), native, meta]
+    })
+}
+
+const CONDITIONAL_SET: &str = "`SET NX GET`, `SET IFEQ`";
+
+pub fn miss_then_fill(bench: &mut Bench) {
+    let [ours, lua, native, meta] = fill_costs(bench, &bench.server(), Memcached::start());
+    bench.record(("miss, then fill", CONDITIONAL_SET), [ours, native], "µs", AtMost(1.4));
     bench.record(("miss, then fill", "Lua"), [ours, lua], "µs", Cheaper(2.0));
+    bench.record(("miss, then fill", "memcached `mg`, `ms`"), [ours, meta], "µs", Reported);
+}
+
+pub fn with_copies(bench: &mut Bench) {
+    let primary = bench.server_with(POLICIES, "appendonly yes\nauto-aof-rewrite-percentage 0");
+    let replica = bench.server_with(POLICIES, &format!("replicaof 127.0.0.1 {}", primary.port));
+    primary.wait_for_replica(&replica);
+    let [ours, lua, native, _] = fill_costs(bench, &primary, None);
+    let work = "miss, then fill, with a replica and an AOF";
+    bench.record((work, CONDITIONAL_SET), [ours, native], "µs", Reported);
+    bench.record((work, "Lua"), [ours, lua], "µs", Reported);
+    let mut data = Databases::on(&primary, KEYS, 100);
+    primary.wait_for_replica(&replica);
+    let costs = best_of(ROUNDS, || [data.hit(""), data.get()]);
+    bench.record(("hit, with a replica and an AOF", "`GET`"), costs, "µs", Reported);
 }

@@ -14,7 +14,12 @@ const TOP: usize = 70;
 
 /// The costs without a script, with cacheguard and with Lua.
 fn costs(bench: &Bench, work: &str) -> [Option<f64>; 3] {
-    let find = |lua| bench.comparisons.iter().find(|it| it.work == work && it.peer.contains("Lua") == lua);
+    let find = |lua| {
+        bench
+            .comparisons
+            .iter()
+            .find(|it| it.work == work && it.peer.contains("Lua") == lua && !it.peer.contains("memcached"))
+    };
     [find(false).map(|it| it.theirs), find(true).map(|it| it.ours), find(true).map(|it| it.theirs)]
 }
 

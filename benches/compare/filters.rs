@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use crate::harness::{Client, Reply};
-use crate::method::{Bench, POLICIES, best_of, micros_a_call};
+use crate::method::{Bench, OPERATIONS_A_ROUND, POLICIES, best_of, micros_a_call};
 use crate::report::Target::{AtMost, Cheaper};
 use crate::wire::Wire;
 
-const SIDES: [&str; 2] = ["cache.bf", "bf"];
+pub const SIDES: [&str; 2] = ["cache.bf", "bf"];
 const ROUNDS: usize = 40;
 const CALLS: usize = 50;
 
@@ -35,15 +35,36 @@ fn time_inside(
     })
 }
 
+/// One item a call, by the whole server's CPU: the time inside so short a call is too coarse.
+fn singles(bench: &mut Bench, wire: &mut Wire, capacity: usize) {
+    wire.send(SIDES.map(|side| format!("{side}.reserve {side}:single 0.01 {capacity}")));
+    let mut rounds =
+        (0..).step_by(OPERATIONS_A_ROUND).map(|first| Vec::from_iter(first..first + OPERATIONS_A_ROUND));
+    let [add, their_add, exists, their_exists] = best_of(2 * ROUNDS, || {
+        let ids = rounds.next().unwrap();
+        [("add", 0), ("add", 1), ("exists", 0), ("exists", 1)].map(|(verb, side)| {
+            let command = |id: &usize| format!("{0}.{verb} {0}:single user:{id:012}", SIDES[side]);
+            wire.cost(&ids, command, |reply| reply.int() == 1 || verb == "add")
+        })
+    });
+    bench.record(("a single `BF.ADD`", "RedisBloom"), [add, their_add], "µs", AtMost(1.0));
+    bench.record(("a single `BF.EXISTS`", "RedisBloom"), [exists, their_exists], "µs", AtMost(1.0));
+}
+
+/// The lines of `redis.conf` that load RedisBloom, if this server can have it.
+pub fn peer_config(bench: &Bench) -> Option<String> {
+    let peer = std::env::var_os("PEER_BLOOM").filter(|_| !bench.is_redis_7)?;
+    Some(format!("cacheguard.bf-names no\nloadmodule {peer:?}"))
+}
+
 pub fn beside_redisbloom(bench: &mut Bench) {
-    let Some(peer) = std::env::var_os("PEER_BLOOM") else {
-        return eprintln!("  skipped: set PEER_BLOOM to the path of RedisBloom 8.8");
+    let Some(config) = peer_config(bench) else {
+        return eprintln!(
+            "  skipped: it needs PEER_BLOOM, the path of RedisBloom 8.8, which doesn't load on Redis 7"
+        );
     };
-    if bench.is_redis_7 {
-        return eprintln!("  skipped: RedisBloom 8.8 doesn't load on Redis 7");
-    }
     for (size, label, speed_up) in [(1_000_000, "1M", 1.0), (20_000_000, "20M", 1.5)] {
-        let server = bench.server_with(POLICIES, &format!("cacheguard.bf-names no\nloadmodule {peer:?}"));
+        let server = bench.server_with(POLICIES, &config);
         let (mut client, mut wire) = (server.client_speaking(2), Wire::to(&server));
         // The timed adds bring the filters to their capacity.
         let mut held = size - ROUNDS * CALLS * 100;
@@ -65,7 +86,11 @@ pub fn beside_redisbloom(bench: &mut Bench) {
         for (work, costs) in
             [("`MADD`", adds), ("`MEXISTS`, present", present), ("`MEXISTS`, absent", absent)]
         {
+            let speed_up = if (work, label) == ("`MEXISTS`, present", "20M") { 1.8 } else { speed_up };
             bench.record((&format!("{work}, {label} items"), "RedisBloom"), costs, "µs", Cheaper(speed_up));
+        }
+        if size == 1_000_000 {
+            singles(bench, &mut wire, size);
         }
         let megabytes = SIDES.map(|side| client.run(&format!("MEMORY USAGE {side}")).int() as f64 / 1e6);
         bench.record(

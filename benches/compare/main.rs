@@ -1,5 +1,5 @@
 //! cacheguard beside its alternatives, on each server named as an argument. `docs/performance.md` has the
-//! method. `PEER_BLOOM` is the path of RedisBloom, and `ONLY` runs the parts whose name holds that text.
+//! method. `PEER_BLOOM` is the path of RedisBloom, and `ONLY` runs the parts whose name starts so.
 
 mod cache;
 mod chart;
@@ -7,11 +7,14 @@ mod filters;
 #[allow(dead_code, unused_imports)]
 #[path = "../../tests/server/harness/mod.rs"]
 mod harness;
+mod instructions;
 mod locks;
+mod memcached;
 mod method;
 mod overhead;
 mod report;
 mod tags;
+mod unpipelined;
 mod waiting;
 mod wire;
 
@@ -21,9 +24,12 @@ use method::Bench;
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 14] = [
+const PARTS: [Part; 18] = [
     ("hits", cache::hits),
     ("miss, then fill", cache::miss_then_fill),
+    ("with a replica and an AOF", cache::with_copies),
+    ("larger hits", cache::larger_hits),
+    ("not pipelined", unpipelined::hits),
     ("lock and release", locks::uncontended),
     ("fill to answer", waiting::fill_to_answer),
     ("contended lock", locks::contended),
@@ -36,6 +42,7 @@ const PARTS: [Part; 14] = [
     ("tags: a million keys", tags::a_million_keys),
     ("more policies", cache::more_policies),
     ("more waiters", waiting::more_waiters),
+    ("instructions", instructions::count),
 ];
 
 fn main() {
@@ -43,7 +50,7 @@ fn main() {
     let mut results = Vec::new();
     for program in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
         let mut bench = Bench::on(program.into());
-        for (name, part) in PARTS.iter().filter(|(name, _)| name.contains(&only)) {
+        for (name, part) in PARTS.iter().filter(|(name, _)| name.starts_with(&only)) {
             eprintln!("{}: {name}", bench.name);
             part(&mut bench);
         }

@@ -19,7 +19,7 @@ pub struct Bench {
     pub is_redis_7: bool,
     pub is_valkey: bool,
     pub comparisons: Vec<Comparison>,
-    program: PathBuf,
+    pub program: PathBuf,
 }
 
 impl Bench {
@@ -44,15 +44,20 @@ impl Bench {
     }
 
     /// Every [`key`] falls under one of the policies, whose limit is never reached.
-    pub fn server_with(&self, policies: usize, config: &str) -> Server {
+    pub fn config(&self, policies: usize, config: &str) -> String {
         let policies: String = (0..policies).map(|id| format!("table{id:04}: RATE 100000000; ")).collect();
-        self.bare_server(&format!("loadmodule {:?}\ncacheguard.policies {policies:?}\n{config}", library()))
+        format!("loadmodule {:?}\ncacheguard.policies {policies:?}\n{config}", library())
+    }
+
+    pub fn server_with(&self, policies: usize, config: &str) -> Server {
+        self.bare_server(&self.config(policies, config))
     }
 
     pub fn server(&self) -> Server {
         self.server_with(POLICIES, "")
     }
 
+    /// A peer that is missing has an infinite cost, and gets no row.
     pub fn record(
         &mut self,
         (work, peer): (&str, &str),
@@ -60,6 +65,9 @@ impl Bench {
         unit: &'static str,
         target: Target,
     ) {
+        if theirs.is_infinite() {
+            return;
+        }
         self.comparisons.push(Comparison {
             work: work.into(),
             peer: peer.into(),

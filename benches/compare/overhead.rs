@@ -52,12 +52,16 @@ pub fn memory(bench: &mut Bench) {
         wait_until("the writer is gone", || observer.info_number("connected_clients") == 1);
         (observer.info_number("used_memory") - before) as f64 / KEYS as f64
     };
-    let writes: [&[&str]; 3] = [
+    let value = "v".repeat(100);
+    let writes: [&[&str]; 5] = [
+        &["SET", "|", &value, "EX", "600"],
+        &["CACHE.SETJ", "|", &value, "EX", "600", "STALE", "1h"],
         &["SET", "|", "", "EX", "600"],
         &["CACHE.SETNULL", "|", "EX", "200"],
         &["CACHE.GETORMARK", "|", "LEASE", "9m"],
     ];
-    let [string, null, lease] = writes.map(bytes_a_key);
+    let [plain, entry, string, null, lease] = writes.map(bytes_a_key);
+    bench.record(("memory of a value with `STALE`", "a string"), [entry, plain], "B", AtMostMore(64.0));
     bench.record(("memory of a null", "an empty string with a TTL"), [null, string], "B", AtMostMore(64.0));
     bench.record(("memory of a lease", "an empty string with a TTL"), [lease, string], "B", AtMostMore(64.0));
 }

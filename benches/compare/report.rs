@@ -49,8 +49,9 @@ impl Comparison {
         };
         let digits = if theirs < 20.0 { 2 } else { usize::from(ours < 20.0) };
         format!(
-            "{result}{} ({ours:.digits$} / {theirs:.digits$} {unit})",
-            if is_met { "" } else { " **missed**" }
+            "{result}{} ({})",
+            if is_met { "" } else { " **missed**" },
+            format!("{ours:.digits$} / {theirs:.digits$} {unit}").trim_end()
         )
     }
 }

@@ -13,13 +13,13 @@ use crate::wire::Wire;
 const MILLION: usize = 1_000_000;
 
 /// `count` tags for a key, of `distinct` in all.
-fn tags(id: usize, count: usize, distinct: usize) -> String {
+pub fn tags(id: usize, count: usize, distinct: usize) -> String {
     let tag = |index| format!(" goods:{:07}", (id * count + index) % distinct);
     format!("TAGS {count}{}", (0..count).map(tag).collect::<String>())
 }
 
 /// An entry with or without tags, since it has a stale window.
-fn fill(id: usize, tags: &str) -> String {
+pub fn fill(id: usize, tags: &str) -> String {
     format!("CACHE.SETJ {} {} EX 3600 STALE 1h {tags}", key(id, POLICIES), "v".repeat(100))
 }
 

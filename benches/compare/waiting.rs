@@ -54,7 +54,8 @@ pub fn fill_to_answer(bench: &mut Bench) {
     );
 }
 
-/// Microseconds inside `LOCK.RELEASE`, as the lock passes 1,000 times along a line of this length.
+/// Microseconds inside `LOCK.RELEASE`, and in the `CLIENT LIST` that checks that the next holder is still there, as
+/// the lock passes 1,000 times along a line of this length.
 fn handover_cost(server: &Server, waiters: usize) -> f64 {
     let acquire = |owner| format!("LOCK.ACQUIRE lock {owner} PX 600000 BLOCK 0");
     let mut observer = server.client_speaking(2);
@@ -68,7 +69,7 @@ fn handover_cost(server: &Server, waiters: usize) -> f64 {
         observer.expect(&format!("LOCK.RELEASE lock {holder}"), "1");
         clients[holder].send(&acquire(holder));
     }
-    let micros = micros_a_call(&mut observer, "lock.release");
+    let micros = micros_a_call(&mut observer, "lock.release") + micros_a_call(&mut observer, "client|list");
     observer.must("CLIENT KILL TYPE normal; DEL lock");
     micros
 }

@@ -14,7 +14,7 @@ fn small(_: u64, total: u64) -> Result<()> {
 fn exercise(mut filter: Filter) {
     let (items, mut were_new) = (&b"abcdefgh".map(|byte| [byte]), Vec::new());
     _ = filter.add(items, &mut were_new, Growth { allowance: &small, is_replayed: false });
-    filter.may_contain_each(&items[..were_new.len()], |present| assert!(present));
+    filter.may_contain_each(&items[..were_new.len()], |_| {}, |present| assert!(present));
     assert!(items[..were_new.len()].iter().all(|item| filter.may_contain(item)));
     let mut copy = Filter::from_header(&filter.header(), &|_, _| Ok(())).unwrap();
     filter

@@ -12,7 +12,7 @@ use crate::domain::bloom::{Filter, Growth, Seed};
 use crate::domain::error::{Error, Result, invalid};
 use crate::host::filter_key::FilterKey;
 use crate::host::settings::BF_MAX_BYTES;
-use crate::host::{Call, Ctx, Read, Str, Write};
+use crate::host::{Call, Ctx, Read, Str, Write, processor};
 use crate::syntax::{bloom, values};
 
 const NOT_FOUND: Error = Error::exact("ERR not found");
@@ -90,8 +90,12 @@ fn add_and_reply(call: &mut Call, name: &Str, params: Option<Params>, items: &[S
 }
 
 pub fn add(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [name, item @ ..] = arguments else { return Err(Error::Arity) };
-    let (were_new, outcome) = add_items(call, name, Some(Params::default()), item)?;
+    let [name, item] = arguments else { return Err(Error::Arity) };
+    if let Some(was_new) = call.keys.write_filter(name, |key| key.add_if_room(item)) {
+        call.reply.bool(was_new);
+        return Ok(());
+    }
+    let (were_new, outcome) = add_items(call, name, Some(Params::default()), &arguments[1..])?;
     outcome.map(|()| call.reply.bool(were_new == [true]))
 }
 
@@ -119,7 +123,9 @@ pub fn exists_many(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let filter = key.filter()?;
     call.reply.array(items.len());
     match filter {
-        Some(filter) => filter.may_contain_each(items, |present| call.reply.bool(present)),
+        Some(filter) => {
+            filter.may_contain_each(items, processor::prefetch, |present| call.reply.bool(present))
+        }
         None => items.iter().for_each(|_| call.reply.bool(false)),
     }
     Ok(())

@@ -58,7 +58,7 @@ pub fn end(server: &InServer, key: &Str, token: Token, end: LoadEnd, now: Time) 
 }
 
 /// Tells the breakers of the leases that have run out. A loader whose key was invalidated, removed or moved may
-/// only have given up on it.
+/// only have given up on it, and while writes are refused none can fill.
 pub fn judge_lapsed(keys: &mut Keyspace) {
     let (ctx, now) = (keys.ctx(), server::now());
     let lapsed = std::iter::from_fn(|| STATE.with(ctx, |state| state.protection.take_lapsed()));
@@ -66,7 +66,7 @@ pub fn judge_lapsed(keys: &mut Keyspace) {
         let name = &OwnedStr::new(&trial.key);
         keys.select_db(trial.db);
         let honours = |load: &Load| load.accepts_fill(trial.token, now, LATE_FILL_MS.millis());
-        if keys.check_key_is_served(name).is_ok()
+        if keys.check_key_is_served(name).and_then(|()| ctx.check_timer_may_write()).is_ok()
             && keys.cache(name, Read::Unnoticed).load(now).is_ok_and(|load| load.is_some_and(honours))
         {
             STATE.with(ctx, |state| state.protection.judge(&trial, Verdict::Failed, now));

@@ -5,7 +5,9 @@ use std::ffi::CStr;
 use super::cache::{expire, fill, inspect, invalidate, lease, read};
 use super::{bloom, lock, policy, replay, stats, tags};
 use crate::domain::error::Result;
-use crate::host::command::Argument::{Block, Flag, Integer, Key, Named, OneOf, Optional, Repeated, Text};
+use crate::host::command::Argument::{
+    Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
+};
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
 use crate::host::command::{Argument, Command, EntryPoint, entry_point};
 use crate::host::{Ctx, cache_key, checks, filter_key, plain_writes, server};
@@ -94,6 +96,13 @@ const CACHE: &[Command] = &[
         READS,
         c"Reads a cache key and takes no lease.",
         &[Key(c"key", Read)],
+    ),
+    command(
+        (c"cache.mget", -2),
+        entry_point!(read::get_many),
+        READS,
+        c"Reads the fresh values and nulls of several cache keys, and takes no lease.",
+        &[Keys(c"key", Read)],
     ),
     command(
         (c"cache.inspect", 2),

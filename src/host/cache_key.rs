@@ -7,14 +7,15 @@ use redis_module::raw;
 use super::key::{Holds, Key};
 use super::settings::LATE_FILL_MS;
 use super::tags::{self, TAGS};
-use super::{Str, Write};
+use super::{Str, Write, processor};
 use crate::domain::cache::change::{self, Change, Event};
 use crate::domain::cache::entry::{Content, Entry, KeyState};
 use crate::domain::cache::lag::Lag;
 use crate::domain::cache::load::Load;
+use crate::domain::cache::value::{Life, Value};
 use crate::domain::error::Result;
-use crate::domain::tags::label::Label;
-use crate::domain::tags::registry::{Registry, Tagging};
+use crate::domain::tags::label::{Label, UNCHANGED_LABEL};
+use crate::domain::tags::registry::Tagging;
 use crate::domain::time::Time;
 
 /// `CACHE.SYNC key change [value]`
@@ -25,12 +26,7 @@ pub struct CacheKey<'a, A>(Key<'a, A>);
 /// Asks the processor to fetch a value now, so that it is cached by the time that it is copied into a reply.
 #[inline]
 fn prefetched(value: &[u8]) -> &[u8] {
-    #[cfg(target_arch = "x86_64")]
-    for byte in [value.get(63), value.get(127), value.last()].into_iter().flatten() {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        // SAFETY: every x86-64 processor has the instruction, which changes nothing.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(byte).cast()) };
-    }
+    [value.get(63), value.get(127), value.last()].into_iter().flatten().for_each(processor::prefetch);
     value
 }
 
@@ -45,7 +41,7 @@ pub(super) fn replicate_change(key: &Key<Write>, change: &[u8], value: Option<&S
 
 impl<'a, A> CacheKey<'a, A> {
     /// Every use of a cache key starts here, so none can miss the invalidation of a tag.
-    #[inline]
+    #[inline(always)]
     pub(super) fn caught_up(mut key: Key<'a, A>) -> Self {
         let ctx = key.ctx;
         if let Some(entry) = tags::may_be_behind(ctx).then(|| key.value_to_catch_up()).flatten() {
@@ -54,15 +50,31 @@ impl<'a, A> CacheKey<'a, A> {
         Self(key)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn state(&self, now: Time) -> Result<KeyState<'_>> {
         Ok(match self.0.holds::<Entry>()? {
             Holds::String => {
                 KeyState::of_string(prefetched(self.0.string_bytes()), self.0.existing_expires())
             }
-            Holds::Module(entry) => entry.state(now),
+            Holds::Module(entry) => {
+                entry.prefetch(processor::prefetch);
+                entry.state(now)
+            }
             Holds::Nothing => KeyState::ABSENT,
         })
+    }
+
+    /// As [`Self::state`], without looking up a string's TTL. A key of another type has nothing.
+    #[inline]
+    pub fn content(&self, now: Time) -> Content<'_> {
+        match self.0.holds::<Entry>() {
+            Ok(Holds::String) => KeyState::of_string(prefetched(self.0.string_bytes()), Time::NEVER).content,
+            Ok(Holds::Module(entry)) => {
+                entry.prefetch(processor::prefetch);
+                entry.state(now).content
+            }
+            Ok(Holds::Nothing) | Err(_) => Content::Nothing,
+        }
     }
 
     /// The key's leases, if it has any. It fails on a key of an unrelated type.
@@ -166,7 +178,7 @@ impl CacheKey<'_, Write> {
         let Change { event, expires, entry, label } = change;
         let imported = label.as_ref().filter(|_| self.0.ctx.flags().is_import());
         let held = self.tagging();
-        if let Some(mut entry) = change::merge(entry, value.map(Str::bytes), || self.take_bytes()) {
+        if let Some(mut entry) = change::merge(entry, value.map(Str::bytes), || self.take_value()) {
             match (&label, held) {
                 (None, _) => {}
                 (Some(label), _) if !label.tags.is_empty() => entry.set_tagging(Some(self.join(label))),
@@ -206,10 +218,12 @@ impl CacheKey<'_, Write> {
         replicate_change(&self.0, &change, value);
     }
 
-    fn take_bytes(&mut self) -> Option<Box<[u8]>> {
+    /// The caller replaces what is left.
+    fn take_value(&mut self) -> Option<Value> {
+        const ENDED: Life = Life { fresh_until: Time(0), ends: Time(0) };
         match self.0.value_mut::<Entry>() {
-            Some(entry) => entry.value_mut().map(|value| std::mem::take(&mut value.bytes)),
-            None => self.0.string().ok().flatten().map(Box::from),
+            Some(entry) => entry.value_mut().map(|value| std::mem::replace(value, Value::new(b"", ENDED))),
+            None => self.0.string().ok().flatten().map(|bytes| Value::new(bytes, ENDED)),
         }
     }
 
@@ -242,15 +256,16 @@ impl CacheKey<'_, Write> {
 
     /// `value` and `label` are given if they are new.
     fn publish(mut self, event: Event, value: Option<&Str>, label: Option<&Label>) {
+        let is_heard = self.0.ctx.must_replicate();
         let Some(entry) = self.0.value_mut::<Entry>() else { return };
         let (expires, tagging) = (entry.expires(LATE_FILL_MS.millis()), entry.tagging());
-        let change =
-            Change::encode(event, expires, entry, label.or(tagging.map(Registry::short_label).as_ref()));
+        let label = label.or(tagging.map(|_| UNCHANGED_LABEL));
+        let change = is_heard.then(|| Change::encode(event, expires, entry, label));
         if let Some(tagging) = tagging {
             TAGS.with(self.0.ctx, |tags| tags.registry.mark_swept(tagging));
         }
         self.0.set_expires(expires);
-        replicate_change(&self.0, &change, value);
+        change.inspect(|change| replicate_change(&self.0, change, value));
         self.announce(event);
     }
 

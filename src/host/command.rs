@@ -98,6 +98,8 @@ pub enum KeyUse {
 #[derive(Clone, Copy)]
 pub enum Argument {
     Key(&'static CStr, KeyUse),
+    /// All of the command's arguments are keys.
+    Keys(&'static CStr, KeyUse),
     Text(&'static CStr),
     Integer(&'static CStr),
     Flag(&'static CStr),
@@ -139,6 +141,7 @@ impl Argument {
                 key_spec_index: position as c_int,
                 ..plain(name, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_KEY)
             },
+            Self::Keys(name, usage) => flagged(&Self::Key(name, usage), raw::REDISMODULE_CMD_ARG_MULTIPLE),
             Self::Text(name) => plain(name, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_STRING),
             Self::Integer(name) => plain(name, raw::RedisModuleCommandArgType_REDISMODULE_ARG_TYPE_INTEGER),
             Self::Flag(name) => RedisModuleCommandArg {
@@ -160,7 +163,7 @@ impl Argument {
     }
 }
 
-fn key_spec(position: c_int, usage: KeyUse) -> RedisModuleCommandKeySpec {
+fn key_spec(position: c_int, usage: KeyUse, to_the_end: bool) -> RedisModuleCommandKeySpec {
     // SAFETY: the struct holds integers and pointers. A range of zeros is the one key at `pos`.
     let mut spec: RedisModuleCommandKeySpec = unsafe { std::mem::zeroed() };
     spec.flags = u64::from(match usage {
@@ -175,6 +178,7 @@ fn key_spec(position: c_int, usage: KeyUse) -> RedisModuleCommandKeySpec {
     spec.bs.index.pos = position;
     spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
     spec.fk.range.keystep = 1;
+    spec.fk.range.lastkey = -c_int::from(to_the_end);
     spec
 }
 
@@ -187,9 +191,13 @@ static INFO_VERSION: raw::RedisModuleCommandInfoVersion = raw::RedisModuleComman
 
 impl Command {
     fn keys(&self) -> impl Iterator<Item = KeyUse> {
-        self.arguments
-            .iter()
-            .filter_map(|it| if let Argument::Key(_, usage) = it { Some(*usage) } else { None })
+        self.arguments.iter().filter_map(|it| {
+            if let Argument::Key(_, usage) | Argument::Keys(_, usage) = it { Some(*usage) } else { None }
+        })
+    }
+
+    fn takes_only_keys(&self) -> bool {
+        matches!(self.arguments, [Argument::Keys(..)])
     }
 
     pub fn name_is_taken(&self, ctx: &Ctx) -> bool {
@@ -208,7 +216,7 @@ impl Command {
     /// Fails if another module has the name.
     pub fn register(&self, ctx: &Ctx) -> Result<()> {
         let (name, last_key) = (self.name.as_ptr(), self.keys().count() as c_int);
-        let first_key = last_key.min(1);
+        let (first_key, last_key) = (last_key.min(1), if self.takes_only_keys() { -1 } else { last_key });
         // SAFETY: the context is that of loading, and the strings are static.
         let status = unsafe {
             let create = api!(RedisModule_CreateCommand);
@@ -231,7 +239,8 @@ impl Command {
     }
 
     fn describe(&self, ctx: &Ctx, full_name: &CStr) -> Result<*mut raw::RedisModuleCommand> {
-        let key_specs = (1..).zip(self.keys()).map(|(position, usage)| key_spec(position, usage));
+        let key_specs =
+            (1..).zip(self.keys()).map(|(position, usage)| key_spec(position, usage, self.takes_only_keys()));
         let info = raw::RedisModuleCommandInfo {
             version: &INFO_VERSION,
             summary: self.summary.as_ptr(),

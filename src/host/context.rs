@@ -62,6 +62,10 @@ impl Flags {
         self.has(raw::REDISMODULE_CTX_FLAGS_CLUSTER)
     }
 
+    pub(super) fn has_aof(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_AOF)
+    }
+
     pub(super) fn has_maxmemory(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_MAXMEMORY)
     }

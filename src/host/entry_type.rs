@@ -9,6 +9,7 @@ use super::tags::{self, TAGS};
 use crate::domain::cache::change::{Change, Event};
 use crate::domain::cache::entry::Entry;
 use crate::domain::cache::entry_format;
+use crate::domain::cache::value::Value;
 use crate::domain::error::FormatError;
 use crate::domain::relocation::Relocator;
 use crate::domain::tags::label::Label;
@@ -53,7 +54,7 @@ impl DataType for Entry {
         let (mut entry, label) = entry_format::read_header(&header)?;
         FormatError::unless(label.as_ref().is_none_or(|label| !label.tags.is_empty()))?;
         if let Some(value) = entry.value_mut() {
-            value.bytes = input.next()?.into();
+            *value = Value::new(&input.next()?, value.life());
         }
         if label.is_some() {
             let saved_in = i32::from_le_bytes(input.next()?.try_into().map_err(|_| FormatError::Damaged)?);

@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleString};
 
 use super::blocking::Ticket;
-use super::{Ctx, InServer, Keyspace, Shared, Str, guard, module, server};
+use super::{Ctx, InServer, Keyspace, Shared, Str, audience, guard, module, server};
 
 /// Only `timer` may write to keys. The others run in the middle of the server's own work.
 pub struct Hooks {
@@ -58,6 +58,8 @@ pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
     subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_flush));
     subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_swap));
     subscribe(ctx, raw::REDISMODULE_EVENT_LOADING, Some(on_loading));
+    subscribe(ctx, raw::REDISMODULE_EVENT_FORK_CHILD, Some(on_snapshot));
+    subscribe(ctx, raw::REDISMODULE_EVENT_PERSISTENCE, Some(on_snapshot));
     subscribe(ctx, raw::REDISMODULE_EVENT_CRON_LOOP, Some(on_cron));
     subscribe(ctx, raw::REDISMODULE_EVENT_CONFIG, Some(on_config));
     subscribe(ctx, raw::REDISMODULE_EVENT_REPLICATION_ROLE_CHANGED, Some(on_role));
@@ -155,6 +157,7 @@ unsafe extern "C" fn on_swap(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u
 }
 
 unsafe extern "C" fn on_loading(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, step: u64, _: *mut c_void) {
+    audience::expect_listeners();
     let is_over = step >= raw::REDISMODULE_SUBEVENT_LOADING_ENDED;
     let from_primary = step == raw::REDISMODULE_SUBEVENT_LOADING_REPL_START;
     database_changed(
@@ -163,14 +166,21 @@ unsafe extern "C" fn on_loading(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, s
     );
 }
 
+unsafe extern "C" fn on_snapshot(_: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    audience::expect_listeners();
+}
+
 unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    guard(|| Ctx(ctx).look_for_listeners());
     guard(|| (hooks().housekeeping)(&Ctx(ctx)));
 }
 
 unsafe extern "C" fn on_config(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    audience::expect_listeners();
     guard(|| (hooks().config_changed)(&Ctx(ctx)));
 }
 
 unsafe extern "C" fn on_role(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
+    audience::expect_listeners();
     guard(|| (hooks().role_changed)(&Ctx(ctx)));
 }

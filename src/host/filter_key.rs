@@ -25,11 +25,13 @@ pub struct FilterKey<'a, A> {
     key: Key<'a, A>,
     /// What was written, announced once the key is closed.
     events: Vec<Notice>,
+    /// One item was added, and nothing else. Unlike a list of events, this takes no allocation.
+    has_added_one: bool,
 }
 
 impl<'a, A> FilterKey<'a, A> {
     pub(super) fn new(key: Key<'a, A>) -> Self {
-        Self { key, events: Vec::new() }
+        Self { key, events: Vec::new(), has_added_one: false }
     }
 
     pub fn filter(&self) -> Result<Option<&Filter>> {
@@ -52,7 +54,9 @@ impl<'a, A> FilterKey<'a, A> {
 
 impl FilterKey<'_, Write> {
     pub(super) fn close(self) {
-        if !self.events.is_empty() {
+        if self.has_added_one {
+            self.key.announce(&[(raw::REDISMODULE_NOTIFY_MODULE, ADD_EVENT)]);
+        } else if !self.events.is_empty() {
             self.key.announce(&self.events);
         }
     }
@@ -106,6 +110,17 @@ impl FilterKey<'_, Write> {
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
     }
 
+    /// The usual add, to a filter that exists and has room. It is the only write before the key is closed.
+    #[inline]
+    pub fn add_if_room(&mut self, item: &Str) -> Option<bool> {
+        let is_new = self.key.value_mut::<Filter>()?.add_if_room(item.bytes())?;
+        if is_new {
+            self.replicate(ADD_COMMAND, std::slice::from_ref(item));
+            self.has_added_one = true;
+        }
+        Some(is_new)
+    }
+
     pub fn publish_added(&mut self, items: &[Str]) {
         self.publish(ADD_COMMAND, items, ADD_EVENT);
     }
@@ -141,8 +156,13 @@ impl FilterKey<'_, Write> {
     }
 
     fn publish(&mut self, command: &CStr, arguments: &[Str], event: &'static CStr) {
+        self.replicate(command, arguments);
+        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
+    }
+
+    fn replicate(&self, command: &CStr, arguments: &[Str]) {
         // SAFETY: the format takes the string and the vector that follow it; a `Str` is one string pointer.
-        unsafe {
+        self.key.ctx.must_replicate().then(|| unsafe {
             let (replicate, name) = (api!(RedisModule_Replicate), self.key.name.raw());
             replicate(
                 self.key.ctx.0,
@@ -152,7 +172,6 @@ impl FilterKey<'_, Write> {
                 arguments.as_ptr(),
                 arguments.len(),
             )
-        };
-        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
+        });
     }
 }

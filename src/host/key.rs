@@ -103,6 +103,7 @@ impl<'a, A> Key<'a, A> {
     }
 
     /// Null unless the key holds a `T`.
+    #[inline]
     fn module_value<T: DataType>(&self) -> *mut T {
         // SAFETY: the handle is open or null; the server gives a null type for anything but a module's value.
         unsafe {

@@ -23,10 +23,10 @@ impl LockKey<'_, Write> {
         let mut key = self.0;
         key.set_string(owner, expires);
         // SAFETY: the format takes the two strings and two integers that follow it.
-        unsafe {
+        key.ctx.must_replicate().then(|| unsafe {
             let (replicate, command) = (api!(RedisModule_Replicate), plain_writes::SET_COMMAND.as_ptr());
             replicate(key.ctx.0, command, c"ssll".as_ptr(), key.name.raw(), owner.raw(), expires.0, fence)
-        };
+        });
         key.announce(plain_writes::notices_of_set(expires));
     }
 

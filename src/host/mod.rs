@@ -19,6 +19,7 @@ macro_rules! api {
 
 mod acl;
 mod allocator;
+mod audience;
 pub mod blocking;
 pub mod cache_key;
 pub mod checks;
@@ -37,6 +38,7 @@ mod keyspace;
 pub mod lock_key;
 pub mod module;
 pub mod plain_writes;
+pub mod processor;
 mod reply;
 pub mod server;
 pub mod settings;

@@ -29,6 +29,13 @@ impl Key<'_, Write> {
     /// As `SET`.
     pub fn overwrite(mut self, value: &Str, expires: Time) {
         self.set_string(value, expires);
+        if self.ctx.must_replicate() {
+            self.replicate_set(value, expires);
+        }
+        self.announce(notices_of_set(expires));
+    }
+
+    fn replicate_set(&self, value: &Str, expires: Time) {
         let format = if expires == Time::NEVER { c"ss" } else { c"sscl" };
         // SAFETY: the longer format takes the four arguments that follow it, the shorter the first two.
         let status = unsafe {
@@ -38,13 +45,14 @@ impl Key<'_, Write> {
         if status != OK {
             self.replicate_as_lock(value.bytes(), expires);
         }
-        self.announce(notices_of_set(expires));
     }
 
     /// As `DEL`.
     pub fn delete(mut self) {
         self.remove();
-        self.replicate_deletion();
+        if self.ctx.must_replicate() {
+            self.replicate_deletion();
+        }
         self.announce(&[DELETED]);
     }
 

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 
-use super::{Ctx, InServer, Keyspace, Shared, events, guard, module, server};
+use super::{Ctx, InServer, Keyspace, Shared, audience, events, guard, module, server};
 use crate::domain::time::{Millis, Time};
 
 /// With the time at which it is due by the wall clock, which is what the server's timers go by.
@@ -48,10 +48,12 @@ pub fn run_at_once(server: &InServer) {
 }
 
 unsafe extern "C" fn on_timer(ctx: *mut RedisModuleCtx, _: *mut c_void) {
+    audience::set_in_timer(true);
     guard(|| {
         let ctx = Ctx(ctx);
         ARMED.with(&ctx, |armed| *armed = None);
         // SAFETY: this is the timer's only one.
         (events::hooks().timer)(&mut unsafe { Keyspace::new(&ctx) });
     });
+    audience::set_in_timer(false);
 }

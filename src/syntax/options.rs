@@ -45,7 +45,7 @@ fn counted_length(name: &str, words: &[impl AsRef<[u8]>]) -> Result<usize> {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub fn scan<W: AsRef<[u8]>, const N: usize>(mut words: &[W], known: [Known; N]) -> Result<[Given<'_, W>; N]> {
     let mut given = [const { Given(None) }; N];
     while let Some((word, rest)) = words.split_first() {

@@ -162,3 +162,33 @@ fn a_probe_takes_its_group_and_descendants_along() {
     client.expect(&format!("CACHE.SETNULL db:probe TOKEN {probe}"), "nil");
     assert_eq!(state(&mut client), "closed");
 }
+
+#[test]
+fn nobody_queues_behind_a_probe_that_hangs() {
+    let (_server, mut client) = with_breaker("BREAKER 1ms CONCURRENT 1");
+    fail_many(&mut client, 10);
+    wait_for_probe(&mut client, "db:probe");
+    client.let_pass(2);
+    assert_eq!(client.read("db:k BLOCK 0").status, "shed");
+}
+
+#[test]
+fn a_probe_closes_it_even_if_its_group_has_been_counted() {
+    let (_server, mut client) = with_breaker("BREAKER 1ms");
+    let [counted, _] = ["db:a", "db:b"].map(|key| client.lease(&format!("{key} LEASE 9m GROUP g")));
+    client.must(&format!("CACHE.SETNULL db:a TOKEN {counted}"));
+    fail_many(&mut client, 10);
+    let probe = wait_for_probe(&mut client, "db:c GROUP g");
+    client.must(&format!("CACHE.SETNULL db:c TOKEN {probe}"));
+    assert_eq!(state(&mut client), "closed");
+}
+
+#[test]
+fn leases_that_run_out_while_writes_are_paused_are_no_failures() {
+    let (_server, mut client) = with_breaker("BREAKER 9m");
+    let leases: String = (0..10).map(|id| format!("CACHE.GETORMARK db:{id} LEASE 1ms;")).collect();
+    client.must(&format!("MULTI; {leases} CLIENT PAUSE 600000 WRITE; EXEC"));
+    client.wait_for_stat("leases_expired", 10);
+    client.let_pass(150);
+    assert_eq!(state(&mut client), "closed");
+}

@@ -82,3 +82,15 @@ fn the_options_are_listed_saved_and_checked() {
     assert_eq!(stats.field("concurrent_limit").int(), 30, "outside a cluster a node has the whole limit");
     assert!(client.must("CACHE.POLICY SET b; CACHE.STATS b").field("concurrent_limit").is_nil());
 }
+
+#[test]
+fn a_group_is_timed_until_its_last_member_ends() {
+    let server = Server::with("cacheguard.policies \"db: CONCURRENT 100 LATENCY 100ms; db:child:\"");
+    let mut client = server.client();
+    for group in 0..4 {
+        let [first, _] =
+            ["a", "b"].map(|key| client.lease(&format!("db:{group}:{key} LEASE 9m GROUP {group}")));
+        client.must(&format!("CACHE.SETNULL db:{group}:a TOKEN {first}"));
+    }
+    wait_until("the limit has fallen", || limit(&mut client) == 1);
+}

@@ -110,7 +110,7 @@ impl Request<'_> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn answer(reply: &ReadReply, guards: &LiveGuards, deliver: impl FnOnce(&ReadReply)) {
     STATE.with(guards.ctx, |state| reply.count(state, guards.scope, guards.key, guards.options.caller));
     deliver(reply);

@@ -1,11 +1,11 @@
-//! `CACHE.GETORMARK`, `CACHE.GETORMARKIF` and `CACHE.GET`.
+//! `CACHE.GETORMARK`, `CACHE.GETORMARKIF`, `CACHE.GET` and `CACHE.MGET`.
 
 use super::READERS;
 use super::attempt::{Progress, Request};
 use super::read_reply::ReadReply;
 use super::waiting_read::WaitingRead;
 use crate::commands::state::STATE;
-use crate::domain::cache::decision;
+use crate::domain::cache::decision::{self, Outcome};
 use crate::domain::error::{Error, Result};
 use crate::host::settings::LEASE_MAX_MS;
 use crate::host::{Call, Read, Str, server};
@@ -49,5 +49,27 @@ pub fn get(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (reply, name) = (ReadReply::of(decision::peek(key.state(now)?.content), now), name.bytes());
     STATE.with(call.ctx, |state| reply.count(state, state.protection.policies.scope(name), name, None));
     reply.send(call.reply);
+    Ok(())
+}
+
+/// The client asks again for the nils, so only that read counts them.
+pub fn get_many(call: &mut Call, names: &[Str]) -> Result<()> {
+    let now = server::now();
+    call.reply.array(names.len());
+    for name in names {
+        let key = call.keys.cache(name, Read::Counted);
+        let outcome = decision::peek(key.content(now));
+        if matches!(outcome, Outcome::Hit { .. } | Outcome::Null { .. }) {
+            let (reply, name) = (ReadReply::of(outcome, now), name.bytes());
+            STATE.with(call.ctx, |state| {
+                reply.count(state, state.protection.policies.scope(name), name, None)
+            });
+        }
+        match outcome {
+            Outcome::Hit { value, .. } => call.reply.bulk(value),
+            Outcome::Null { .. } => call.reply.integer(0),
+            _ => call.reply.nil(),
+        }
+    }
     Ok(())
 }

@@ -61,7 +61,7 @@ impl<'a> ReadReply<'a> {
         to.integer(self.ms.for_reply());
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn count(&self, state: &mut State, scope: Scope, key: &[u8], caller: Option<&[u8]>) {
         state.protection.count(scope, self.status);
         if let Some(cause) = self.cause {

@@ -34,15 +34,22 @@ impl Seed {
         Digest(xxh3_64_with_seed(item, self.words()[0]).to_le_bytes())
     }
 
+    #[inline]
+    pub fn probe(&self, item: &[u8]) -> Probe {
+        let ([a, b, c, d], digest) = (self.words(), self.digest(item));
+        let hash = |one, other| {
+            // Written as a number, whose length is known, it takes half the instructions.
+            let mut hasher = SipHasher13::new_with_keys(one, other);
+            hasher.write_u64(u64::from_le_bytes(digest.0));
+            hasher.finish()
+        };
+        Probe([hash(a, b), hash(c, d)])
+    }
+
     /// The probes of up to `N` items, at the front of the array.
     pub fn probes<const N: usize>(&self, items: &[impl AsRef<[u8]>]) -> [Probe; N] {
-        let [a, b, c, d] = self.words();
-        let sips = [SipHasher13::new_with_keys(a, b), SipHasher13::new_with_keys(c, d)];
         let mut probes = [Probe::default(); N];
-        for (probe, item) in probes.iter_mut().zip(items) {
-            let digest = self.digest(item.as_ref());
-            *probe = Probe([sips[0].hash(&digest.0), sips[1].hash(&digest.0)]);
-        }
+        probes.iter_mut().zip(items).for_each(|(probe, item)| *probe = self.probe(item.as_ref()));
         probes
     }
 }

@@ -24,6 +24,7 @@ pub const OVERHEAD: usize = size_of::<Layer>() + CRATE_HEADER;
 pub struct Layer {
     pub shape: Shape,
     pub count: u64,
+    size: Modulus,
     bloom: Bloom<Digest>,
 }
 
@@ -56,7 +57,12 @@ impl Layer {
         header.put_u64_le(shape.bytes);
         header.put_u32_le(shape.hashes);
         header.put_slice(&seed.0);
-        Some(Self { shape, count, bloom: Bloom::from_bytes(storage).ok()? })
+        Some(Self {
+            shape,
+            count,
+            size: Modulus::new(shape.bytes * 8),
+            bloom: Bloom::from_bytes(storage).ok()?,
+        })
     }
 
     pub fn try_clone(&self) -> Option<Self> {
@@ -75,10 +81,15 @@ impl Layer {
 
     /// The crate lends its bits only for reading, but gives them up and takes them back without a copy.
     fn edit_storage(self, edit: impl FnOnce(&mut Vec<u8>, &mut u64)) -> Self {
-        let Self { shape, mut count, bloom } = self;
+        let Self { shape, mut count, size, bloom } = self;
         let mut storage = bloom.into_bytes();
         edit(&mut storage, &mut count);
-        Self { shape, count, bloom: Bloom::from_bytes(storage).expect("the crate's own header is unchanged") }
+        Self {
+            shape,
+            count,
+            size,
+            bloom: Bloom::from_bytes(storage).expect("the crate's own header is unchanged"),
+        }
     }
 
     pub fn relocated(self, relocator: &impl Relocator) -> Self {
@@ -89,15 +100,69 @@ impl Layer {
         self.bloom.check(digest)
     }
 
+    pub fn is_large(&self) -> bool {
+        self.shape.bytes > CACHED_BYTES
+    }
+
+    /// The bytes that hold a probe's bits, each with its bit's mask.
+    #[inline]
+    pub fn cells(&self, probe: Probe) -> impl Iterator<Item = (&u8, u8)> {
+        let positions = (0..self.shape.hashes).map(move |round| probe.position(round, self.size));
+        positions.map(|position| (&self.bits()[position / 8], 1 << (position % 8)))
+    }
+
+    #[inline]
+    pub fn has(&self, probe: Probe) -> bool {
+        self.cells(probe).all(|(byte, mask)| byte & mask != 0)
+    }
+
+    /// Hashes and prefetches some way ahead of the probe that it answers, so that the work hides the wait for memory.
+    pub fn has_each(
+        &self,
+        probes: impl ExactSizeIterator<Item = Probe>,
+        prefetch: impl Fn(&u8),
+        mut answer: impl FnMut(bool),
+    ) {
+        const AHEAD: usize = 8;
+        // An absent item seldom needs more than these of its bits.
+        const FOR_ABSENT: usize = 3;
+        let (mut waiting, count, mut was_present) = ([Probe::default(); AHEAD], probes.len(), true);
+        for (index, probe) in probes.enumerate() {
+            self.cells(probe)
+                .take(if was_present { usize::MAX } else { FOR_ABSENT })
+                .for_each(|(byte, _)| prefetch(byte));
+            let due = std::mem::replace(&mut waiting[index % AHEAD], probe);
+            if index >= AHEAD {
+                was_present = self.has(due);
+                answer(was_present);
+            }
+        }
+        (count.saturating_sub(AHEAD)..count).for_each(|index| answer(self.has(waiting[index % AHEAD])));
+    }
+
+    /// For a layer that has room. Returns whether the probe was new.
+    pub fn add_one(self, probe: Probe) -> (Self, bool) {
+        let (hashes, size, mut missing) = (self.shape.hashes, self.size, 0);
+        let layer = self.edit_bits(|bits, count| {
+            for position in (0..hashes).map(|round| probe.position(round, size)) {
+                let (byte, mask) = (&mut bits[position / 8], 1 << (position % 8));
+                missing |= !*byte & mask;
+                *byte |= mask;
+            }
+            *count += u64::from(missing != 0);
+        });
+        (layer, missing != 0)
+    }
+
     /// The probes outside `skipped` that this layer contains. Each round drops those that met a zero.
     fn find(&self, probes: &[Probe], skipped: u64) -> u64 {
-        let (bits, size) = (self.bits(), Modulus::new(self.shape.bytes * 8));
+        let (bits, size) = (self.bits(), self.size);
         let (mut candidates, mut positions, mut left) = ([0u8; BATCH], [0; WIDEST_STRIDE * BATCH], 0);
         for index in 0..probes.len() {
             candidates[left % BATCH] = index as u8;
             left += usize::from(skipped >> index & 1 == 0);
         }
-        let widest = if self.shape.bytes > CACHED_BYTES { WIDEST_STRIDE as u32 } else { 1 };
+        let widest = if self.is_large() { WIDEST_STRIDE as u32 } else { 1 };
         let (mut round, mut stride) = (0, 1);
         while round < self.shape.hashes && left > 0 {
             let rounds = round..self.shape.hashes.min(round + stride);
@@ -127,8 +192,7 @@ impl Layer {
     pub fn add_while_room(self, probes: &[Probe], known: u64, were_new: &mut Vec<bool>) -> Self {
         const POSITIONS: usize = 256;
         const _: () = assert!(POSITIONS >= MAX_HASHES as usize);
-        let Shape { capacity, bytes, hashes } = self.shape;
-        let size = Modulus::new(bytes * 8);
+        let (Shape { capacity, hashes, .. }, size) = (self.shape, self.size);
         self.edit_bits(|bits, count| {
             let (mut positions, mut index) = ([0; POSITIONS], 0);
             for probes in probes.chunks(POSITIONS / hashes as usize) {

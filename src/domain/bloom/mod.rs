@@ -134,6 +134,18 @@ impl Filter {
         Ok(())
     }
 
+    /// As [`Self::add`], with none of a batch's set-up. `None` if the filter may have to grow or refuse.
+    #[inline]
+    pub fn add_if_room(&mut self, item: &[u8]) -> Option<bool> {
+        let newest =
+            self.layers.pop_if(|layer| layer.count < layer.shape.capacity && self.missing.is_empty())?;
+        let probe = self.seed.probe(item);
+        let is_in_older = self.layers.iter().rev().any(|layer| layer.has(probe));
+        let (newest, is_new) = if is_in_older { (newest, false) } else { newest.add_one(probe) };
+        self.layers.push(newest);
+        Some(is_new)
+    }
+
     /// An incomplete filter can rule nothing out.
     pub fn may_contain(&self, item: &[u8]) -> bool {
         let digest = self.seed.digest(item);
@@ -141,7 +153,18 @@ impl Filter {
     }
 
     /// The same answers as [`Self::may_contain`], with the memory reads of many items overlapped.
-    pub fn may_contain_each(&self, items: &[impl AsRef<[u8]>], mut answer: impl FnMut(bool)) {
+    /// `prefetch` asks the processor to fetch a byte, without waiting for it.
+    pub fn may_contain_each(
+        &self,
+        items: &[impl AsRef<[u8]>],
+        prefetch: impl Fn(&u8),
+        mut answer: impl FnMut(bool),
+    ) {
+        if let ([layer], true) = (&self.layers[..], self.missing.is_empty())
+            && layer.is_large()
+        {
+            return layer.has_each(items.iter().map(|item| self.seed.probe(item.as_ref())), prefetch, answer);
+        }
         for batch in items.chunks(BATCH) {
             let found = layer::find_in_any(&self.layers, &self.seed.probes::<BATCH>(batch)[..batch.len()]);
             (0..batch.len()).for_each(|index| answer(found >> index & 1 == 1 || !self.missing.is_empty()));

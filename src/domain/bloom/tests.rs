@@ -26,7 +26,7 @@ fn add(filter: &mut Filter, items: &[impl AsRef<[u8]>]) -> Vec<bool> {
 
 fn matches(filter: &Filter, items: &[String]) -> usize {
     let mut found = 0;
-    filter.may_contain_each(items, |present| found += usize::from(present));
+    filter.may_contain_each(items, |_| {}, |present| found += usize::from(present));
     found
 }
 
@@ -59,7 +59,7 @@ proptest! {
         }
         prop_assert_eq!(dump(&batched), dump(&singly));
         let mut answers = Vec::new();
-        batched.may_contain_each(others, |present| answers.push(present));
+        batched.may_contain_each(others, |_| {}, |present| answers.push(present));
         prop_assert_eq!(answers, others.iter().map(|item| batched.may_contain(item)).collect::<Vec<_>>());
     }
 }
@@ -74,7 +74,7 @@ fn the_batch_path_agrees_with_the_crate_in_a_large_and_nearly_full_layer() {
     });
     filter.layers.push(layer);
     let (items, mut answers) = (ids(0..10_000, false), Vec::new());
-    filter.may_contain_each(&items, |present| answers.push(present));
+    filter.may_contain_each(&items, |_| {}, |present| answers.push(present));
     assert!(answers.contains(&true) && answers.contains(&false));
     assert!(items.iter().map(|item| filter.may_contain(item.as_bytes())).eq(answers));
 }
@@ -201,5 +201,22 @@ fn any_damage_to_a_header_is_noticed() {
         damaged[index] ^= 0x10;
         assert!(Filter::from_header(&damaged, ANY_SIZE).is_err());
         assert!(Filter::from_header(&header[..index], ANY_SIZE).is_err());
+    }
+}
+
+#[test]
+fn single_adds_and_the_batch_check_of_a_large_filter_agree_with_the_plain_ways() {
+    let params = Params { capacity: 5_000_000, ..Params::default() };
+    let [mut by_one, mut by_batch] =
+        [(); 2].map(|()| Filter::new(params, Seed([7; 32]), &|_, _| Ok(())).unwrap());
+    let items: Vec<_> = (0..2000u32).map(|id| (id % 1500 * 3).to_le_bytes()).collect();
+    let mut were_new = Vec::new();
+    by_batch.add(&items, &mut were_new, Growth { allowance: &|_, _| Ok(()), is_replayed: false }).unwrap();
+    assert!(items.iter().map(|item| by_one.add_if_room(item).unwrap()).eq(were_new));
+    assert!(by_one.layers[0].is_large() && by_one.layers[0].bits() == by_batch.layers[0].bits());
+    for count in [0, 1, 8, 9, 5000u32] {
+        let (asked, mut answers): (Vec<_>, Vec<_>) = ((0..count).map(u32::to_le_bytes).collect(), Vec::new());
+        by_one.may_contain_each(&asked, |_| {}, |answer| answers.push(answer));
+        assert!(asked.iter().map(|item| by_one.may_contain(item)).eq(answers));
     }
 }

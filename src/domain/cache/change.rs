@@ -6,6 +6,7 @@ use bytes::{Buf, BufMut};
 
 use super::entry::Entry;
 use super::entry_format;
+use super::value::Value;
 use crate::domain::error::FormatError;
 use crate::domain::tags::label::Label;
 use crate::domain::time::Time;
@@ -67,15 +68,17 @@ impl<'a> Change<'a> {
 
 /// What a replica stores when its primary sends the header `sent`.
 ///
-/// A value's bytes are sent only when they are new, and otherwise `take_held` gives up those that the key
+/// A value's bytes are sent only when they are new, and otherwise `take_held` gives up the value that the key
 /// holds. If it holds none, as when it has expired here first, there is nothing to store.
 pub fn merge(
     mut sent: Entry,
     sent_bytes: Option<&[u8]>,
-    take_held: impl FnOnce() -> Option<Box<[u8]>>,
+    take_held: impl FnOnce() -> Option<Value>,
 ) -> Option<Entry> {
     if let Some(value) = sent.value_mut() {
-        value.bytes = sent_bytes.map(Box::from).or_else(take_held)?;
+        let life = value.life();
+        *value = sent_bytes.map(|bytes| Value::new(bytes, life)).or_else(take_held)?;
+        value.set_life(life);
     }
     Some(sent)
 }
@@ -90,7 +93,7 @@ mod tests {
 
     #[test]
     fn a_replica_keeps_its_bytes_unless_new_ones_come() {
-        let held = || Some(b"held"[..].into());
+        let held = || Entry::value(b"held", Time(1), Time(2)).held_value().cloned();
         assert_eq!(merge(value(b""), None, held), Some(value(b"held")));
         assert_eq!(merge(value(b""), Some(b"new"), held), Some(value(b"new")));
         assert_eq!(merge(value(b""), Some(b""), held), Some(value(b"")));

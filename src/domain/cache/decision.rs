@@ -69,7 +69,7 @@ pub trait Guards {
 /// The rules that look at what the key holds. If none applies, [`decide_miss`] goes on from here.
 ///
 /// The table is in two parts because a gate is another key, which can be opened only once this one is closed.
-#[inline]
+#[inline(always)]
 pub fn decide<'a>(
     key: KeyState<'a>,
     refresh_within: Millis,

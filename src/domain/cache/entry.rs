@@ -5,6 +5,7 @@ mod tests;
 
 use super::lag::Lag;
 use super::load::{Abort, Claim, Grant, Load, Loading};
+use super::value::{Life, Value};
 use crate::domain::relocation::Relocator;
 use crate::domain::tags::registry::Tagging;
 use crate::domain::time::{Millis, Time};
@@ -16,21 +17,15 @@ pub enum Entry {
         tagging: Option<Tagging>,
     },
     Loading(Load),
-    Value(Box<Value>, Option<Tagging>),
+    Value(Value, Option<Tagging>),
+    /// Boxed because few values have a load at any time.
+    Reloading(Box<(Value, Load)>, Option<Tagging>),
     /// With one of the other kinds. Boxed because it is rare.
     Lagging(Box<(Lag, Entry)>),
 }
 
 // Nulls and leases are numerous; with the server's wrapper they must stay near an empty string's size.
 const _: () = assert!(size_of::<Entry>() <= 32);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Value {
-    pub bytes: Box<[u8]>,
-    pub fresh_until: Time,
-    pub ends: Time,
-    pub load: Option<Load>,
-}
 
 /// A key as a reader sees it at one instant, whichever way it is stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +42,19 @@ pub enum Content<'a> {
     Null { until: Time },
     Fresh { value: &'a [u8], until: Time, ends: Time },
     Stale { value: &'a [u8], ends: Time },
+}
+
+impl<'a> Content<'a> {
+    #[inline]
+    fn of(value: &'a Value, now: Time) -> Self {
+        match value.parts() {
+            (value, Life { fresh_until, ends }) if now < fresh_until => {
+                Self::Fresh { value, until: fresh_until, ends }
+            }
+            (value, Life { ends, .. }) if now < ends => Self::Stale { value, ends },
+            _ => Self::Nothing,
+        }
+    }
 }
 
 impl<'a> KeyState<'a> {
@@ -66,7 +74,7 @@ impl Entry {
     }
 
     pub fn value(bytes: &[u8], fresh_until: Time, ends: Time) -> Self {
-        Self::Value(Box::new(Value { bytes: bytes.into(), fresh_until, ends, load: None }), None)
+        Self::Value(Value::new(bytes, Life { fresh_until, ends }), None)
     }
 
     /// For an entry that has no lag.
@@ -97,14 +105,16 @@ impl Entry {
 
     pub fn tagging(&self) -> Option<Tagging> {
         match self.held() {
-            Self::Null { tagging, .. } | Self::Value(_, tagging) => *tagging,
+            Self::Null { tagging, .. } | Self::Value(_, tagging) | Self::Reloading(_, tagging) => *tagging,
             Self::Loading(_) | Self::Lagging(_) => None,
         }
     }
 
     /// Only a value or a null can have tags.
     pub fn set_tagging(&mut self, new: Option<Tagging>) {
-        if let Self::Null { tagging, .. } | Self::Value(_, tagging) = self.held_mut() {
+        if let Self::Null { tagging, .. } | Self::Value(_, tagging) | Self::Reloading(_, tagging) =
+            self.held_mut()
+        {
             *tagging = new;
         }
     }
@@ -119,7 +129,7 @@ impl Entry {
         let Some(lag) = self.lag().filter(|lag| lag.until <= now) else { return };
         self.set_lag(None);
         match self {
-            Self::Value(..) => self.soften(lag.stale_until()),
+            Self::Value(..) | Self::Reloading(..) => self.soften(lag.stale_until()),
             _ => *self = Self::VACANT,
         }
     }
@@ -135,20 +145,45 @@ impl Entry {
             && self.is_spent(now, late_fill)
     }
 
+    pub fn held_value(&self) -> Option<&Value> {
+        match self.held() {
+            Self::Value(value, _) => Some(value),
+            Self::Reloading(both, _) => Some(&both.0),
+            _ => None,
+        }
+    }
+
     pub fn value_mut(&mut self) -> Option<&mut Value> {
-        if let Self::Value(value, _) = self.held_mut() { Some(value) } else { None }
+        match self.held_mut() {
+            Self::Value(value, _) => Some(value),
+            Self::Reloading(both, _) => Some(&mut both.0),
+            _ => None,
+        }
     }
 
     pub fn bytes(&self) -> Option<&[u8]> {
-        if let Self::Value(value, _) = self.held() { Some(&value.bytes) } else { None }
+        self.held_value().map(Value::bytes)
+    }
+
+    /// Gives its value, if it has one, this load or none.
+    pub fn set_reload(&mut self, load: Option<Load>) {
+        let held = self.held_mut();
+        let (value, tagging) = match std::mem::replace(held, Self::VACANT) {
+            Self::Value(value, tagging) => (value, tagging),
+            Self::Reloading(both, tagging) => (both.0, tagging),
+            other => return *held = other,
+        };
+        *held = match load {
+            Some(load) => Self::Reloading(Box::new((value, load)), tagging),
+            None => Self::Value(value, tagging),
+        };
     }
 
     pub fn load(&self) -> Option<&Load> {
-        match self {
-            Self::Null { .. } => None,
+        match self.held() {
             Self::Loading(load) => Some(load),
-            Self::Value(value, _) => value.load.as_ref(),
-            Self::Lagging(lagging) => lagging.1.load(),
+            Self::Reloading(both, _) => Some(&both.1),
+            _ => None,
         }
     }
 
@@ -158,25 +193,35 @@ impl Entry {
     }
 
     pub fn load_mut(&mut self) -> Option<&mut Load> {
-        match self {
-            Self::Null { .. } => None,
+        match self.held_mut() {
             Self::Loading(load) => Some(load),
-            Self::Value(value, _) => value.load.as_mut(),
-            Self::Lagging(lagging) => lagging.1.load_mut(),
+            Self::Reloading(both, _) => Some(&mut both.1),
+            _ => None,
         }
     }
 
+    #[inline]
     pub fn state(&self, now: Time) -> KeyState<'_> {
+        match self {
+            // Nearly every hit on an entry.
+            Self::Value(value, _) => KeyState { content: Content::of(value, now), ..KeyState::ABSENT },
+            _ => self.other_state(now),
+        }
+    }
+
+    /// Hands over some of a value's bytes without reading any, so that they are fetched while its head is.
+    #[inline]
+    pub fn prefetch(&self, prefetch: impl Fn(&u8)) {
+        if let Self::Value(value, _) = self {
+            value.landmarks().for_each(prefetch);
+        }
+    }
+
+    fn other_state(&self, now: Time) -> KeyState<'_> {
         let content = match self {
             Self::Null { until, .. } if now < *until => Content::Null { until: *until },
-            Self::Value(value, _) if now < value.fresh_until => {
-                Content::Fresh { value: &value.bytes, until: value.fresh_until, ends: value.ends }
-            }
-            Self::Value(value, _) if now < value.ends => {
-                Content::Stale { value: &value.bytes, ends: value.ends }
-            }
             Self::Lagging(lagging) => return lagging.0.applied_to(lagging.1.state(now), now),
-            _ => Content::Nothing,
+            _ => self.held_value().map_or(Content::Nothing, |value| Content::of(value, now)),
         };
         KeyState {
             content,
@@ -187,14 +232,13 @@ impl Entry {
 
     /// The latest of its deadlines, which becomes the key's TTL.
     pub fn expires(&self, late_fill: Millis) -> Time {
-        let content_ends = match self {
-            Self::Null { until, .. } => *until,
-            Self::Loading(_) => Time(0),
-            Self::Value(value, _) => value.ends,
-            Self::Lagging(lagging) => match &**lagging {
-                (lag, Self::Value(value, _)) => return value.ends.clamp(lag.until, lag.stale_until()),
-                (lag, _) => return lag.until,
-            },
+        let value_ends = self.held_value().map(|value| value.life().ends);
+        let content_ends = match (self, self.lag()) {
+            (_, Some(lag)) => {
+                return value_ends.map_or(lag.until, |ends| ends.clamp(lag.until, lag.stale_until()));
+            }
+            (Self::Null { until, .. }, _) => *until,
+            _ => value_ends.unwrap_or(Time(0)),
         };
         self.load().map_or(content_ends, |load| content_ends.max(load.ends(late_fill)))
     }
@@ -202,9 +246,10 @@ impl Entry {
     pub fn lease(&mut self, grant: Grant, late_fill: Millis) {
         self.settle(grant.token.granted());
         let load = Load::granted(grant, self.load().cloned(), late_fill);
-        match self.held_mut() {
-            Self::Value(value, _) if grant.token.granted() < value.ends => value.load = Some(load),
-            held => *held = Self::Loading(load),
+        if self.held_value().is_some_and(|value| grant.token.granted() < value.life().ends) {
+            self.set_reload(Some(load));
+        } else {
+            *self.held_mut() = Self::Loading(load);
         }
     }
 
@@ -218,42 +263,41 @@ impl Entry {
         applies
     }
 
+    fn change_life(&mut self, change: impl FnOnce(Life) -> Life) {
+        if let Some(value) = self.value_mut() {
+            value.set_life(change(value.life()));
+        }
+    }
+
     /// Makes its value end no later than `time`.
     pub fn cut_short(&mut self, time: Time) {
-        if let Some(value) = self.value_mut() {
-            (value.fresh_until, value.ends) = (value.fresh_until.min(time), value.ends.min(time));
-        }
+        self.change_life(|life| Life { fresh_until: life.fresh_until.min(time), ends: life.ends.min(time) });
     }
 
     /// Voids every token and keeps the value, as stale, no later than `until`.
     pub fn soften(&mut self, until: Time) {
-        if let Some(value) = self.value_mut() {
-            value.ends = value.ends.min(until);
-            // Not the present time: a replica or successor whose clock is behind must not see it as fresh again.
-            value.fresh_until = Time(0);
-            value.load = None;
-        }
+        // Not the present time: a replica or successor whose clock is behind must not see it as fresh again.
+        self.change_life(|life| Life { fresh_until: Time(0), ends: life.ends.min(until) });
+        self.set_reload(None);
     }
 
     /// Moves the end of the fresh time; the stale window keeps its length. An endless fresh time has none.
     pub fn keep_fresh_until(&mut self, until: Time) {
-        if let Some(value) = self.value_mut() {
-            let window = if value.ends == value.fresh_until {
-                Millis::ZERO
-            } else {
-                value.ends.left(value.fresh_until)
-            };
-            (value.fresh_until, value.ends) = (until, until.plus(window));
-        }
+        self.change_life(|Life { fresh_until, ends }| {
+            let window = if ends == fresh_until { Millis::ZERO } else { ends.left(fresh_until) };
+            Life { fresh_until: until, ends: until.plus(window) }
+        });
     }
 
     pub fn relocate(&mut self, relocator: &impl Relocator) {
         if let Self::Lagging(lagging) = self {
             relocator.boxed(lagging);
         }
-        if let Self::Value(value, _) = self.held_mut() {
-            relocator.boxed(value);
-            relocator.slice(&mut value.bytes);
+        if let Self::Reloading(both, _) = self.held_mut() {
+            relocator.boxed(both);
+        }
+        if let Some(value) = self.value_mut() {
+            value.relocate(relocator);
         }
         if let Some(others) = self.load_mut().and_then(|load| load.others.as_mut()) {
             relocator.boxed(others);
@@ -262,8 +306,9 @@ impl Entry {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        let value = self.bytes().map_or(0, |bytes| size_of::<Value>() + bytes.len());
+        let reload = if matches!(self.held(), Self::Reloading(..)) { size_of::<(Value, Load)>() } else { 0 };
         let lag = self.lag().map_or(0, |_| size_of::<(Lag, Self)>());
-        size_of::<Self>() + lag + value + self.load().map_or(0, Load::heap_bytes)
+        let value = self.held_value().map_or(0, Value::heap_bytes);
+        size_of::<Self>() + lag + reload + value + self.load().map_or(0, Load::heap_bytes)
     }
 }

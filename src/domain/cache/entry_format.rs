@@ -20,9 +20,10 @@
 
 use bytes::{Buf, BufMut};
 
-use super::entry::{Entry, Value};
+use super::entry::Entry;
 use super::lag::Lag;
 use super::load::{Load, MAX_EXTENDED, Others, Pass};
+use super::value::{Life, Value};
 use crate::domain::error::FormatError;
 use crate::domain::tags::label::Label;
 use crate::domain::time::{Millis, Time};
@@ -70,11 +71,12 @@ fn write_body(entry: &Entry, out: &mut Vec<u8>) {
             out.put_i64_le(until.0);
         }
         Entry::Loading(_) => out.put_u8(LOADING),
-        Entry::Value(value, _) => {
-            out.put_u8(if value.load.is_some() { RELOADING } else { VALUE });
-            out.put_i64_le(value.fresh_until.0);
-            out.put_i64_le(value.ends.0);
-        }
+        Entry::Value(..) => out.put_u8(VALUE),
+        Entry::Reloading(..) => out.put_u8(RELOADING),
+    }
+    if let Some(Life { fresh_until, ends }) = entry.held_value().map(Value::life) {
+        out.put_i64_le(fresh_until.0);
+        out.put_i64_le(ends.0);
     }
     if let Some(load) = entry.load() {
         write_load(load, out);
@@ -124,8 +126,9 @@ pub fn read_header(mut input: &[u8]) -> Result<(Entry, Option<Label<'_>>), Forma
         kind @ (VALUE | RELOADING) => {
             let (fresh_until, ends) = (read_time(input)?, read_time(input)?);
             FormatError::unless(fresh_until <= ends)?;
-            let load = (kind == RELOADING).then(|| read_load(input)).transpose()?;
-            Entry::Value(Box::new(Value { bytes: Box::default(), fresh_until, ends, load }), None)
+            let mut entry = Entry::value(b"", fresh_until, ends);
+            entry.set_reload((kind == RELOADING).then(|| read_load(input)).transpose()?);
+            entry
         }
         _ => return Err(FormatError::Damaged),
     };

@@ -13,3 +13,4 @@ pub mod load;
 pub mod relay;
 pub mod step;
 pub mod token;
+pub mod value;

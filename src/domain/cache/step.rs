@@ -34,7 +34,7 @@ pub trait LineFacts {
     fn is_lease_spoken_for(&self) -> bool;
 }
 
-#[inline]
+#[inline(always)]
 pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFacts) -> Result<Step<'a>> {
     Ok(match outcome {
         Ok(Outcome::Lease | Outcome::Refresh { .. }) if line.has_unserved_waiters() => Step::ServeLineFirst,

@@ -43,6 +43,18 @@ impl Span {
     }
 }
 
+/// Of one length. They are mostly a few bytes long, so a call to memcmp would cost more.
+#[inline(always)]
+fn are_equal(one: &[u8], other: &[u8]) -> bool {
+    match (one.len(), one.first_chunk::<4>()) {
+        (..=8, Some(start)) => {
+            Some(start) == other.first_chunk() && one.last_chunk::<4>() == other.last_chunk()
+        }
+        (..4, _) => one.iter().zip(other).all(|(a, b)| a == b),
+        _ => one == other,
+    }
+}
+
 impl PrefixTree {
     /// `prefixes` are sorted and distinct.
     pub fn new(prefixes: &[(&[u8], PolicyId)]) -> Self {
@@ -77,9 +89,8 @@ impl PrefixTree {
     pub fn longest(&self, mut key: &[u8]) -> Scope {
         let (mut node, mut found) = (self.nodes.first()?, None);
         loop {
-            // Compared in place: these runs are a few bytes long, and a call to memcmp costs more.
             let Some((start, rest)) = key.split_at_checked(node.shared.length.into()) else { return found };
-            if !start.is_empty() && start.iter().zip(&self.bytes[node.shared.range()]).any(|(a, b)| a != b) {
+            if !start.is_empty() && !are_equal(start, &self.bytes[node.shared.range()]) {
                 return found;
             }
             found = node.policy.or(found);
@@ -101,6 +112,7 @@ mod tests {
 
     fn word() -> impl Strategy<Value = Vec<u8>> {
         vec(prop::sample::select(&[0u8, 1, b'a', 255][..]), 0..6)
+            .prop_flat_map(|tail| (0..12usize).prop_map(move |run| [vec![b'a'; run], tail.clone()].concat()))
     }
 
     proptest! {

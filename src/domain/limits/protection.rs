@@ -83,7 +83,7 @@ impl Protection {
             !shares && (free == 0 || queued_ahead(limit.owner, free))
         });
         let for_permit = lacks_permit.then_some(Refusal::Concurrent(BUSY_RETRY));
-        let for_breaker = self.breaker_delay(applicant, now).map(Refusal::Breaker);
+        let for_breaker = self.breaker_delay(applicant, lacks_permit, now).map(Refusal::Breaker);
         let for_rate =
             if lacks_permit && applicant.is_queued { None } else { self.rate_refusal(applicant, now) };
         let refusal = match for_rate {
@@ -137,7 +137,9 @@ impl Protection {
 
     /// The token has come back for a key in `scope`. Its query is over, so its permit is free.
     pub fn end_load(&mut self, token: Token, scope: Scope, end: LoadEnd, now: Time) {
-        if let Some(Ended { scope, lease_ends, trial }) = self.flights.finish(token, &mut self.policies) {
+        if let Some(Ended { scope, lease_ends, trial }) =
+            self.flights.finish(token, (end, now), &mut self.policies)
+        {
             // It ran out first, though the timer has yet to notice.
             let verdict = if lease_ends <= now {
                 self.count(scope, Counter::LeasesExpired);
@@ -146,9 +148,6 @@ impl Protection {
                 end.verdict()
             };
             trial.zip(verdict).into_iter().for_each(|(trial, verdict)| self.judge(&trial, verdict, now));
-        }
-        if let Some(controller) = self.policies.controller(scope) {
-            controller.end(token, end.verdict() == Some(Verdict::Succeeded), now);
         }
         self.record(scope, |stats| {
             end.counter().inspect(|counter| stats.count(*counter));

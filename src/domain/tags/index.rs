@@ -9,6 +9,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::effect::Effect;
+use super::history::Stamp;
 use super::member::{Link, Member, MemberId};
 use super::names::{Names, TagId};
 use super::slab::Slab;
@@ -72,14 +73,14 @@ impl Index {
     }
 
     /// `tags` are distinct, and at least one.
-    pub fn join(&mut self, key: &[u8], tags: &[&[u8]]) -> MemberId {
+    pub fn join(&mut self, key: &[u8], tags: &[&[u8]], born: Stamp) -> MemberId {
         let link_to = |name: &&[u8]| {
             let tag = self.tags.find_or_add(name, Ring::default());
             Link { tag, previous: 0, next: 0, epoch: self.tags[tag].epoch | JOINED }
         };
         let mut links: Vec<_> = tags.iter().map(link_to).collect();
         links.sort_unstable_by_key(|link| link.tag);
-        let id = self.members.insert(Member::new(key, &links));
+        let id = self.members.insert(Member::new(key, &links, born));
         self.member_bytes += self.members[id].heap_bytes();
         for (place, Link { tag, .. }) in links.into_iter().enumerate() {
             let ring = &mut self.tags[tag];
@@ -121,6 +122,10 @@ impl Index {
 
     pub fn key(&self, id: MemberId) -> &[u8] {
         self.members[id].key()
+    }
+
+    pub fn born(&self, id: MemberId) -> Stamp {
+        self.members[id].born()
     }
 
     /// Sorted, so that every node writes them alike.

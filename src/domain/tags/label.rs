@@ -18,6 +18,9 @@ pub struct Label<'a> {
     pub tags: Vec<&'a [u8]>,
 }
 
+/// For a replica that has the tags already, of a key that is swept.
+pub const UNCHANGED_LABEL: &Label = &Label { born: Stamp(0), is_unswept: false, tags: Vec::new() };
+
 impl<'a> Label<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
         out.put_i64_le(self.born.0);

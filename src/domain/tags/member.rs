@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::history::Stamp;
 use super::names::TagId;
 
 pub type MemberId = u32;
@@ -17,24 +18,31 @@ pub struct Link {
     pub epoch: u32,
 }
 
+const LINKS_START: usize = 3;
 const LINK_WORDS: usize = size_of::<Link>() / size_of::<u32>();
 
-/// A word that holds the number of links and the padding after the name; the links, by tag; the name.
+/// A word that holds the number of links and the padding after the name; two for when the value was born;
+/// the links, by tag; the name.
 pub struct Member(Box<[u32]>);
 
 impl Member {
     /// `links` are sorted by tag.
-    pub fn new(key: &[u8], links: &[Link]) -> Self {
-        let (name_start, name_words) = (1 + links.len() * LINK_WORDS, key.len().div_ceil(4));
+    pub fn new(key: &[u8], links: &[Link], born: Stamp) -> Self {
+        let (name_start, name_words) = (LINKS_START + links.len() * LINK_WORDS, key.len().div_ceil(4));
         let mut words = vec![0; name_start + name_words].into_boxed_slice();
         words[0] = (links.len() << 2 | (4 * name_words - key.len())) as u32;
-        words[1..name_start].copy_from_slice(bytemuck::cast_slice(links));
+        words[1..LINKS_START].copy_from_slice(&bytemuck::cast::<i64, [u32; 2]>(born.0));
+        words[LINKS_START..name_start].copy_from_slice(bytemuck::cast_slice(links));
         bytemuck::cast_slice_mut(&mut words[name_start..])[..key.len()].copy_from_slice(key);
         Self(words)
     }
 
     fn name_start(&self) -> usize {
-        1 + (self.0[0] >> 2) as usize * LINK_WORDS
+        LINKS_START + (self.0[0] >> 2) as usize * LINK_WORDS
+    }
+
+    pub fn born(&self) -> Stamp {
+        Stamp(bytemuck::cast([self.0[1], self.0[2]]))
     }
 
     pub fn key(&self) -> &[u8] {
@@ -43,12 +51,12 @@ impl Member {
     }
 
     pub fn links(&self) -> &[Link] {
-        bytemuck::cast_slice(&self.0[1..self.name_start()])
+        bytemuck::cast_slice(&self.0[LINKS_START..self.name_start()])
     }
 
     pub fn links_mut(&mut self) -> &mut [Link] {
         let end = self.name_start();
-        bytemuck::cast_slice_mut(&mut self.0[1..end])
+        bytemuck::cast_slice_mut(&mut self.0[LINKS_START..end])
     }
 
     /// For a tag that the key carries.

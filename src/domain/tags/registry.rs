@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 
 use super::effect::{self, Effect};
-use super::history::Stamp;
 use super::index::{self, Index};
 use super::label::Label;
 use super::member::MemberId;
@@ -26,7 +25,6 @@ type IndexId = NonZeroU32;
 pub struct Tagging {
     index: IndexId,
     member: MemberId,
-    born: Stamp,
 }
 
 /// An unswept key: its database, its name, and a test for the entry that is meant.
@@ -77,7 +75,7 @@ impl Registry {
             IndexId::MIN.saturating_add(self.issued)
         });
         let (_, index) = self.indexes.entry(id).or_insert_with(|| (db, Index::default()));
-        let tagging = Tagging { index: id, member: index.join(key, &label.tags), born: label.born };
+        let tagging = Tagging { index: id, member: index.join(key, &label.tags, label.born) };
         if label.is_unswept {
             self.mark_unswept(tagging);
         }
@@ -108,16 +106,11 @@ impl Registry {
     pub fn label(&self, tagging: Tagging) -> Option<Label<'_>> {
         let index = self.index(tagging)?;
         let (is_unswept, tags) = (index.missed(tagging.member).is_some(), index.tags_of(tagging.member));
-        Some(Label { born: tagging.born, is_unswept, tags })
+        Some(Label { born: index.born(tagging.member), is_unswept, tags })
     }
 
     pub fn db(&self, tagging: Tagging) -> Option<i32> {
         self.indexes.get(&tagging.index).map(|(db, _)| *db)
-    }
-
-    /// For a replica that has the tags already, of a key that is swept.
-    pub fn short_label(tagging: Tagging) -> Label<'static> {
-        Label { born: tagging.born, is_unswept: false, tags: Vec::new() }
     }
 
     /// Applies the invalidations that the entry has missed. It keeps its tags until it is swept.

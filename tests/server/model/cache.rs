@@ -154,6 +154,9 @@ impl Model {
     }
 
     pub fn cache_command(&mut self, command: &Command, actual: &[String]) -> Answer {
+        if command.name == "CACHE.MGET" {
+            return Ok(Vec::from_iter(command.arguments.iter().map(|key| self.in_page(key))).join(" "));
+        }
         let key = command.key();
         let entry = self.entry(key)?;
         if let Some(until) = command.option("CALLER").and_then(|id| self.protection.denied_until.get(id)) {
@@ -169,6 +172,15 @@ impl Model {
             "CACHE.INVALIDATE" => flag(self.invalidate(key, command, entry)),
             "CACHE.EXPIREJ" => Ok(self.renew(command, entry, actual)),
             other => panic!("the model has no {other}"),
+        }
+    }
+
+    fn in_page(&self, key: &str) -> String {
+        let reply = self.entry(key).ok().and_then(|entry| self.stored_reply(&entry)).unwrap_or_default();
+        match reply.split(' ').collect::<Vec<_>>()[..] {
+            ["hit", value, ..] => value.into(),
+            ["null", ..] => "0".into(),
+            _ => "nil".into(),
         }
     }
 

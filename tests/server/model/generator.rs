@@ -27,6 +27,7 @@ const TEMPLATES: &[(usize, &str)] = &[
         "CACHE.GETORMARKIF $key $gate $item [LEASE_1ms] [CALLER_$caller] [REFRESH_50h] [RELAY] $group $parent",
     ),
     (25, "CACHE.GET $key"),
+    (15, "CACHE.MGET $key $any [$key] [$any]"),
     (60, "CACHE.SETJ $leased $value TOKEN $token $ttl $stale"),
     (35, "CACHE.SETJ $key $value $ttl $stale [NX]"),
     (5, "CACHE.SETJ $leased $value PERSIST [NX|TOKEN_$token]"),

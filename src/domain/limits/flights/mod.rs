@@ -11,6 +11,7 @@ pub mod trial;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::load_end::LoadEnd;
 use super::policies::{Policies, Tally};
 use super::policy::Scope;
 use crate::domain::cache::token::Token;
@@ -192,8 +193,9 @@ impl Flights {
             }
             None => {
                 policies.count(scope, Tally::PERMIT, 1);
-                policies.controller(scope).into_iter().for_each(|controller| controller.start(token));
-                self.permits.issue(scope)
+                let permit = self.permits.issue(scope);
+                self.permits.start_timing(permit, token, policies);
+                permit
             }
         };
         let group = group.map(|name| self.groups.join(name, (scope, permit), &mut self.permits, policies));
@@ -211,7 +213,7 @@ impl Flights {
         self.insert(token, Flight { ends: token.first_end(), permit, group, parent, in_pass, scope, trial });
     }
 
-    pub fn finish(&mut self, token: Token, policies: &mut Policies) -> Option<Ended> {
+    pub fn finish(&mut self, token: Token, end: (LoadEnd, Time), policies: &mut Policies) -> Option<Ended> {
         let Some(flight) = self.remove(token) else {
             let scope = self.packed.remove(token)?;
             return Some(Ended {
@@ -221,6 +223,7 @@ impl Flights {
             });
         };
         let scope = policies.current(flight.scope);
+        self.permits.note_end(flight.permit, end, policies);
         self.permits.release(flight.permit, policies);
         match flight.group {
             None => self.count_alone(flight.scope, Tally::LOAD, -1, policies),
@@ -255,10 +258,12 @@ impl Flights {
         while let Some(&(_, token)) =
             self.full_by_end.first().filter(|(ends, _)| *ends <= now && count < most)
         {
-            let Some(Ended { scope, trial, .. }) = self.finish(token, policies) else { break };
+            let Some(Ended { scope, trial, .. }) = self.finish(token, (LoadEnd::Expired, now), policies)
+            else {
+                break;
+            };
             self.trial_bytes += trial.as_deref().map_or(0, Trial::bytes);
             self.lapsed.extend(trial);
-            policies.controller(scope).into_iter().for_each(|controller| controller.lapse(token, now));
             expired(scope, policies);
             count += 1;
         }

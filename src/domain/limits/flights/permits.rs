@@ -5,9 +5,13 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
+use crate::domain::cache::token::Token;
+use crate::domain::limits::breaker::Verdict;
+use crate::domain::limits::load_end::LoadEnd;
 use crate::domain::limits::policies::{Policies, Tally};
-use crate::domain::limits::policy::Scope;
+use crate::domain::limits::policy::{PolicyId, Scope};
 use crate::domain::monitoring::footprint;
+use crate::domain::time::Time;
 
 /// Without a limit, a steady stream of leases could keep one permit for ever and pass every queue.
 pub const MAX_SHARERS: u16 = 1000;
@@ -21,6 +25,16 @@ struct Permit {
     sharers: u16,
     /// The flights and groups that keep it now.
     holders: u16,
+    timing: Option<Box<Timing>>,
+}
+
+/// The leases that share a permit are one load to a controller, from the first grant to the last end.
+struct Timing {
+    /// The controller's policy.
+    owner: PolicyId,
+    first: Token,
+    last_end: Time,
+    has_result: bool,
 }
 
 #[derive(Default)]
@@ -34,8 +48,29 @@ impl Permits {
     pub fn issue(&mut self, scope: Scope) -> PermitId {
         let id = PermitId(NonZeroU64::MIN.saturating_add(self.issued));
         self.issued += 1;
-        self.by_id.insert(id, Permit { scope, sharers: 1, holders: 1 });
+        self.by_id.insert(id, Permit { scope, sharers: 1, holders: 1, timing: None });
         id
+    }
+
+    /// Has the controller of a new permit's limit time it, if there is one.
+    pub fn start_timing(&mut self, id: PermitId, first: Token, policies: &mut Policies) {
+        let Some(permit) = self.by_id.get_mut(&id) else { return };
+        let Some(owner) = policies.rules(permit.scope).concurrent.map(|limit| limit.owner) else { return };
+        if let Some(controller) = &mut policies.get_mut(owner).controller {
+            controller.start(first);
+            permit.timing =
+                Some(Box::new(Timing { owner, first, last_end: first.granted(), has_result: false }));
+        }
+    }
+
+    /// One of the leases that share it has ended.
+    pub fn note_end(&mut self, id: PermitId, (end, now): (LoadEnd, Time), policies: &mut Policies) {
+        let Some(timing) = self.by_id.get_mut(&id).and_then(|permit| permit.timing.as_mut()) else { return };
+        timing.last_end = now;
+        timing.has_result |= end.verdict() == Some(Verdict::Succeeded);
+        if let (LoadEnd::Expired, Some(controller)) = (end, &mut policies.get_mut(timing.owner).controller) {
+            controller.lapse(timing.first, now);
+        }
     }
 
     /// Whether a further lease in `scope` can share it.
@@ -62,11 +97,15 @@ impl Permits {
         permit.holders -= 1;
         if permit.holders == 0 {
             policies.count(permit.scope, Tally::PERMIT, -1);
-            self.by_id.remove(&id);
+            if let Some(timing) = self.by_id.remove(&id).and_then(|permit| permit.timing)
+                && let Some(controller) = &mut policies.get_mut(timing.owner).controller
+            {
+                controller.end(timing.first, timing.has_result, timing.last_end);
+            }
         }
     }
 
     pub fn bytes(&self) -> usize {
-        footprint::of_tree::<(PermitId, Permit)>(self.by_id.len())
+        footprint::of_tree::<(PermitId, Permit)>(self.by_id.len()) + self.by_id.len() * size_of::<Timing>()
     }
 }

@@ -1,17 +1,25 @@
 //! Which loads a breaker stops, and which results it hears of.
 
-use super::{Applicant, Protection, Trial};
+use super::{Applicant, BUSY_RETRY, Protection, Trial};
 use crate::domain::limits::breaker::{Transition, Verdict};
 use crate::domain::limits::flights::trial::key_id;
 use crate::domain::monitoring::stats::Counter;
 use crate::domain::time::{Millis, Time};
 
 impl Protection {
+    /// While it is open nobody queues for a permit, since the probe that has one may hang.
     #[inline]
-    pub(super) fn breaker_delay(&mut self, applicant: &Applicant, now: Time) -> Option<Millis> {
-        let delay =
-            self.policies.breaker(applicant.scope)?.delay(|| key_id(applicant.db, applicant.key), now);
-        delay.filter(|_| !self.flights.belongs_to_probe(applicant))
+    pub(super) fn breaker_delay(
+        &mut self,
+        applicant: &Applicant,
+        lacks_permit: bool,
+        now: Time,
+    ) -> Option<Millis> {
+        let breaker = self.policies.breaker(applicant.scope).filter(|breaker| breaker.is_open())?;
+        let delay = breaker.delay(|| key_id(applicant.db, applicant.key), now);
+        delay
+            .or(lacks_permit.then_some(BUSY_RETRY.min(breaker.interval)))
+            .filter(|_| !self.flights.belongs_to_probe(applicant))
     }
 
     /// For a load that is about to start.
@@ -25,7 +33,8 @@ impl Protection {
 
     pub fn judge(&mut self, trial: &Trial, verdict: Verdict, now: Time) {
         let (scope, grants) = (self.policies.scope(&trial.key), self.leases_granted());
-        let Some(breaker) = self.policies.breaker(scope).filter(|_| !trial.is_counted.replace(true)) else {
+        let counts = !trial.is_counted.replace(true) || trial.is_probe && verdict == Verdict::Succeeded;
+        let Some(breaker) = self.policies.breaker(scope).filter(|_| counts) else {
             return;
         };
         let transition = breaker.count(key_id(trial.db, &trial.key), verdict, (trial.ordinal, grants), now);

@@ -3,7 +3,6 @@ use std::collections::BTreeMap;
 use proptest::prelude::*;
 
 use super::*;
-use crate::domain::tags::history::Stamp;
 use crate::domain::time::{Millis, Time};
 
 const NAMES: [&[u8]; 4] = [b"a", b"b", b"c", b"d"];
@@ -50,7 +49,7 @@ proptest! {
                 _ => {
                     let tags: Vec<_> = (0..4).filter(|bit| choice >> bit & 1 == 1).map(|it| NAMES[it]).collect();
                     let key = vec![b'k'; choice - 1];
-                    let id = index.join(&key, &tags);
+                    let id = index.join(&key, &tags, Stamp(0));
                     keys.insert(id, Expected { key, counted_in: tags.clone(), tags, missed: Vec::new() });
                 }
             }
@@ -69,7 +68,7 @@ proptest! {
 #[test]
 fn a_key_that_the_sweep_had_to_leave_comes_again_only_after_a_retry() {
     let mut index = Index::default();
-    let ids: BTreeSet<_> = (0..100).map(|_| index.join(b"k", &[b"t"])).collect();
+    let ids: BTreeSet<_> = (0..100).map(|_| index.join(b"k", &[b"t"], Stamp(0))).collect();
     index.invalidate(b"t", effect(1));
     assert_eq!([visit_all(&mut index), visit_all(&mut index)], [ids.clone(), BTreeSet::new()]);
     index.retry(1);
@@ -79,8 +78,8 @@ fn a_key_that_the_sweep_had_to_leave_comes_again_only_after_a_retry() {
 #[test]
 fn a_large_tag_does_not_hold_up_a_small_one() {
     let mut index = Index::default();
-    (0..1000).for_each(|_| _ = index.join(b"k", &[b"large"]));
-    let small = index.join(b"k", &[b"small"]);
+    (0..1000).for_each(|_| _ = index.join(b"k", &[b"large"], Stamp(0)));
+    let small = index.join(b"k", &[b"small"], Stamp(0));
     [&b"large"[..], b"small"].into_iter().for_each(|tag| _ = index.invalidate(tag, effect(1)));
     assert!([index.visit(&mut 9000), index.visit(&mut 9000)].concat().contains(&small));
 }
@@ -88,7 +87,7 @@ fn a_large_tag_does_not_hold_up_a_small_one() {
 #[test]
 fn a_flood_of_invalidations_takes_bounded_memory_and_the_strictest_is_kept() {
     let mut index = Index::default();
-    let id = index.join(b"k", &[b"t"]);
+    let id = index.join(b"k", &[b"t"], Stamp(0));
     index.invalidate(b"t", Effect { soft: Millis::ZERO, ..effect(0) });
     (1..100).for_each(|number| _ = index.invalidate(b"t", effect(number)));
     let missed = index.missed(id).unwrap();

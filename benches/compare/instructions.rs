@@ -1,0 +1,131 @@
+//! The instructions that the whole server runs for each operation, counted by callgrind. Unlike a time, a count
+//! doesn't depend on what else the machine does. It leaves out the kernel, and the waits for memory.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use crate::cache::{AS_A_CALLER, TOKEN};
+use crate::harness::{Reply, Server};
+use crate::method::{Bench, POLICIES, key, populated};
+use crate::report::Target::{self, AtMost, Reported};
+use crate::wire::Wire;
+use crate::{filters, tags};
+
+const KEYS: usize = 5000;
+
+/// A server that writes a file of counts whenever it gets `TIME`.
+struct Counter {
+    server: Server,
+    dumps: usize,
+    _folder: tempfile::TempDir,
+}
+
+impl Counter {
+    fn start(bench: &Bench, config: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let script = folder.path().join("server");
+        let options = "--tool=callgrind --callgrind-out-file=counts --dump-before=timeCommand";
+        fs::write(&script, format!("#!/bin/sh\nexec valgrind {options} {:?} \"$@\"\n", bench.program))
+            .unwrap();
+        fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+        // Work that goes by the clock would count many times over at valgrind's pace.
+        let mut server = Server::stopped(&format!("hz 1\n{config}"));
+        server.program = script;
+        Self { server: server.started(), dumps: 0, _folder: folder }
+    }
+
+    fn count(&mut self, wire: &mut Wire, commands: impl Iterator<Item = String>) -> (f64, Vec<Reply>) {
+        let commands: Vec<_> = commands.collect();
+        wire.send(["TIME".into()]);
+        let (_, replies) = wire.timed(&commands, String::clone, |reply| !reply.is_error());
+        wire.send(["TIME".into()]);
+        self.dumps += 2;
+        let counts = fs::read_to_string(self.server.path(&format!("counts.{}", self.dumps))).unwrap();
+        let total: f64 =
+            counts.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap().parse().unwrap();
+        if let Some(folder) = std::env::var_os("KEEP_COUNTS") {
+            fs::write(
+                std::path::Path::new(&folder).join(format!("{}-{}", self.dumps, &commands[0][..9])),
+                counts,
+            )
+            .unwrap();
+        }
+        (total / commands.len() as f64, replies)
+    }
+
+    fn of_each(&mut self, wire: &mut Wire, command: impl Fn(String) -> String) -> f64 {
+        self.count(wire, (0..KEYS).map(|id| command(key(id, POLICIES)))).0
+    }
+
+    fn of_pages(&mut self, wire: &mut Wire, command: &str) -> f64 {
+        let page =
+            |first| (first..first + 100).fold(command.to_owned(), |page, id| page + " " + &key(id, POLICIES));
+        self.count(wire, (0..KEYS).step_by(100).map(page)).0
+    }
+}
+
+pub fn count(bench: &mut Bench) {
+    if Command::new("valgrind").arg("--version").output().is_err() {
+        return eprintln!("  skipped: valgrind is not installed");
+    }
+    let mut rows: Vec<(&str, &str, [f64; 2], Target)> = Vec::new();
+    let value = "v".repeat(100);
+    let (get, set) = (|key| format!("GET {key}"), |key| format!("SET {key} {value} EX 3600"));
+    let mut bare = Counter::start(bench, "");
+    let wire = &mut populated(&bare.server, 0, KEYS, POLICIES, &value);
+    let [bare_get, bare_set] = [bare.of_each(wire, get), bare.of_each(wire, set)];
+
+    let peer = filters::peer_config(bench);
+    let mut counter = Counter::start(bench, &bench.config(POLICIES, peer.as_deref().unwrap_or_default()));
+    let [plain, strings, entries, tagged, empty] = &mut [0, 1, 2, 3, 4]
+        .map(|db| populated(&counter.server, db, if db < 2 { KEYS } else { 0 }, POLICIES, &value));
+    let (plain_get, plain_mget) = (counter.of_each(plain, get), counter.of_pages(plain, "MGET"));
+    rows.push(("plain `GET`", "no module", [plain_get, bare_get], AtMost(1.05)));
+    rows.push(("plain `SET`", "no module", [counter.of_each(plain, set), bare_set], AtMost(1.05)));
+
+    entries.send((0..KEYS).map(|id| tags::fill(id, "TAGS 0")));
+    tagged.send((0..KEYS).map(|id| tags::fill(id, &tags::tags(id, 20, KEYS))));
+    let hit = |key| format!("CACHE.GETORMARK {key}");
+    rows.push(("first hit on a string", "`GET`", [counter.of_each(strings, hit), plain_get], Reported));
+    rows.push(("hit", "`GET`", [counter.of_each(strings, hit), plain_get], AtMost(1.2)));
+    let on_entry = counter.of_each(entries, hit);
+    rows.push(("hit on an entry", "`GET`", [on_entry, plain_get], AtMost(1.2)));
+    let with_options = counter.of_each(strings, |key| format!("CACHE.GETORMARK {key} {AS_A_CALLER}"));
+    rows.push(("hit with `LEASE` and `CALLER`", "`GET`", [with_options, plain_get], AtMost(1.35)));
+    rows.push((
+        "hit, 20 tags",
+        "an entry without tags",
+        [counter.of_each(tagged, hit), on_entry],
+        AtMost(1.1),
+    ));
+    for (work, wire) in [("`CACHE.MGET` of 100 strings", strings), ("`CACHE.MGET` of 100 entries", entries)] {
+        rows.push((work, "`MGET`", [counter.of_pages(wire, "CACHE.MGET"), plain_mget], AtMost(1.5)));
+    }
+
+    if !bench.is_redis_7 {
+        let keys = || (0..KEYS).map(|id| key(id, POLICIES));
+        let (miss, leases) =
+            counter.count(empty, keys().map(|key| format!("CACHE.GETORMARK {key} LEASE 9m")));
+        let tokens = keys().zip(leases.iter().map(|lease| lease.read().token.unwrap()));
+        let (fill, _) = counter.count(
+            empty,
+            tokens.map(|(key, token)| format!("CACHE.SETJ {key} {value} PX 3600000 TOKEN {token}")),
+        );
+        empty.send(["FLUSHDB SYNC".into()]);
+        let theirs = counter.of_each(empty, |key| format!("SET {key} {TOKEN} NX GET PX 540000"))
+            + counter.of_each(empty, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"));
+        rows.push(("miss, then fill", "`SET NX GET`, `SET IFEQ`", [miss + fill, theirs], AtMost(1.4)));
+    }
+    if peer.is_some() {
+        empty.send(filters::SIDES.map(|side| format!("{side}.reserve {side} 0.01 {KEYS}")));
+        for (work, verb) in [("a single `BF.ADD`", "add"), ("a single `BF.EXISTS`", "exists")] {
+            let counts = filters::SIDES
+                .map(|side| counter.of_each(empty, |item| format!("{side}.{verb} {side} {item}")));
+            rows.push((work, "RedisBloom", counts, AtMost(1.0)));
+        }
+    }
+    for (work, peer, counts, target) in rows {
+        bench.record((&format!("instructions: {work}"), peer), counts, "", target);
+    }
+}

@@ -1,0 +1,12 @@
+//! Hints to the processor.
+
+/// Asks it to fetch a byte into its cache, and goes on meanwhile.
+#[inline]
+pub fn prefetch(_byte: &u8) {
+    // SAFETY: every x86-64 processor has the instruction, which changes nothing.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(std::ptr::from_ref(_byte).cast());
+    }
+}
