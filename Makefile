@@ -63,8 +63,8 @@ lint: ## Check formatting, lints and types, as CI does
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint
 
-bench: build ## Measure against GET, Lua, polling and RedisBloom (PEER_BLOOM=, ONLY=)
-	@scripts/setup.sh server
+bench: build ## Measure against GET, Lua, polling, memcached and RedisBloom (PEER_BLOOM=, ONLY=)
+	@scripts/setup.sh server bench
 	@set -e; set -- "$(REDIS_SERVER)"; for package in redis-server=8.8 valkey-server=9.1; do \
 	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
 	done; cargo bench --locked --profile client --bench compare -- "$$@"

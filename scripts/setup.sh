@@ -37,6 +37,10 @@ for need in "$@"; do
         has c++ || missing+=(g++)
         has cargo-fuzz || { echo "Installing with cargo: cargo-fuzz" && cargo install --locked cargo-fuzz; }
         ;;
+    bench)
+        has valgrind || missing+=(valgrind)
+        has "${PEER_MEMCACHED:-memcached}" || missing+=(memcached)
+        ;;
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql) ;;
     git) has git || missing+=(git) ;;
     *)

@@ -42,10 +42,16 @@ fn singles(bench: &mut Bench, wire: &mut Wire, capacity: usize) {
         (0..).step_by(OPERATIONS_A_ROUND).map(|first| Vec::from_iter(first..first + OPERATIONS_A_ROUND));
     let [add, their_add, exists, their_exists] = best_of(2 * ROUNDS, || {
         let ids = rounds.next().unwrap();
-        [("add", 0), ("add", 1), ("exists", 0), ("exists", 1)].map(|(verb, side)| {
-            let command = |id: &usize| format!("{0}.{verb} {0}:single user:{id:012}", SIDES[side]);
-            wire.cost(&ids, command, |reply| reply.int() == 1 || verb == "add")
-        })
+        // Whichever goes first finds the server's code out of the processor's cache, so they take turns at that.
+        let first = ids[0] / OPERATIONS_A_ROUND % 2;
+        let mut costs = [0.0; 4];
+        for (place, verb) in [(0, "add"), (2, "exists")] {
+            for side in [first, 1 - first] {
+                let command = |id: &usize| format!("{0}.{verb} {0}:single user:{id:012}", SIDES[side]);
+                costs[place + side] = wire.cost(&ids, command, |reply| reply.int() == 1 || verb == "add");
+            }
+        }
+        costs
     });
     bench.record(("a single `BF.ADD`", "RedisBloom"), [add, their_add], "µs", AtMost(1.0));
     bench.record(("a single `BF.EXISTS`", "RedisBloom"), [exists, their_exists], "µs", AtMost(1.0));

@@ -44,13 +44,6 @@ impl Counter {
         let counts = fs::read_to_string(self.server.path(&format!("counts.{}", self.dumps))).unwrap();
         let total: f64 =
             counts.lines().find_map(|line| line.strip_prefix("summary: ")).unwrap().parse().unwrap();
-        if let Some(folder) = std::env::var_os("KEEP_COUNTS") {
-            fs::write(
-                std::path::Path::new(&folder).join(format!("{}-{}", self.dumps, &commands[0][..9])),
-                counts,
-            )
-            .unwrap();
-        }
         (total / commands.len() as f64, replies)
     }
 

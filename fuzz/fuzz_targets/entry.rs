@@ -29,7 +29,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     edited[6].settle(now);
     edited[7].set_lag(Lag::merge(entry.lag(), Lag::new(Millis(9), Millis::LONGEST, now)));
     let effect = Effect { stamp: Stamp(0), at: now, soft: Millis::LONGEST, lag: Millis(9) };
-    effect::catch_up(&mut edited[8], &[effect], Millis::LONGEST);
+    edited[8] = effect::applied(&entry, &[effect], Millis::LONGEST);
     if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
         let mut registry = Registry::default();
         let tagging = registry.join(0, b"key", &label);

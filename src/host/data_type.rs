@@ -24,17 +24,60 @@ pub(super) trait DataType: Sized + Send {
 
     fn registration() -> &'static Registration;
     /// The value as a series of byte strings, for the RDB and the digest.
-    fn save(&mut self, server: &InServer, out: &mut impl FnMut(&[u8]));
+    fn save(&self, server: &InServer, out: &mut impl FnMut(&[u8]));
     fn load(input: &Rdb, place: Place) -> Result<Self, FormatError>;
     /// Commands that rebuild the value: each a name, and the arguments that follow the key.
-    fn rewrite(&mut self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]]));
+    fn rewrite(&self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]]));
     fn heap_bytes(&self) -> usize;
-    fn copy_to(&mut self, place: Place) -> Option<Self>;
+    fn copy_to(&self, place: Place) -> Option<Self>;
     fn relocate(&mut self, relocator: &impl Relocator);
+
+    /// What the server keeps. Unless a type has its own form for these four, that is a box.
+    fn into_raw(self) -> *mut c_void {
+        Box::into_raw(Box::new(self)).cast()
+    }
+
+    /// # Safety
+    /// `raw` came from [`Self::into_raw`], and is not used again.
+    unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: it is that box.
+        *unsafe { Box::from_raw(raw.cast()) }
+    }
+
+    /// # Safety
+    /// `raw` came from [`Self::into_raw`], and nothing changes or frees it meanwhile.
+    unsafe fn lend<R>(raw: *mut c_void, body: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: it is that box.
+        body(unsafe { &*raw.cast() })
+    }
+
+    /// Returns what the server is to keep instead.
+    ///
+    /// # Safety
+    /// As [`Self::from_raw`].
+    unsafe fn relocate_raw(raw: *mut c_void, defrag: &Defrag) -> *mut c_void {
+        // SAFETY: it is that box.
+        unsafe { relocate_box::<Self>(raw, defrag) }
+    }
+
     /// Its key no longer holds it. It is freed next, unless `RENAME` or `MOVE` gives it to another.
-    fn on_unlink(&mut self, _: &InServer) {}
+    ///
+    /// # Safety
+    /// `raw` came from [`Self::into_raw`], and is not lent.
+    unsafe fn on_unlink(_raw: *mut c_void, _: &InServer) {}
+
     /// Perhaps on another thread.
     fn on_free(&self) {}
+}
+
+/// # Safety
+/// `raw` is a box of a `T`, to which nothing else refers.
+pub(super) unsafe fn relocate_box<T: DataType>(raw: *mut c_void, defrag: &Defrag) -> *mut c_void {
+    // SAFETY: the box stays whole, wherever it is.
+    unsafe {
+        (*raw.cast::<T>()).relocate(defrag);
+        defrag.moved(raw, Layout::new::<T>())
+    }
 }
 
 /// The key that a new value is for.
@@ -74,10 +117,6 @@ impl Rdb {
     }
 }
 
-fn boxed<T>(value: Option<T>) -> *mut c_void {
-    value.map_or(null_mut(), |value| Box::into_raw(Box::new(value)).cast())
-}
-
 unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_int) -> *mut c_void {
     let load = || {
         let version = u8::try_from(version).unwrap_or(u8::MAX);
@@ -90,7 +129,7 @@ unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_in
             FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io), place));
         let report =
             |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
-        boxed(loaded.inspect_err(report).ok())
+        loaded.inspect_err(report).map_or(null_mut(), T::into_raw)
     };
     guard(load).unwrap_or(null_mut())
 }
@@ -99,8 +138,9 @@ unsafe extern "C" fn rdb_save<T: DataType>(io: *mut RedisModuleIO, value: *mut c
     // SAFETY: the server passes a live stream and a value of this type, under its lock or in a child of its own.
     guard(|| unsafe {
         let save = api!(RedisModule_SaveStringBuffer);
-        (*value.cast::<T>())
-            .save(InServer::assume(), &mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()));
+        T::lend(value, |value| {
+            value.save(InServer::assume(), &mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()))
+        });
     });
 }
 
@@ -108,8 +148,9 @@ unsafe extern "C" fn digest<T: DataType>(digest: *mut RedisModuleDigest, value: 
     // SAFETY: the server passes a live digest and a value of this type, under its lock.
     guard(|| unsafe {
         let add = api!(RedisModule_DigestAddStringBuffer);
-        (*value.cast::<T>())
-            .save(InServer::assume(), &mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()));
+        T::lend(value, |value| {
+            value.save(InServer::assume(), &mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()))
+        });
         api!(RedisModule_DigestEndSequence)(digest);
     });
 }
@@ -122,7 +163,7 @@ unsafe extern "C" fn aof_rewrite<T: DataType>(
     // SAFETY: the server passes a live stream, key and value of this type, in a child of its own. The format
     // takes the string and the vector that follow it.
     guard(|| unsafe {
-        (*value.cast::<T>()).rewrite(InServer::assume(), &mut |command, arguments| {
+        let mut emit = |command: &CStr, arguments: &[&[u8]]| {
             let owned: Vec<_> = arguments.iter().map(|bytes| super::OwnedStr::new(bytes)).collect();
             let strings: Vec<_> = owned.iter().map(|string| string.raw()).collect();
             api!(RedisModule_EmitAOF)(
@@ -133,13 +174,14 @@ unsafe extern "C" fn aof_rewrite<T: DataType>(
                 strings.as_ptr(),
                 strings.len(),
             );
-        });
+        };
+        T::lend(value, |value| value.rewrite(InServer::assume(), &mut emit));
     });
 }
 
 unsafe extern "C" fn mem_usage<T: DataType>(value: *const c_void) -> usize {
     // SAFETY: the server passes a value of this type.
-    guard(|| unsafe { &*value.cast::<T>() }.heap_bytes()).unwrap_or(0)
+    guard(|| unsafe { T::lend(value.cast_mut(), T::heap_bytes) }).unwrap_or(0)
 }
 
 /// The server frees a value in the background if its effort is above 64. Here that means a megabyte.
@@ -149,17 +191,17 @@ unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: 
 }
 
 unsafe extern "C" fn free<T: DataType>(value: *mut c_void) {
-    // SAFETY: every value of this type was boxed by this module, and the server frees it once.
-    guard(|| unsafe { Box::from_raw(value.cast::<T>()) }.on_free());
+    // SAFETY: every value of this type was made by this module, and the server frees it once.
+    guard(|| unsafe { T::from_raw(value) }.on_free());
 }
 
 unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
-    // SAFETY: under its lock the server passes a live key context, and a value of this type that nothing borrows.
+    // SAFETY: under its lock the server passes a live key context, and a value of this type.
     let copy = || unsafe {
         let key = Str::borrowed(api!(RedisModule_GetToKeyNameFromOptCtx)(keys));
         let place =
             Place { server: InServer::assume(), db: api!(RedisModule_GetToDbIdFromOptCtx)(keys), key };
-        boxed((*value.cast::<T>().cast_mut()).copy_to(place))
+        T::lend(value.cast_mut(), |value| value.copy_to(place)).map_or(null_mut(), T::into_raw)
     };
     guard(copy).unwrap_or(null_mut())
 }
@@ -170,12 +212,8 @@ unsafe extern "C" fn defrag<T: DataType>(
     _: *mut RedisModuleString,
     value: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: the server passes a live context, and the place where it keeps a boxed value of this type.
-    guard(|| unsafe {
-        let (defrag, value) = (Defrag(ctx), &mut *value.cast::<*mut T>());
-        *value = defrag.moved(*value, Layout::new::<T>());
-        (**value).relocate(&defrag);
-    });
+    // SAFETY: the server passes a live context, and the place where it keeps a value of this type.
+    guard(|| unsafe { *value = T::relocate_raw(*value, &Defrag(ctx)) });
     0
 }
 
@@ -184,7 +222,7 @@ unsafe extern "C" fn unlink<T: DataType>(key: *mut RedisModuleKeyOptCtx, value: 
     // SAFETY: the server passes a live key context, whose name outlives this call, and a value of this type that
     // nothing borrows. Unlike `free`, this callback never runs in the background.
     guard(|| unsafe {
-        (*value.cast::<T>().cast_mut()).on_unlink(InServer::assume());
+        T::on_unlink(value.cast_mut(), InServer::assume());
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
         events::key_changed(InServer::assume(), api!(RedisModule_GetDbIdFromOptCtx)(key), name);
     });

@@ -1,10 +1,12 @@
 //! The entry as a server type.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 
 use super::InServer;
 use super::cache_key::SYNC_COMMAND;
-use super::data_type::{DataType, Place, Rdb, Registration};
+use super::data_type::{DataType, Place, Rdb, Registration, relocate_box};
+use super::defrag::Defrag;
+use super::stored_entry::{self, Lent};
 use super::tags::{self, TAGS};
 use crate::domain::cache::change::{Change, Event};
 use crate::domain::cache::entry::Entry;
@@ -28,9 +30,11 @@ fn received(mut entry: Entry, label: Option<Label>, Place { server, db, key }: P
     entry
 }
 
-fn header(server: &InServer, entry: &mut Entry) -> Vec<u8> {
-    tags::catch_up(server, entry);
-    tags::with_label(server, entry, |label| entry_format::header(entry, label.as_ref()))
+/// Lends the entry as it is to be stored, caught up, and its label.
+fn as_stored<T>(server: &InServer, entry: &Entry, body: impl FnOnce(&Entry, Option<&Label>) -> T) -> T {
+    let caught_up = tags::caught_up(server, entry);
+    let entry = caught_up.as_ref().unwrap_or(entry);
+    tags::with_label(server, entry, |label| body(entry, label.as_ref()))
 }
 
 impl DataType for Entry {
@@ -41,9 +45,11 @@ impl DataType for Entry {
         &REGISTRATION
     }
 
-    fn save(&mut self, server: &InServer, out: &mut impl FnMut(&[u8])) {
-        out(&header(server, self));
-        self.bytes().map(&mut *out);
+    fn save(&self, server: &InServer, out: &mut impl FnMut(&[u8])) {
+        as_stored(server, self, |entry, label| {
+            out(&entry_format::header(entry, label));
+            entry.bytes().map(&mut *out);
+        });
         if let Some(db) = self.tagging().and_then(|it| TAGS.with(server, |tags| tags.registry.db(it))) {
             out(&db.to_le_bytes());
         }
@@ -66,38 +72,63 @@ impl DataType for Entry {
         Ok(received(entry, label, place))
     }
 
-    fn rewrite(&mut self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
-        tags::catch_up(server, self);
-        // The server follows this with the key's TTL.
-        let change = tags::with_label(server, self, |label| {
-            Change::encode(Event::Restore, Time::NEVER, self, label.as_ref())
+    fn rewrite(&self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
+        as_stored(server, self, |entry, label| {
+            // The server follows this with the key's TTL.
+            let change = Change::encode(Event::Restore, Time::NEVER, entry, label);
+            emit(SYNC_COMMAND, &[&*change].into_iter().chain(entry.bytes()).collect::<Vec<_>>());
         });
-        let arguments: Vec<_> = [&*change].into_iter().chain(self.bytes()).collect();
-        emit(SYNC_COMMAND, &arguments);
     }
 
     fn heap_bytes(&self) -> usize {
-        self.heap_bytes()
+        if let Self::Value(value, _) = self { value.heap_bytes() } else { self.heap_bytes() }
     }
 
     fn relocate(&mut self, relocator: &impl Relocator) {
         self.relocate(relocator);
     }
 
-    fn copy_to(&mut self, place: Place) -> Option<Self> {
-        let header = header(place.server, self);
-        let (_, label) = entry_format::read_header(&header).ok()?;
-        let mut copy = self.clone();
+    fn copy_to(&self, place: Place) -> Option<Self> {
+        let (mut copy, header) =
+            as_stored(place.server, self, |entry, label| (entry.clone(), entry_format::header(entry, label)));
         copy.set_tagging(None);
-        Some(received(copy, label, place))
+        Some(received(copy, entry_format::read_header(&header).ok()?.1, place))
+    }
+
+    fn into_raw(self) -> *mut c_void {
+        stored_entry::into_raw(self)
+    }
+
+    unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: the caller's promise is the same.
+        unsafe { stored_entry::from_raw(raw) }
+    }
+
+    unsafe fn lend<R>(raw: *mut c_void, body: impl FnOnce(&Self) -> R) -> R {
+        // SAFETY: the caller's promise is the same.
+        body(&*unsafe { Lent::new(raw) })
+    }
+
+    unsafe fn relocate_raw(raw: *mut c_void, defrag: &Defrag) -> *mut c_void {
+        // SAFETY: the caller's promise is the same. Nothing between taking it apart and storing it can panic.
+        unsafe {
+            if stored_entry::is_boxed(raw) {
+                return relocate_box::<Self>(raw, defrag);
+            }
+            let mut entry = Self::from_raw(raw);
+            entry.relocate(defrag);
+            entry.into_raw()
+        }
     }
 
     /// The server doesn't say where a renamed value goes, so its tags could no longer find it.
-    fn on_unlink(&mut self, server: &InServer) {
-        if self.tagging().is_some() {
-            tags::catch_up(server, self);
-            tags::release(server, self.tagging(), None);
-            self.vacate();
+    unsafe fn on_unlink(raw: *mut c_void, server: &InServer) {
+        // SAFETY: the loan is over before the entry is changed.
+        unsafe {
+            if let Some(tagging) = Self::lend(raw, Self::tagging) {
+                tags::release(server, Some(tagging), None);
+                stored_entry::end_in_place(raw);
+            }
         }
     }
 

@@ -34,8 +34,18 @@ impl<'a, A> FilterKey<'a, A> {
         Self { key, events: Vec::new(), has_added_one: false }
     }
 
+    #[inline]
+    fn holds(&self) -> Result<Holds<&Filter>> {
+        Ok(match self.key.holds::<Filter>()? {
+            // SAFETY: a filter is kept boxed, and changing it takes `&mut self`.
+            Holds::Module(raw) => Holds::Module(unsafe { &*raw.cast() }),
+            Holds::String => Holds::String,
+            Holds::Nothing => Holds::Nothing,
+        })
+    }
+
     pub fn filter(&self) -> Result<Option<&Filter>> {
-        match self.key.holds()? {
+        match self.holds()? {
             Holds::Module(filter) => Ok(Some(filter)),
             Holds::Nothing => Ok(None),
             Holds::String => Err(Error::WrongType),
@@ -44,7 +54,7 @@ impl<'a, A> FilterKey<'a, A> {
 
     /// Asks the key as a gate, which may also be a bitmap.
     pub fn verdict(&self, item: &[u8], term: Term) -> Result<Verdict> {
-        match self.key.holds::<Filter>()? {
+        match self.holds()? {
             Holds::Module(filter) => Ok(filter.verdict(item, term)),
             Holds::String => gate::ask_bitmap(self.key.string_bytes(), item),
             Holds::Nothing => Ok(Verdict::Unready),
@@ -61,9 +71,16 @@ impl FilterKey<'_, Write> {
         }
     }
 
+    #[inline]
+    fn existing_mut(&mut self) -> Option<&mut Filter> {
+        let Ok(Holds::Module(raw)) = self.key.holds::<Filter>() else { return None };
+        // SAFETY: a filter is kept boxed, and no other key shares it.
+        Some(unsafe { &mut *raw.cast() })
+    }
+
     pub fn filter_mut(&mut self) -> Result<Option<&mut Filter>> {
         self.filter()?;
-        Ok(self.key.value_mut())
+        Ok(self.existing_mut())
     }
 
     pub fn create(&mut self, filter: Filter) {
@@ -113,7 +130,7 @@ impl FilterKey<'_, Write> {
     /// The usual add, to a filter that exists and has room. It is the only write before the key is closed.
     #[inline]
     pub fn add_if_room(&mut self, item: &Str) -> Option<bool> {
-        let is_new = self.key.value_mut::<Filter>()?.add_if_room(item.bytes())?;
+        let is_new = self.existing_mut()?.add_if_room(item.bytes())?;
         if is_new {
             self.replicate(ADD_COMMAND, std::slice::from_ref(item));
             self.has_added_one = true;
@@ -126,7 +143,7 @@ impl FilterKey<'_, Write> {
     }
 
     pub fn set_ready(&mut self, ready: bool) {
-        if self.key.value_mut::<Filter>().is_some_and(|filter| filter.set_ready(ready)) {
+        if self.existing_mut().is_some_and(|filter| filter.set_ready(ready)) {
             let command = if ready { READY_COMMAND } else { UNREADY_COMMAND };
             self.publish(command, &[], command);
         }

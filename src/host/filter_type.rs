@@ -18,7 +18,7 @@ impl DataType for Filter {
         &REGISTRATION
     }
 
-    fn save(&mut self, _: &InServer, out: &mut impl FnMut(&[u8])) {
+    fn save(&self, _: &InServer, out: &mut impl FnMut(&[u8])) {
         out(&self.header());
         for chunk in self.chunks() {
             out(&[chunk.has_arrived.into()]);
@@ -33,7 +33,7 @@ impl DataType for Filter {
         })
     }
 
-    fn rewrite(&mut self, _: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
+    fn rewrite(&self, _: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
         let mut load =
             |iterator: i64, data: &[u8]| emit(LOAD_COMMAND, &[iterator.to_string().as_bytes(), data]);
         load(dump::HEADER_ITERATOR, &self.header());
@@ -48,7 +48,7 @@ impl DataType for Filter {
         self.relocate(relocator);
     }
 
-    fn copy_to(&mut self, _: Place) -> Option<Self> {
+    fn copy_to(&self, _: Place) -> Option<Self> {
         self.try_clone()
     }
 }

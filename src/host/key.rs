@@ -1,6 +1,6 @@
 //! An open key.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 
 use redis_module::raw::{self, RedisModuleKey};
@@ -55,10 +55,10 @@ impl Access for Write {
 /// A keyspace event's class and name.
 pub(super) type Notice = (i32, &'static CStr);
 
-pub(super) enum Holds<'a, T> {
+pub(super) enum Holds<T> {
     Nothing,
     String,
-    Module(&'a T),
+    Module(T),
 }
 
 pub(super) struct Key<'a, A> {
@@ -91,35 +91,19 @@ impl<'a, A> Key<'a, A> {
         self.kind() == raw::REDISMODULE_KEYTYPE_EMPTY
     }
 
-    /// Any other type is an error.
+    /// With what the server keeps for a `T`, which lives until the key is written or closed. Any other type is an error.
     #[inline]
-    pub fn holds<T: DataType>(&self) -> Result<Holds<'_, T>> {
+    pub fn holds<T: DataType>(&self) -> Result<Holds<*mut c_void>> {
+        // SAFETY: the handle is open or null; the server gives a null type for anything but a module's value.
+        let is_ours =
+            || unsafe { api!(RedisModule_ModuleTypeGetType)(self.handle) } == T::registration().get();
         match self.kind() {
             raw::REDISMODULE_KEYTYPE_STRING => Ok(Holds::String),
             raw::REDISMODULE_KEYTYPE_EMPTY => Ok(Holds::Nothing),
-            // SAFETY: the value lives while the key is open, and changing it takes `&mut self`.
-            _ => unsafe { self.module_value::<T>().as_ref() }.map(Holds::Module).ok_or(Error::WrongType),
+            // SAFETY: the handle is open.
+            _ if is_ours() => Ok(Holds::Module(unsafe { api!(RedisModule_ModuleTypeGetValue)(self.handle) })),
+            _ => Err(Error::WrongType),
         }
-    }
-
-    /// Null unless the key holds a `T`.
-    #[inline]
-    fn module_value<T: DataType>(&self) -> *mut T {
-        // SAFETY: the handle is open or null; the server gives a null type for anything but a module's value.
-        unsafe {
-            let is_ours = api!(RedisModule_ModuleTypeGetType)(self.handle) == T::registration().get();
-            if is_ours {
-                api!(RedisModule_ModuleTypeGetValue)(self.handle).cast()
-            } else {
-                std::ptr::null_mut()
-            }
-        }
-    }
-
-    /// For a change that only brings the value up to what every reader must already see, and so is no write.
-    pub fn value_to_catch_up<T: DataType>(&mut self) -> Option<&mut T> {
-        // SAFETY: the value lives while the key is open, and no other key shares it.
-        unsafe { self.module_value::<T>().as_mut() }
     }
 
     /// `None` if the key is missing; any other type is an error.
@@ -162,8 +146,19 @@ impl<'a, A> Key<'a, A> {
 }
 
 impl Key<'_, Write> {
-    pub fn value_mut<T: DataType>(&mut self) -> Option<&mut T> {
-        self.value_to_catch_up()
+    /// For a key that holds a `T`. Its TTL stays, and no callback runs.
+    pub fn replace_value<T: DataType>(&mut self, value: T) -> Option<T> {
+        let (new, mut old) = (value.into_raw(), std::ptr::null_mut());
+        // SAFETY: the handle is open. The server gives up its old value if it takes the new one.
+        unsafe {
+            let status =
+                api!(RedisModule_ModuleTypeReplaceValue)(self.handle, T::registration().get(), new, &mut old);
+            if status != raw::REDISMODULE_OK as i32 {
+                drop(T::from_raw(new));
+                return None;
+            }
+            Some(T::from_raw(old))
+        }
     }
 
     pub fn set_expires(&mut self, time: Time) {
@@ -196,10 +191,10 @@ impl Key<'_, Write> {
 
     /// Clears the TTL.
     pub fn set_value<T: DataType>(&mut self, value: T) {
-        let value = Box::into_raw(Box::new(value));
+        let value = value.into_raw();
         self.keeping_frequency(|handle| {
-            // SAFETY: the handle is open, and the type's `free` takes the box back.
-            unsafe { api!(RedisModule_ModuleTypeSetValue)(handle, T::registration().get(), value.cast()) };
+            // SAFETY: the handle is open, and the type's `free` takes the value back.
+            unsafe { api!(RedisModule_ModuleTypeSetValue)(handle, T::registration().get(), value) };
         });
     }
 

@@ -32,7 +32,7 @@ impl<'c> Keyspace<'c> {
 
     #[inline]
     pub fn cache<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> CacheKey<'a, A> {
-        CacheKey::caught_up(Key::open(self, name, access))
+        CacheKey::new(Key::open(self, name, access))
     }
 
     pub fn lock<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> LockKey<'a, A> {

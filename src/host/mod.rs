@@ -43,6 +43,7 @@ mod reply;
 pub mod server;
 pub mod settings;
 mod shared;
+mod stored_entry;
 mod string;
 pub mod tags;
 pub mod timer;

@@ -56,15 +56,13 @@ pub fn tidy(server: &InServer, mut budget: usize) -> bool {
     })
 }
 
+/// `None` if the entry has missed no invalidation.
 #[inline]
-pub(super) fn may_be_behind(server: &InServer) -> bool {
-    TAGS.with(server, |tags| tags.registry.may_be_behind())
-}
-
-pub(super) fn catch_up(server: &InServer, entry: &mut Entry) {
-    if entry.tagging().is_some() {
-        TAGS.with(server, |tags| tags.registry.catch_up(entry, LATE_FILL_MS.millis()));
-    }
+pub(super) fn caught_up(server: &InServer, entry: &Entry) -> Option<Entry> {
+    entry.tagging()?;
+    TAGS.with(server, |Tags { registry, .. }| {
+        registry.may_be_behind().then(|| registry.caught_up(entry, LATE_FILL_MS.millis()))?
+    })
 }
 
 /// For when an entry that had `old` has been changed or replaced.

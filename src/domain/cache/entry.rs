@@ -141,7 +141,7 @@ impl Entry {
 
     /// Whether its key counts as missing. A key can outlast its entry for a lag, or through a tag's invalidation.
     pub fn counts_as_missing(&self, now: Time, late_fill: Millis) -> bool {
-        (self.lag().is_some() || self.tagging().is_some() || *self == Self::VACANT)
+        (self.lag().is_some() || self.tagging().is_some() || self.expires(late_fill) == Time(0))
             && self.is_spent(now, late_fill)
     }
 
@@ -206,14 +206,6 @@ impl Entry {
             // Nearly every hit on an entry.
             Self::Value(value, _) => KeyState { content: Content::of(value, now), ..KeyState::ABSENT },
             _ => self.other_state(now),
-        }
-    }
-
-    /// Hands over some of a value's bytes without reading any, so that they are fetched while its head is.
-    #[inline]
-    pub fn prefetch(&self, prefetch: impl Fn(&u8)) {
-        if let Self::Value(value, _) = self {
-            value.landmarks().for_each(prefetch);
         }
     }
 

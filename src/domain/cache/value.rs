@@ -1,8 +1,17 @@
 //! A value's bytes and its two deadlines, in one allocation that is hardly larger than a string's.
+//!
+//! ```text
+//! block   length:u32 tagging:8 fresh_until:6 ends:6 [fresh_until:8 ends:8] bytes
+//! ```
+//!
+//! The first two fields let the server keep the block alone, in place of an entry that points to it. A hit then waits
+//! for memory once less. They are written only for that, and this is not a stored format.
 
 use crate::domain::relocation::Relocator;
+use crate::domain::tags::registry::Tagging;
 use crate::domain::time::Time;
 
+const PREFIX: usize = 12;
 /// A deadline before the year 10000 takes six bytes, and so does none at all.
 const SHORT: usize = 6;
 const SHORT_NEVER: i64 = (1 << (8 * SHORT)) - 1;
@@ -17,10 +26,18 @@ pub struct Life {
     pub ends: Time,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Eq)]
 pub struct Value(Box<[u8]>);
 
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        self.parts() == other.parts()
+    }
+}
+
 impl Life {
+    pub const OVER: Self = Self { fresh_until: Time(0), ends: Time(0) };
+
     /// In the front of the array, for as long as the number says.
     fn encoded(self) -> ([u8; LONG_HEAD], usize) {
         let (times, mut head) = ([self.fresh_until, self.ends], [0; LONG_HEAD]);
@@ -37,13 +54,13 @@ impl Life {
 impl Value {
     pub fn new(bytes: &[u8], life: Life) -> Self {
         let (head, length) = life.encoded();
-        Self([&head[..length], bytes].concat().into())
+        Self([&[0; PREFIX], &head[..length], bytes].concat().into())
     }
 
     #[inline]
     fn number<const WIDTH: usize>(&self, start: usize) -> i64 {
         let mut bytes = [0; 8];
-        bytes[..WIDTH].copy_from_slice(&self.0[start..start + WIDTH]);
+        bytes[..WIDTH].copy_from_slice(&self.0[PREFIX + start..][..WIDTH]);
         i64::from_le_bytes(bytes)
     }
 
@@ -54,20 +71,16 @@ impl Value {
         };
         let long = |start| Time(self.number::<8>(start));
         match short(0) {
-            Time(SEE_LONG) => {
-                (&self.0[LONG_HEAD..], Life { fresh_until: long(SHORT_HEAD), ends: long(SHORT_HEAD + 8) })
-            }
-            fresh_until => (&self.0[SHORT_HEAD..], Life { fresh_until, ends: short(SHORT) }),
+            Time(SEE_LONG) => (
+                &self.0[PREFIX + LONG_HEAD..],
+                Life { fresh_until: long(SHORT_HEAD), ends: long(SHORT_HEAD + 8) },
+            ),
+            fresh_until => (&self.0[PREFIX + SHORT_HEAD..], Life { fresh_until, ends: short(SHORT) }),
         }
     }
 
     pub fn bytes(&self) -> &[u8] {
         self.parts().0
-    }
-
-    #[inline]
-    pub fn landmarks(&self) -> impl Iterator<Item = &u8> {
-        [self.0.get(64), self.0.last()].into_iter().flatten()
     }
 
     pub fn life(&self) -> Life {
@@ -76,11 +89,38 @@ impl Value {
 
     pub fn set_life(&mut self, life: Life) {
         let (head, length) = life.encoded();
-        if length + self.bytes().len() == self.0.len() {
-            self.0[..length].copy_from_slice(&head[..length]);
+        if PREFIX + length + self.bytes().len() == self.0.len() {
+            self.0[PREFIX..][..length].copy_from_slice(&head[..length]);
         } else {
             *self = Self::new(self.bytes(), life);
         }
+    }
+
+    /// Fails for a value of more than 4 GB.
+    pub fn into_block(mut self, tagging: Option<Tagging>) -> Result<Box<[u8]>, Self> {
+        let Ok(length) = u32::try_from(self.0.len()) else { return Err(self) };
+        self.0[..4].copy_from_slice(&length.to_ne_bytes());
+        self.0[4..PREFIX].copy_from_slice(&tagging.map_or(0, Tagging::to_bits).to_le_bytes());
+        Ok(self.0)
+    }
+
+    #[inline]
+    pub fn length_of_block(start: [u8; 4]) -> usize {
+        u32::from_ne_bytes(start) as usize
+    }
+
+    #[inline]
+    pub fn from_block(block: Box<[u8]>) -> (Self, Option<Tagging>) {
+        let bits = block[4..].first_chunk().map_or(0, |bits| u64::from_le_bytes(*bits));
+        (Self(block), Tagging::from_bits(bits))
+    }
+
+    /// Ends a block's value and takes its tags, without moving it.
+    pub fn end_block(block: &mut [u8]) {
+        let is_long = block[PREFIX..][..SHORT] == SEE_LONG.to_le_bytes()[..SHORT];
+        block[4..PREFIX].fill(0);
+        block[PREFIX + if is_long { SHORT_HEAD } else { 0 }..][..if is_long { 16 } else { SHORT_HEAD }]
+            .fill(0);
     }
 
     pub fn relocate(&mut self, relocator: &impl Relocator) {
@@ -104,7 +144,11 @@ mod tests {
             let mut value = Value::new(b"bytes", first);
             assert_eq!(value.parts(), (&b"bytes"[..], first));
             value.set_life(second);
-            assert_eq!(value, Value::new(b"bytes", second));
+            assert_eq!(value.parts(), (&b"bytes"[..], second));
+            let mut block = value.into_block(Tagging::from_bits(u64::MAX)).unwrap();
+            assert_eq!(Value::from_block(block.clone()).1, Tagging::from_bits(u64::MAX));
+            Value::end_block(&mut block);
+            assert_eq!(Value::from_block(block), (Value::new(b"bytes", Life::OVER), None));
         }
     }
 }

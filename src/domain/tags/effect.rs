@@ -43,9 +43,15 @@ impl Effect {
     }
 }
 
-/// `effects` are in order. Doing it again changes nothing more.
-pub fn catch_up(entry: &mut Entry, effects: &[Effect], late_fill: Millis) {
-    _ = effects.iter().all(|effect| effect.apply(entry, late_fill));
+/// `effects` are in order. Applying them again changes nothing more.
+pub fn applied(entry: &Entry, effects: &[Effect], late_fill: Millis) -> Entry {
+    // The usual case needs no copy of the value.
+    if let (Some(first @ Effect { soft: Millis::ZERO, .. }), None) = (effects.first(), entry.lag()) {
+        return Entry::VACANT.with_lag(first.lag().filter(|_| !entry.is_spent(first.at, late_fill)));
+    }
+    let mut entry = entry.clone();
+    _ = effects.iter().all(|effect| effect.apply(&mut entry, late_fill));
+    entry
 }
 
 #[cfg(test)]
@@ -58,11 +64,8 @@ mod tests {
     }
 
     fn after(effects: &[Effect]) -> Entry {
-        let mut entry = Entry::value(b"v", Time(900), Time(900));
-        catch_up(&mut entry, effects, Millis::ZERO);
-        let once = entry.clone();
-        catch_up(&mut entry, effects, Millis::ZERO);
-        assert_eq!(entry, once);
+        let entry = applied(&Entry::value(b"v", Time(900), Time(900)), effects, Millis::ZERO);
+        assert_eq!(applied(&entry, effects, Millis::ZERO), entry);
         entry
     }
 

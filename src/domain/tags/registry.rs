@@ -27,6 +27,18 @@ pub struct Tagging {
     member: MemberId,
 }
 
+impl Tagging {
+    /// Never 0.
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.index.get()) << 32 | u64::from(self.member)
+    }
+
+    #[inline]
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        Some(Self { index: IndexId::new((bits >> 32) as u32)?, member: bits as u32 })
+    }
+}
+
 /// An unswept key: its database, its name, and a test for the entry that is meant.
 pub struct Unswept {
     pub db: i32,
@@ -113,16 +125,15 @@ impl Registry {
         self.indexes.get(&tagging.index).map(|(db, _)| *db)
     }
 
-    /// Applies the invalidations that the entry has missed. It keeps its tags until it is swept.
-    pub fn catch_up(&self, entry: &mut Entry, late_fill: Millis) {
-        let Some(tagging) = entry.tagging() else { return };
-        match self.index(tagging) {
-            Some(index) => {
-                effect::catch_up(entry, &index.missed(tagging.member).unwrap_or_default(), late_fill)
-            }
-            None => entry.vacate(),
-        }
-        entry.set_tagging(Some(tagging));
+    /// What the entry is after the invalidations that it has missed, if it has. It keeps its tags until it is swept.
+    pub fn caught_up(&self, entry: &Entry, late_fill: Millis) -> Option<Entry> {
+        let tagging = entry.tagging()?;
+        let mut caught_up = match self.index(tagging) {
+            Some(index) => effect::applied(entry, &index.missed(tagging.member)?, late_fill),
+            None => Entry::VACANT,
+        };
+        caught_up.set_tagging(Some(tagging));
+        Some(caught_up)
     }
 
     /// Returns the number of keys that have joined the tag since its last invalidation.

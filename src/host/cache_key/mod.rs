@@ -1,0 +1,130 @@
+//! A cache key, and what it holds.
+
+mod writes;
+
+use std::ffi::CStr;
+
+pub(super) use writes::replicate_change;
+
+use super::key::{Holds, Key};
+use super::settings::LATE_FILL_MS;
+use super::stored_entry::Lent;
+use super::{processor, tags};
+use crate::domain::cache::entry::{Content, Entry, KeyState};
+use crate::domain::cache::lag::Lag;
+use crate::domain::cache::load::Load;
+use crate::domain::error::{Error, Result};
+use crate::domain::tags::registry::Tagging;
+use crate::domain::time::Time;
+
+/// `CACHE.SYNC key change [value]`
+pub const SYNC_COMMAND: &CStr = c"cache.sync";
+
+/// As it was when the key was opened. Every write takes it away first, and ends by closing the key.
+enum Held {
+    Nothing,
+    String,
+    Entry(Lent),
+    /// In place of an entry that has missed the invalidation of a tag.
+    CaughtUp(Box<Entry>),
+    Unrelated,
+}
+
+pub struct CacheKey<'a, A> {
+    key: Key<'a, A>,
+    held: Held,
+}
+
+/// Asks the processor to fetch a value now, so that it is cached by the time that it is copied into a reply.
+#[inline]
+fn prefetched(value: &[u8]) -> &[u8] {
+    [value.get(63), value.get(127), value.last()].into_iter().flatten().for_each(processor::prefetch);
+    value
+}
+
+impl<'a, A> CacheKey<'a, A> {
+    /// Every use of a cache key starts here, so none can miss the invalidation of a tag.
+    #[inline(always)]
+    pub(super) fn new(key: Key<'a, A>) -> Self {
+        let held = match key.holds::<Entry>() {
+            Ok(Holds::String) => Held::String,
+            Ok(Holds::Nothing) => Held::Nothing,
+            Ok(Holds::Module(raw)) => {
+                // SAFETY: the entry lives while the key is open, and a write ends this loan first.
+                let entry = unsafe { Lent::new(raw) };
+                tags::caught_up(key.ctx, &entry)
+                    .map_or(Held::Entry(entry), |entry| Held::CaughtUp(entry.into()))
+            }
+            Err(_) => Held::Unrelated,
+        };
+        Self { key, held }
+    }
+
+    #[inline(always)]
+    fn entry(&self) -> Option<&Entry> {
+        match &self.held {
+            Held::Entry(entry) => Some(entry),
+            Held::CaughtUp(entry) => Some(entry),
+            Held::Nothing | Held::String | Held::Unrelated => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn state(&self, now: Time) -> Result<KeyState<'_>> {
+        match self.held {
+            Held::String => {
+                Ok(KeyState::of_string(prefetched(self.key.string_bytes()), self.key.existing_expires()))
+            }
+            Held::Unrelated => Err(Error::WrongType),
+            _ => Ok(self.entry().map_or(KeyState::ABSENT, |entry| entry.state(now))),
+        }
+    }
+
+    /// As [`Self::state`], without looking up a string's TTL. A key of another type has nothing.
+    #[inline]
+    pub fn content(&self, now: Time) -> Content<'_> {
+        match self.held {
+            Held::String => KeyState::of_string(prefetched(self.key.string_bytes()), Time::NEVER).content,
+            _ => self.entry().map_or(Content::Nothing, |entry| entry.state(now).content),
+        }
+    }
+
+    /// The key's leases, if it has any. It fails on a key of an unrelated type.
+    pub fn load(&self, now: Time) -> Result<Option<&Load>> {
+        match self.held {
+            Held::Unrelated => Err(Error::WrongType),
+            _ => Ok(self.entry().and_then(|entry| entry.live_load(now))),
+        }
+    }
+
+    pub fn tagging(&self) -> Option<Tagging> {
+        self.entry()?.tagging()
+    }
+
+    /// Its lag, if that has yet to end.
+    pub fn lag(&self, now: Time) -> Option<Lag> {
+        self.entry()?.lag().filter(|lag| now < lag.until)
+    }
+
+    /// Whether it exists, other than to keep a lag or until it is swept.
+    pub fn holds_anything(&self, now: Time) -> bool {
+        self.exists()
+            && !self.entry().is_some_and(|entry| entry.counts_as_missing(now, LATE_FILL_MS.millis()))
+    }
+
+    pub fn exists(&self) -> bool {
+        !matches!(self.held, Held::Nothing)
+    }
+
+    /// When the key's value ends, if it has one. `EXPIRE` may have made the key end before its entry does.
+    pub fn value_ends(&self, now: Time) -> Option<Time> {
+        match self.state(now).ok()?.content {
+            Content::Fresh { ends, .. } | Content::Stale { ends, .. } => Some(ends.min(self.key.expires())),
+            Content::Null { .. } | Content::Nothing => None,
+        }
+    }
+
+    pub fn is_string(&self) -> bool {
+        matches!(self.held, Held::String)
+    }
+}

@@ -1,0 +1,104 @@
+//! An entry behind the one pointer that the server keeps for it.
+//!
+//! An entry that is only a value is kept as that value's block, and the pointer's lowest bit says so. Any other is
+//! boxed. Going from one form to the other copies none of the value.
+
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::ops::Deref;
+use std::ptr;
+
+use super::processor;
+use crate::domain::cache::entry::Entry;
+use crate::domain::cache::value::Value;
+
+const IS_BLOCK: usize = 1;
+
+pub(super) fn into_raw(entry: Entry) -> *mut c_void {
+    let entry = match entry {
+        Entry::Value(value, tagging) => match value.into_block(tagging) {
+            Ok(block) if block.as_ptr().addr() & IS_BLOCK == 0 => {
+                return Box::into_raw(block).cast::<c_void>().map_addr(|address| address | IS_BLOCK);
+            }
+            Ok(block) => Entry::Value(Value::from_block(block).0, tagging),
+            Err(value) => Entry::Value(value, tagging),
+        },
+        other => other,
+    };
+    Box::into_raw(Box::new(entry)).cast()
+}
+
+#[inline]
+pub(super) fn is_boxed(raw: *mut c_void) -> bool {
+    raw.addr() & IS_BLOCK == 0
+}
+
+/// # Safety
+/// `raw` came from [`into_raw`], and has not been freed. The same holds for every function here that takes one.
+#[inline]
+unsafe fn block(raw: *mut c_void) -> Option<*mut [u8]> {
+    let start = raw.map_addr(|address| address & !IS_BLOCK).cast::<u8>();
+    (!is_boxed(raw)).then(|| {
+        // These arrive together with the length. Past the block's end they do no harm.
+        [64, 127].into_iter().for_each(|offset| processor::prefetch_at(start.wrapping_add(offset)));
+        // SAFETY: a block starts with its length.
+        ptr::slice_from_raw_parts_mut(
+            start,
+            Value::length_of_block(unsafe { start.cast::<[u8; 4]>().read() }),
+        )
+    })
+}
+
+/// # Safety
+/// As [`block`], and the result is the only owner.
+#[inline]
+pub(super) unsafe fn from_raw(raw: *mut c_void) -> Entry {
+    // SAFETY: each form is taken back as the box that it was.
+    unsafe {
+        match block(raw) {
+            Some(block) => {
+                let (value, tagging) = Value::from_block(Box::from_raw(block));
+                Entry::Value(value, tagging)
+            }
+            None => *Box::from_raw(raw.cast()),
+        }
+    }
+}
+
+/// Makes a miss of it, without moving it.
+///
+/// # Safety
+/// As [`block`], and it is not lent.
+pub(super) unsafe fn end_in_place(raw: *mut c_void) {
+    // SAFETY: nothing else refers to it.
+    unsafe {
+        match block(raw) {
+            Some(block) => Value::end_block(&mut *block),
+            None => (*raw.cast::<Entry>()).vacate(),
+        }
+    }
+}
+
+/// An entry that the server still owns.
+pub(super) struct Lent(ManuallyDrop<Entry>);
+
+impl Lent {
+    /// # Safety
+    /// As [`block`], and the entry is neither changed nor freed while the result is in use.
+    #[inline]
+    pub unsafe fn new(raw: *mut c_void) -> Self {
+        // SAFETY: the result is a second owner in name only, since it is never dropped or changed.
+        Self(ManuallyDrop::new(unsafe {
+            if is_boxed(raw) { raw.cast::<Entry>().read() } else { from_raw(raw) }
+        }))
+    }
+}
+
+impl Deref for Lent {
+    type Target = Entry;
+
+    #[inline]
+    fn deref(&self) -> &Entry {
+        &self.0
+    }
+}
