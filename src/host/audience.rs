@@ -2,7 +2,7 @@
 //!
 //! The module API doesn't say, so housekeeping asks `INFO`, and the answer "nothing" then holds until the server next
 //! forks. A new replica or AOF starts from a forked snapshot, which has every write before it. A backlog can begin a
-//! little earlier, but under a new replication id, so nobody can ask for what it held before that snapshot.
+//! little earlier, but under a new replication id, so no replica knows an offset before that snapshot.
 
 use std::ffi::CStr;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -41,7 +41,7 @@ impl Ctx {
     }
 
     /// If not, this has counted the write towards the server's next `save`, which only replicating does. The command
-    /// that it passes on for that goes nowhere. A timer has none, so it always replicates.
+    /// that it passes on for that reaches no replica or AOF. A timer has none, so it always replicates.
     #[inline]
     pub(super) fn must_replicate(&self) -> bool {
         let must = MAY_BE_HEARD.load(Relaxed) || IN_TIMER.load(Relaxed);

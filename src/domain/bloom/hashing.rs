@@ -40,7 +40,7 @@ impl Seed {
         let hash = |one, other| {
             // Written as a number, whose length is known, it takes half the instructions.
             let mut hasher = SipHasher13::new_with_keys(one, other);
-            hasher.write_u64(u64::from_le_bytes(digest.0));
+            hasher.write_u64(u64::from_ne_bytes(digest.0));
             hasher.finish()
         };
         Probe([hash(a, b), hash(c, d)])
