@@ -39,7 +39,7 @@ def parse_options() -> argparse.Namespace:
     option("--rate", type=whole_number(1, 10_000), default=500, help="requests a second")
     option("--delay-ms", type=whole_number(0, 1_000), default=50, help="added to each query")
     # So that the cold start asks more of the database than it has, on a larger machine too.
-    work_ms = 8 * min(os.cpu_count() or 1, 8)
+    work_ms = 4 * min(os.cpu_count() or 1, 8)
     option("--work-ms", type=whole_number(1, 1_000), default=work_ms, help="of a cold-start query")
     option("--picture", type=Path, default=REPOSITORY / "target/demo.svg", help="SVG to write")
     return parser.parse_args()
