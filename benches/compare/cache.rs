@@ -3,7 +3,7 @@
 use crate::harness::{Reply, Server};
 use crate::memcached::Memcached;
 use crate::method::{
-    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, is_ok, key, load_script, populated,
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, is_ok, key, load_script, median_of, populated,
     random_keys,
 };
 use crate::report::Target::{AtMost, Cheaper, Reported};
@@ -69,9 +69,9 @@ impl Databases {
         self.plain.cost(&self.sample(), |key| format!("GET {key}"), |it| it.bytes() == self.value.as_bytes())
     }
 
-    fn hit(&mut self, options: &str) -> f64 {
+    fn hit(&mut self) -> f64 {
         let keys = self.sample();
-        hit_cost(&mut self.strings, &keys, |key| format!("CACHE.GETORMARK {key}{options}"), &self.value)
+        hit_cost(&mut self.strings, &keys, |key| format!("CACHE.GETORMARK {key}"), &self.value)
     }
 
     fn hit_on_entry(&mut self) -> f64 {
@@ -107,24 +107,28 @@ impl Databases {
 pub fn hits(bench: &mut Bench) {
     let server = bench.server();
     let (mut data, script) = (Databases::on(&server, KEYS, 100), load_script(&server, LUA_READ));
+    // Keys that two contenders read would be in the processor's cache more often than the others.
+    let [mut scripted, named] = [3, 4].map(|db| populated(&server, db, KEYS, POLICIES, &data.value));
+    let mut named = read_once(named, KEYS, POLICIES);
     let mut memcached = Memcached::start();
     memcached.iter_mut().for_each(|peer| peer.populate(&data.value));
-    let [get, hit, on_entry, with_options, lua, meta] = best_of(ROUNDS, || {
-        let (keys, options) = (data.sample(), format!(" {AS_A_CALLER}"));
-        let lua =
-            hit_cost(&mut data.plain, &keys, |key| format!("EVALSHA {script} 1 {key} {TOKEN}"), &data.value);
+    let [get, hit, on_entry, with_options, lua, meta] = median_of(ROUNDS, || {
+        let by_script = |key: &String| format!("EVALSHA {script} 1 {key} {TOKEN}");
+        let lua = hit_cost(&mut scripted, &data.sample(), by_script, &data.value);
+        let as_a_caller = |key: &String| format!("CACHE.GETORMARK {key} {AS_A_CALLER}");
+        let with_options = hit_cost(&mut named, &data.sample(), as_a_caller, &data.value);
         let meta = memcached.as_mut().map_or(f64::INFINITY, |peer| peer.hit_cost(&data.sample()));
-        [data.get(), data.hit(""), data.hit_on_entry(), data.hit(&options), lua, meta]
+        [data.get(), data.hit(), data.hit_on_entry(), with_options, lua, meta]
     });
     bench.record(("hit", "`GET`"), [hit, get], "µs", AtMost(1.2));
     bench.record(("hit on an entry", "`GET`"), [on_entry, get], "µs", AtMost(1.2));
     bench.record(("hit with `LEASE` and `CALLER`", "`GET`"), [with_options, get], "µs", AtMost(1.35));
     bench.record(("hit", "Lua"), [hit, lua], "µs", Cheaper(if bench.is_redis_7 { 2.3 } else { 3.0 }));
     bench.record(("hit", "memcached `mg`"), [hit, meta], "µs", Reported);
-    let [strings, entries, mget] = best_of(ROUNDS, || data.pages());
+    let [strings, entries, mget] = median_of(ROUNDS, || data.pages());
     bench.record(("`CACHE.MGET` of 100 strings", "`MGET`"), [strings, mget], "µs", AtMost(1.5));
     bench.record(("`CACHE.MGET` of 100 entries", "`MGET`"), [entries, mget], "µs", AtMost(1.5));
-    let first = best_of(ROUNDS / 2, || data.first_reads());
+    let first = median_of(ROUNDS / 2, || data.first_reads());
     bench.record(("first hit after a write", "first `GET`"), first, "µs", Reported);
 }
 
@@ -132,7 +136,7 @@ pub fn larger_hits(bench: &mut Bench) {
     for (work, keys, bytes) in [("hit, 10 KB", KEYS / 5, 10_000), ("hit, 1M keys", 10 * KEYS, 100)] {
         let server = bench.server();
         let mut data = Databases::on(&server, keys, bytes);
-        bench.record((work, "`GET`"), best_of(ROUNDS / 2, || [data.hit(""), data.get()]), "µs", Reported);
+        bench.record((work, "`GET`"), median_of(ROUNDS / 2, || [data.hit(), data.get()]), "µs", Reported);
     }
 }
 
@@ -142,7 +146,7 @@ pub fn more_policies(bench: &mut Bench) {
         let server = bench.server_with(policies, "");
         (read_once(populated(&server, 0, KEYS, policies, &value), KEYS, policies), policies, server)
     });
-    let [one, hundred, thousand, most] = best_of(ROUNDS, || {
+    let [one, hundred, thousand, most] = median_of(ROUNDS, || {
         setups.each_mut().map(|(wire, policies, _)| {
             let keys = random_keys(OPERATIONS_A_ROUND, 0..KEYS, *policies);
             hit_cost(wire, &keys, |key| format!("CACHE.GETORMARK {key}"), &value)
@@ -183,7 +187,7 @@ fn fill_costs(bench: &Bench, server: &Server, mut memcached: Option<Memcached>) 
         wire.cost(keys, |key| format!("SET {key} {TOKEN} NX GET PX 3000"), Reply::is_nil)
             + wire.cost(keys, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"), is_ok)
     };
-    best_of(ROUNDS, || {
+    median_of(ROUNDS, || {
         let native = if bench.is_redis_7 { f64::INFINITY } else { on_missing_keys(&conditional) };
         let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
         let meta = memcached.as_mut().map_or(f64::INFINITY, |peer| peer.lease_and_fill_cost(&keys, &value));
@@ -210,6 +214,6 @@ pub fn with_copies(bench: &mut Bench) {
     bench.record((work, "Lua"), [ours, lua], "µs", Reported);
     let mut data = Databases::on(&primary, KEYS, 100);
     primary.wait_for_replica(&replica);
-    let costs = best_of(ROUNDS, || [data.hit(""), data.get()]);
+    let costs = median_of(ROUNDS, || [data.hit(), data.get()]);
     bench.record(("hit, with a replica and an AOF", "`GET`"), costs, "µs", Reported);
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::harness::{Client, Reply};
-use crate::method::{Bench, OPERATIONS_A_ROUND, POLICIES, best_of, micros_a_call};
+use crate::method::{Bench, OPERATIONS_A_ROUND, POLICIES, median_of, micros_a_call};
 use crate::report::Target::{AtMost, Cheaper};
 use crate::wire::Wire;
 
@@ -40,7 +40,7 @@ fn singles(bench: &mut Bench, wire: &mut Wire, capacity: usize) {
     wire.send(SIDES.map(|side| format!("{side}.reserve {side}:single 0.01 {capacity}")));
     let mut rounds =
         (0..).step_by(OPERATIONS_A_ROUND).map(|first| Vec::from_iter(first..first + OPERATIONS_A_ROUND));
-    let [add, their_add, exists, their_exists] = best_of(2 * ROUNDS, || {
+    let [add, their_add, exists, their_exists] = median_of(2 * ROUNDS, || {
         let ids = rounds.next().unwrap();
         // Whichever goes first finds the server's code out of the processor's cache, so they take turns at that.
         let first = ids[0] / OPERATIONS_A_ROUND % 2;
@@ -76,13 +76,13 @@ pub fn beside_redisbloom(bench: &mut Bench) {
         let mut held = size - ROUNDS * CALLS * 100;
         wire.send(SIDES.map(|side| format!("{side}.reserve {side} 0.01 {size}")));
         wire.send(hundreds(0..held).flat_map(|items| SIDES.map(|side| format!("{side}.madd {side}{items}"))));
-        let adds = best_of(ROUNDS, || {
+        let adds = median_of(ROUNDS, || {
             let new: Vec<_> = hundreds(held..held + CALLS * 100).collect();
             held += CALLS * 100;
             time_inside(&mut client, &mut wire, "madd", &new, 90..101)
         });
         let mut checks = |ids: Range<usize>, true_answers: Range<i64>| {
-            best_of(2 * ROUNDS, || {
+            median_of(2 * ROUNDS, || {
                 let calls =
                     [(); 2 * CALLS].map(|()| items((0..100).map(|_| rand::random_range(ids.clone()))));
                 time_inside(&mut client, &mut wire, "mexists", &calls, true_answers.clone())

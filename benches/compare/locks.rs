@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::harness::{Client, Server};
 use crate::method::{
-    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, is_ok, load_script, populated, quantile,
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, is_ok, load_script, median_of, populated, quantile,
     random_keys,
 };
 use crate::report::Target::{AtMost, Cheaper, More};
@@ -29,7 +29,7 @@ pub fn uncontended(bench: &mut Bench) {
         true => format!("DELIFEQ {key} {OWNER}"),
         false => format!("DELEX {key} IFEQ {OWNER}"),
     };
-    let [ours, lua, native] = best_of(ROUNDS, || {
+    let [ours, lua, native] = median_of(ROUNDS, || {
         [
             cost(true, &|key| format!("LOCK.RELEASE {key} {OWNER}")),
             cost(false, &|key| format!("EVALSHA {script} 1 {key} {OWNER}")),

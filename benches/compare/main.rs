@@ -1,5 +1,5 @@
 //! cacheguard beside its alternatives, on each server named as an argument. `docs/performance.md` has the
-//! method. `PEER_BLOOM` is the path of RedisBloom, and `ONLY` runs the parts whose name starts so.
+//! method. `PEER_BLOOM` is the path of RedisBloom, and `ONLY` runs the parts whose names start so, such as `hits,tags`.
 
 mod cache;
 mod chart;
@@ -50,7 +50,8 @@ fn main() {
     let mut results = Vec::new();
     for program in std::env::args().skip(1).filter(|argument| !argument.starts_with("--")) {
         let mut bench = Bench::on(program.into());
-        for (name, part) in PARTS.iter().filter(|(name, _)| name.starts_with(&only)) {
+        let is_chosen = |(name, _): &&Part| only.split(',').any(|start| name.starts_with(start.trim()));
+        for (name, part) in PARTS.iter().filter(is_chosen) {
             eprintln!("{}: {name}", bench.name);
             part(&mut bench);
         }

@@ -9,7 +9,7 @@ use crate::wire::Wire;
 
 pub const POLICIES: usize = 100;
 pub const KEYS: usize = 100_000;
-/// Many short rounds, so that every contender meets the same quiet moments of a noisy machine.
+/// Many short rounds, so that every contender meets the same moments of a noisy machine.
 pub const ROUNDS: usize = 100;
 pub const OPERATIONS_A_ROUND: usize = 3000;
 
@@ -96,10 +96,14 @@ pub fn populated(server: &Server, db: u8, keys: usize, policies: usize, value: &
     wire
 }
 
-/// The least that each contender costs in any round. `round` runs each of them once.
-pub fn best_of<const N: usize>(rounds: usize, round: impl FnMut() -> [f64; N]) -> [f64; N] {
-    let rounds = std::iter::repeat_with(round).take(rounds);
-    rounds.fold([f64::INFINITY; N], |best, costs| std::array::from_fn(|index| best[index].min(costs[index])))
+/// What each contender costs in its median round. `round` runs each of them once. The best rounds would be
+/// flukes of a noisy machine, and their ratio would differ from run to run.
+pub fn median_of<const N: usize>(rounds: usize, round: impl FnMut() -> [f64; N]) -> [f64; N] {
+    let mut rounds: Vec<_> = std::iter::repeat_with(round).take(rounds).collect();
+    std::array::from_fn(|index| {
+        rounds.sort_by(|one, other| one[index].total_cmp(&other[index]));
+        rounds[rounds.len() / 2][index]
+    })
 }
 
 pub fn load_script(server: &Server, script: &str) -> String {

@@ -2,7 +2,7 @@
 
 use crate::harness::{Server, wait_until};
 use crate::method::{
-    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, key, populated, random_keys,
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, key, median_of, populated, random_keys,
 };
 use crate::report::Target::{AtMost, AtMostMore, Reported};
 
@@ -22,7 +22,7 @@ pub fn plain_commands(bench: &mut Bench) {
     for (work, command, answer) in
         [("plain `SET`", format!("SET | {value} EX 3600"), "OK"), ("plain `GET`", "GET |".into(), &value)]
     {
-        let [bare, loaded, used] = best_of(ROUNDS, || {
+        let [bare, loaded, used] = median_of(ROUNDS, || {
             let keys = random_keys(OPERATIONS_A_ROUND, 0..KEYS, POLICIES);
             wires
                 .each_mut()

@@ -5,7 +5,7 @@ use std::time::Instant;
 use crate::cache::hit_cost;
 use crate::harness::{Client, Server, wait_until};
 use crate::method::{
-    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, best_of, key, micros_a_call, random_keys,
+    Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, key, median_of, micros_a_call, random_keys,
 };
 use crate::report::Target::{AtMost, AtMostMore, Reported, Under};
 use crate::wire::Wire;
@@ -32,7 +32,7 @@ fn filled(server: &Server, keys: usize, count: usize, distinct: usize) -> Wire {
 pub fn hits(bench: &mut Bench) {
     let (servers, value) = ([bench.server(), bench.server()], "v".repeat(100));
     let mut wires = [filled(&servers[0], KEYS, 20, KEYS), filled(&servers[1], KEYS, 0, 1)];
-    let costs = best_of(ROUNDS, || {
+    let costs = median_of(ROUNDS, || {
         let keys = random_keys(OPERATIONS_A_ROUND, 0..KEYS, POLICIES);
         wires.each_mut().map(|wire| hit_cost(wire, &keys, |key| format!("CACHE.GETORMARK {key}"), &value))
     });
@@ -77,7 +77,7 @@ pub fn growth(bench: &mut Bench) {
     });
     let [[fill_of_few, few], [fill_of_many, many]] = setups.each_mut().map(|(wire, keys, server)| {
         let mut client = server.client();
-        best_of(ROUNDS / 4, || {
+        median_of(ROUNDS / 4, || {
             let ids = rand::seq::index::sample(&mut rand::rng(), *keys, 1000).into_vec();
             let invalidation =
                 wire.cost(&ids, |id| format!("CACHE.INVALIDATETAG goods:{id:07}"), |it| it.int() >= 0);

@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::harness::{Server, redis_cli};
-use crate::method::{Bench, KEYS, best_of};
+use crate::method::{Bench, KEYS, median_of};
 use crate::report::Target::Reported;
 use crate::wire::Wire;
 
@@ -34,7 +34,7 @@ pub fn hits(bench: &mut Bench) {
         let writes = (0..KEYS).map(|id| format!("SET table0000:{id:012} {} EX 3600", "v".repeat(100)));
         Wire::to(&server).send([format!("SELECT {db}")].into_iter().chain(writes));
     }
-    let [gap, p99, their_gap, their_p99] = best_of(12, || {
+    let [gap, p99, their_gap, their_p99] = median_of(12, || {
         let ([gap, p99], [their_gap, their_p99]) =
             (run(&server, 0, "CACHE.GETORMARK"), run(&server, 1, "GET"));
         [gap, p99, their_gap, their_p99]

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::harness::{Client, Server};
-use crate::method::{Bench, best_of, micros_a_call, quantile};
+use crate::method::{Bench, median_of, micros_a_call, quantile};
 use crate::report::Target::{AtMost, Cheaper};
 
 const POLL: Duration = Duration::from_millis(100);
@@ -45,7 +45,7 @@ pub fn fill_to_answer(bench: &mut Bench) {
             thread::sleep(POLL);
         }
     };
-    let delays = best_of(10, || [median_delay(&server, block), median_delay(&server, poll)]);
+    let delays = median_of(10, || [median_delay(&server, block), median_delay(&server, poll)]);
     bench.record(
         ("fill to answer, median of 100 waiters", "polling every 100 ms"),
         delays,
@@ -76,6 +76,6 @@ fn handover_cost(server: &Server, waiters: usize) -> f64 {
 
 pub fn more_waiters(bench: &mut Bench) {
     let server = bench.server();
-    let costs = best_of(20, || [1000, 100].map(|waiters| handover_cost(&server, waiters)));
+    let costs = median_of(20, || [1000, 100].map(|waiters| handover_cost(&server, waiters)));
     bench.record(("handing over a lock, 1,000 waiters", "100 waiters"), costs, "µs", AtMost(1.05));
 }
