@@ -14,7 +14,9 @@ override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_
 export REDIS_SERVER
 export CACHEGUARD_LIB := $(LIBRARY)
 
-.PHONY: build help run demo test test-matrix soak fuzz lint bench dist install
+MAVEN := mvn --quiet -f clients/java
+
+.PHONY: build help run demo shop test test-java test-matrix soak fuzz lint lint-java bench bench-java dist install
 
 build: ## Build target/release/libcacheguard.so
 	@scripts/setup.sh build
@@ -31,10 +33,20 @@ demo: build ## Send the same traffic to a database with and without cacheguard (
 	@scripts/setup.sh server
 	@$(MAKE) --no-print-directory -C examples demo
 
+shop: ## Start the Spring Boot example on port 8080, beside `make run` (PORT=, SHOP_ARGS=)
+	@scripts/setup.sh java
+	$(MAVEN) -Ptests -DskipTests --projects :spring-shop --also-make package
+	@exec java -jar examples/spring-shop/target/spring-shop.jar --spring.data.redis.port=$(PORT) $(SHOP_ARGS)
+
 test: build ## Run every test (REDIS_SERVER=)
 	@scripts/setup.sh server git
 	scripts/cargo-test.sh --
 	@$(MAKE) --no-print-directory -C examples test
+	@$(MAKE) --no-print-directory test-java
+
+test-java: build ## Run the tests of the Java libraries and the shop
+	@scripts/setup.sh server java openssl
+	$(MAVEN) -Ptests verify
 
 test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git
@@ -62,12 +74,22 @@ lint: ## Check formatting, lints and types, as CI does
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint
+	@$(MAKE) --no-print-directory lint-java
+
+lint-java:
+	@scripts/setup.sh java
+	$(MAVEN) -Ptests,benchmark test-compile spotless:check checkstyle:check
 
 bench: build ## Measure against GET, Lua, polling, memcached and RedisBloom (PEER_BLOOM=, ONLY=)
 	@scripts/setup.sh server bench
 	@set -e; set -- "$(REDIS_SERVER)"; for package in redis-server=8.8 valkey-server=9.1; do \
 	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
 	done; cargo bench --locked --profile client --bench compare -- "$$@"
+
+bench-java: build ## Measure the Java libraries against Spring's own cache, Redisson and JetCache
+	@scripts/setup.sh server java
+	$(MAVEN) -Pbenchmark package
+	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark
 
 dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
 	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"

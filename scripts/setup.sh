@@ -33,6 +33,11 @@ for need in "$@"; do
     lint) has shellcheck || missing+=(shellcheck) ;;
     python) python3 -c 'import ensurepip' 2>/dev/null || missing+=(python3 python3-venv) ;;
     node) has npm || missing+=(nodejs npm) ;;
+    java)
+        has javac || missing+=(default-jdk-headless)
+        has mvn || missing+=(maven)
+        ;;
+    openssl) has openssl || missing+=(openssl) ;;
     fuzz)
         has c++ || missing+=(g++)
         has cargo-fuzz || { echo "Installing with cargo: cargo-fuzz" && cargo install --locked cargo-fuzz; }

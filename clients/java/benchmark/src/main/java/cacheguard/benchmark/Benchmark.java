@@ -1,0 +1,29 @@
+package cacheguard.benchmark;
+
+import cacheguard.testing.RedisServer;
+import java.io.IOException;
+import java.util.List;
+
+/** Prints the tables of the libraries' README, which has the method. */
+final class Benchmark {
+    private Benchmark() {}
+
+    public static void main(String[] arguments) {
+        int status = 0;
+        try (RedisServer cache = RedisServer.start();
+                RedisServer store = RedisServer.bare("")) {
+            Database database = new Database(store.port);
+            List<Contender> contenders = Contender.all(cache.port, database);
+            System.out.printf("Java %s, Redis %s%n", Runtime.version(), cache.info("redis_version"));
+            Hits.print(cache, database, contenders);
+            try (Fleet fleet = new Fleet(cache.port, store.port, database, contenders)) {
+                fleet.print();
+            }
+        } catch (IOException | RuntimeException error) {
+            error.printStackTrace();
+            status = 1;
+        }
+        // The peers' threads would keep the process alive.
+        System.exit(status);
+    }
+}

@@ -1,0 +1,205 @@
+package cacheguard;
+
+import java.time.Duration;
+import java.util.Objects;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.function.UnaryOperator;
+
+/**
+ * Sets up a {@link GuardedCache}. Only {@link #ttl} or {@link #noTtl} is required.
+ *
+ * @param <V> the type of the values
+ */
+public final class CacheBuilder<V> {
+    private final Cacheguard client;
+    private final Codec<V> codec;
+    private boolean hasChosenTtl;
+    private Duration ttl;
+    private Duration nullTtl;
+    private Duration stale = Duration.ZERO;
+    private Duration refresh = Duration.ZERO;
+    private Duration maxWait = Duration.ofSeconds(10);
+    private Duration lease;
+    private Duration maxLoad = Duration.ofSeconds(30);
+    private Duration retry = Duration.ofSeconds(1);
+    private Integer jitterPercent;
+    private Invalidation invalidation = Invalidation.HARD;
+    private OnOutage onOutage = OnOutage.RAISE;
+    private boolean passive;
+    private Function<Throwable, ErrorKind> errors = error -> ErrorKind.FAILURE;
+    private Supplier<String> caller = () -> null;
+    private Gate gate;
+    private UnaryOperator<String> idOfKey;
+    private UnaryOperator<Runnable> background;
+    private int localEntries;
+    private Duration localMaxAge;
+
+    CacheBuilder(Cacheguard client, Codec<V> codec) {
+        this.client = client;
+        this.codec = Objects.requireNonNull(codec, "codec");
+    }
+
+    /** How long a value is fresh, before the server's jitter. */
+    public CacheBuilder<V> ttl(Duration time) {
+        ttl = Checks.positive("ttl", time);
+        hasChosenTtl = true;
+        return this;
+    }
+
+    /** Keeps values until they are invalidated or evicted. */
+    public CacheBuilder<V> noTtl() {
+        ttl = null;
+        hasChosenTtl = true;
+        return this;
+    }
+
+    /** How long "no such row" is remembered. The default is the server's {@code null-ms}. */
+    public CacheBuilder<V> nullTtl(Duration time) {
+        nullTtl = Checks.positive("nullTtl", time);
+        return this;
+    }
+
+    /** The most that is added to a TTL at random. The default is the server's {@code jitter-percent}. */
+    public CacheBuilder<V> jitterPercent(int percent) {
+        if (percent < 0 || percent > 100) {
+            throw new IllegalArgumentException("jitterPercent must be from 0 to 100");
+        }
+        jitterPercent = percent;
+        return this;
+    }
+
+    /** How long past its fresh time a value is served while one caller reloads it. The default is zero. */
+    public CacheBuilder<V> stale(Duration time) {
+        stale = Checks.notNegative("stale", time);
+        return this;
+    }
+
+    /** Reloads a value once this little of its fresh time is left. The default is zero. */
+    public CacheBuilder<V> refresh(Duration time) {
+        refresh = Checks.notNegative("refresh", time);
+        return this;
+    }
+
+    /**
+     * The longest wait for another caller's load or for a permit. The default of 10 s outlasts a dead loader's lease.
+     */
+    public CacheBuilder<V> maxWait(Duration time) {
+        maxWait = Checks.notNegative("maxWait", time);
+        return this;
+    }
+
+    /**
+     * How soon a dead loader is replaced. It is extended while the loader runs. The default is the server's
+     * {@code lease-ms}.
+     */
+    public CacheBuilder<V> lease(Duration time) {
+        lease = Checks.positive("lease", time);
+        return this;
+    }
+
+    /** When extending stops, so that a loader that hangs frees its key. The default is 30 s. */
+    public CacheBuilder<V> maxLoad(Duration time) {
+        maxLoad = Checks.positive("maxLoad", time);
+        return this;
+    }
+
+    /** How long a key backs off after a failed load. The default is a second. */
+    public CacheBuilder<V> retry(Duration time) {
+        retry = Checks.positive("retry", time);
+        return this;
+    }
+
+    /** The options of this cache's invalidations, where a call gives none. */
+    public CacheBuilder<V> invalidation(Invalidation options) {
+        invalidation = Objects.requireNonNull(options, "invalidation");
+        return this;
+    }
+
+    /** What a read does while Redis is down. The default is to raise. */
+    public CacheBuilder<V> onOutage(OnOutage choice) {
+        onOutage = Objects.requireNonNull(choice, "onOutage");
+        return this;
+    }
+
+    /**
+     * Writes only plain strings and takes no leases, so that code which reads the same keys with {@code GET} can run
+     * beside it. It protects nothing, and stores no nulls, tags or stale values.
+     */
+    public CacheBuilder<V> passive(boolean isPassive) {
+        passive = isPassive;
+        return this;
+    }
+
+    /** Says which of a loader's errors are failures of the database. By default all are. */
+    public CacheBuilder<V> errors(Function<Throwable, ErrorKind> classifier) {
+        errors = Objects.requireNonNull(classifier, "errors");
+        return this;
+    }
+
+    /** Names who asks, for {@code CALLERRATE} and the deny list. It runs on the caller's thread, and may give null. */
+    public CacheBuilder<V> caller(Supplier<String> id) {
+        caller = Objects.requireNonNull(id, "caller");
+        return this;
+    }
+
+    /**
+     * Answers "no such row" without a query for a key whose id the gate doesn't have. A key whose id is null is not
+     * gated.
+     */
+    public CacheBuilder<V> gate(Gate ids, UnaryOperator<String> idOf) {
+        gate = Objects.requireNonNull(ids, "gate");
+        idOfKey = Objects.requireNonNull(idOf, "idOf");
+        return this;
+    }
+
+    /**
+     * Returns the old value at once, and reloads on another thread. By default a blocking read reloads on its own
+     * thread, which has its context. {@code context} is called on the caller's thread, and wraps the reload in whatever
+     * it needs, such as a tenant or a trace.
+     */
+    public CacheBuilder<V> refreshInBackground(UnaryOperator<Runnable> context) {
+        background = Objects.requireNonNull(context, "context");
+        return this;
+    }
+
+    /**
+     * Also keeps up to this many values in memory, each for at most {@code maxAge}. The server says when one changes.
+     */
+    public CacheBuilder<V> local(int maxEntries, Duration maxAge) {
+        localEntries = Checks.positive("maxEntries", maxEntries);
+        localMaxAge = Checks.positive("maxAge", maxAge);
+        return this;
+    }
+
+    /** Makes the cache, which is safe for many threads and should be kept. */
+    public GuardedCache<V> build() {
+        if (!hasChosenTtl) {
+            throw new IllegalStateException("a TTL is required; call ttl or noTtl");
+        }
+        if (ttl != null && refresh.compareTo(ttl) >= 0) {
+            throw new IllegalStateException("refresh must be shorter than ttl, or every read would reload");
+        }
+        CacheOptions options = new CacheOptions(
+                ttl,
+                nullTtl,
+                stale,
+                refresh,
+                maxWait,
+                lease,
+                maxLoad,
+                retry,
+                jitterPercent,
+                invalidation,
+                onOutage,
+                passive,
+                errors,
+                caller,
+                gate,
+                idOfKey,
+                background,
+                localEntries,
+                localMaxAge);
+        return new GuardedCache<>(new CacheCore<>(client, codec, options));
+    }
+}

@@ -1,0 +1,175 @@
+package cacheguard;
+
+import cacheguard.transport.Futures;
+import cacheguard.transport.Request;
+import cacheguard.transport.Router;
+import cacheguard.transport.Threads;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Executor;
+
+/** What the reads and writes of one cache share. Everything here is asynchronous. */
+final class CacheCore<V> {
+    private final Cacheguard client;
+    private final Codec<V> codec;
+    private final CacheOptions options;
+    private final CacheStats stats = new CacheStats();
+    private final LocalLevel local;
+    private final Reader<V> reader;
+
+    CacheCore(Cacheguard client, Codec<V> codec, CacheOptions options) {
+        this.client = client;
+        this.codec = codec;
+        this.options = options;
+        local = options.localEntries() == 0 ? null : client.register(new LocalLevel(options));
+        reader = new Reader<>(this);
+    }
+
+    Cacheguard client() {
+        return client;
+    }
+
+    Router router() {
+        return client.router();
+    }
+
+    Threads threads() {
+        return client.threads();
+    }
+
+    CacheOptions options() {
+        return options;
+    }
+
+    CacheStats stats() {
+        return stats;
+    }
+
+    LocalLevel local() {
+        return local;
+    }
+
+    Reader<V> reader() {
+        return reader;
+    }
+
+    /** On the caller's thread, whose context it takes. */
+    Ask ask(String key, CompletableFuture<?> call) {
+        Load<?> parent = Load.running();
+        if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
+            throw new IllegalStateException("The loader of " + key + " reads that same key, and would wait for itself");
+        }
+        long deadline = System.nanoTime() + Futures.nanos(options.maxWait());
+        return new Ask(key, parent, options.caller().get(), deadline, null, call);
+    }
+
+    byte[] encode(String key, V value) {
+        try {
+            return value == null ? null : Objects.requireNonNull(codec.encode(value), "the codec gave null");
+        } catch (Exception error) {
+            throw new CacheguardException("The value of " + key + " can't be encoded", error);
+        }
+    }
+
+    V decode(String key, byte[] bytes) {
+        try {
+            return bytes == null ? null : codec.decode(bytes);
+        } catch (Exception error) {
+            throw new CacheguardException("The value of " + key + " can't be decoded", error);
+        }
+    }
+
+    /** Null if the reply's value can't be decoded. */
+    Lookup<V> tryDecode(String key, Reply reply) {
+        try {
+            Lookup<V> found = Lookup.found(decode(key, reply.value()));
+            stats.countRead(reply.status());
+            return found;
+        } catch (CacheguardException undecodable) {
+            return null;
+        }
+    }
+
+    /** Null unless the local level has the key. */
+    Lookup<V> findLocally(String key) {
+        Reply reply = local == null ? null : local.get(key);
+        return reply == null ? null : tryDecode(key, reply);
+    }
+
+    /** Decodes on {@code executor}. */
+    CompletableFuture<Lookup<V>> lookUp(Ask ask, Executor executor, boolean mayDiscard) {
+        return reader.read(ask)
+                .thenComposeAsync(
+                        answer -> {
+                            if (answer.reply().isRefusal()) {
+                                stats.countRead(answer.reply().status());
+                                throw new UnavailableException(ask.key(), answer.reply());
+                            }
+                            Lookup<V> lookup = lookupOf(ask, answer, mayDiscard);
+                            return lookup != null
+                                    ? CompletableFuture.completedFuture(lookup)
+                                    : discard(ask.key(), answer.reply())
+                                            .thenCompose(done -> lookUp(ask, executor, false));
+                        },
+                        executor);
+    }
+
+    /** For an answer that is no refusal. Null if its value can't be decoded, and is to be discarded. */
+    Lookup<V> lookupOf(Ask ask, Answer<V> answer, boolean mayDiscard) {
+        Load<V> load = answer.load();
+        Lookup<V> found = answer.reply().status() == ReadStatus.LEASE ? null : tryDecode(ask.key(), answer.reply());
+        if (found != null) {
+            return load == null ? found : new Lookup<>(true, found.value(), load);
+        }
+        if (load == null && mayDiscard) {
+            return null;
+        }
+        // If it is undecodable once more, another version of the application keeps writing it.
+        stats.countRead(ReadStatus.LEASE);
+        return new Lookup<>(
+                false,
+                null,
+                load != null ? load : reader.granted(ask, Reply.NO_LEASE).load());
+    }
+
+    /** Never fails: the read that follows meets the same fault. */
+    CompletableFuture<?> discard(String key, Reply undecodable) {
+        return reader.discard(key, undecodable.value(), 0).handle((done, error) -> {
+            if (local != null) {
+                local.forget(key);
+            }
+            return null;
+        });
+    }
+
+    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. {@code token} is null for a put. */
+    Request writeOf(String key, byte[] bytes, Duration ttl, Collection<String> tags, byte[] token) {
+        if (bytes == null && options.passive()) {
+            return Request.on("CACHE.INVALIDATE", key);
+        }
+        stats.countWrite();
+        Request write = bytes == null
+                ? Request.on("CACHE.SETNULL", key)
+                : Request.on("CACHE.SETJ", key).with(bytes);
+        Duration time = ttl != null ? ttl : bytes == null ? options.nullTtl() : options.ttl();
+        if (time != null) {
+            write.with("PX", Checks.millis(time));
+            if (options.jitterPercent() != null) {
+                write.with("JITTER", options.jitterPercent() + "%");
+            }
+            if (bytes != null && !options.stale().isZero() && !options.passive()) {
+                write.with("STALE", Checks.millis(options.stale()));
+            }
+        } else if (bytes != null) {
+            write.with("PERSIST");
+        }
+        if (!tags.isEmpty() && !options.passive()) {
+            List<String> copy = List.copyOf(tags);
+            write.with("TAGS", copy.size()).withAll(copy);
+        }
+        return token == null ? write : write.with("TOKEN", token);
+    }
+}

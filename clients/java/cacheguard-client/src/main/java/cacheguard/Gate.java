@@ -1,0 +1,191 @@
+package cacheguard;
+
+import static java.lang.System.Logger.Level.WARNING;
+
+import cacheguard.transport.Futures;
+import cacheguard.transport.Node;
+import cacheguard.transport.Request;
+import cacheguard.transport.Router;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import java.util.function.Supplier;
+
+/**
+ * The ids that exist, in a Bloom filter that this class keeps built: at start, and again after a restart, failover or
+ * flush, by one process at a time. Until it is built it passes every id.
+ */
+public final class Gate implements AutoCloseable {
+    private static final double ERROR_RATE = 0.01;
+    private static final long CHECK_MS = 1000;
+    /** A build reads every id, so one that keeps failing is tried less and less often. */
+    private static final long LONGEST_PAUSE_MS = 300_000;
+
+    private static final int IDS_A_COMMAND = 1000;
+
+    private final Cacheguard client;
+    private final String name;
+    private final long capacity;
+    private final IdLister lister;
+    private final AtomicInteger unsentAdds = new AtomicInteger();
+    private volatile boolean isClosed;
+
+    /** Lists the ids. */
+    @FunctionalInterface
+    public interface IdLister {
+        /** Gives {@code each} every id that exists, from the database's primary, on the thread that calls it. */
+        void list(Consumer<String> each) throws Exception;
+    }
+
+    Gate(Cacheguard client, String name, long capacity, IdLister lister) {
+        if (capacity < 1) {
+            throw new IllegalArgumentException("expectedIds must be at least 1");
+        }
+        this.client = client;
+        this.name = Objects.requireNonNull(name, "name");
+        this.capacity = capacity;
+        this.lister = Objects.requireNonNull(lister, "lister");
+        client.threads().execute(() -> keepBuilt(CHECK_MS));
+    }
+
+    /** The filter's key. */
+    public String name() {
+        return name;
+    }
+
+    /** Whether it is built, and rules ids out. */
+    public boolean isReady() {
+        return Futures.join(isTrue(Request.on("CACHE.BF.ISREADY", name)));
+    }
+
+    /**
+     * Adds an id. Call it before the row's commit, so that the row is never hidden, and again after it, in case a build
+     * began in between.
+     */
+    public Delivery add(String id) {
+        Add add = new Add(this, id);
+        Delivery delivery = Futures.join(client.outbox().post(add));
+        if (delivery == Delivery.QUEUED) {
+            unsentAdds.incrementAndGet();
+        }
+        return delivery;
+    }
+
+    /** Runs the transaction that creates a row, and adds its id before and after. */
+    public <T> T around(String id, Supplier<T> transaction) {
+        add(id);
+        T result = transaction.get();
+        add(id);
+        return result;
+    }
+
+    private record Add(Gate gate, String id) implements Outbox.Letter {
+        @Override
+        public CompletableFuture<?> send() {
+            return gate.client.router().send(gate.insert(List.of(id)));
+        }
+
+        @Override
+        public boolean outdates(String key, Node node) {
+            return false;
+        }
+    }
+
+    /** False while an id may be missing from it because Redis was down. */
+    boolean isCurrent() {
+        int unsent = unsentAdds.get();
+        return unsent == 0 || client.outbox().size() == 0 && unsentAdds.compareAndSet(unsent, 0);
+    }
+
+    /** It must be ready on both sides of the question, or the answer could be an unfinished build's. */
+    CompletableFuture<Boolean> rulesOut(String id) {
+        if (!isCurrent()) {
+            return CompletableFuture.completedFuture(false);
+        }
+        List<CompletableFuture<Boolean>> answers = List.of(
+                isTrue(Request.on("CACHE.BF.ISREADY", name)),
+                isTrue(Request.on("CACHE.BF.EXISTS", name).with(id)),
+                isTrue(Request.on("CACHE.BF.ISREADY", name)));
+        return Futures.all(answers).thenApply(List.of(true, false, true)::equals);
+    }
+
+    private CompletableFuture<Boolean> isTrue(Request request) {
+        return client.router().send(request).thenApply(reply -> reply.get(0).equals(1L));
+    }
+
+    private Request insert(List<String> ids) {
+        return Request.on("CACHE.BF.INSERT", name)
+                .with("CAPACITY", capacity, "ERROR", ERROR_RATE, "ITEMS")
+                .withAll(ids);
+    }
+
+    private void keepBuilt(long lastPauseMs) {
+        long pauseMs = CHECK_MS;
+        try {
+            if (!isReady()) {
+                buildIfFirst();
+            }
+        } catch (OutageException down) {
+            pauseMs = lastPauseMs;
+        } catch (Exception error) {
+            Cacheguard.LOG.log(
+                    WARNING,
+                    "Could not build the gate " + Cacheguard.printable(name) + ", so it passes every id",
+                    error);
+            pauseMs = Math.min(2 * lastPauseMs, LONGEST_PAUSE_MS);
+        }
+        long next = pauseMs;
+        client.threads().after(next, () -> {
+            if (!isClosed) {
+                client.threads().execute(() -> keepBuilt(next));
+            }
+        });
+    }
+
+    private void buildIfFirst() throws Exception {
+        FencedLock lock = client.lock(name + ":builder");
+        if (!lock.tryLock()) {
+            return;
+        }
+        try {
+            if (!isReady()) {
+                build();
+            }
+        } finally {
+            lock.unlock();
+        }
+    }
+
+    private void build() throws Exception {
+        Router router = client.router();
+        // This makes the filter if it is missing. The empty id costs at most one query.
+        Futures.join(router.send(insert(List.of(""))));
+        Object token =
+                Futures.join(router.send(Request.on("CACHE.BF.BUILD", name))).get(0);
+        List<String> ids = new ArrayList<>();
+        Runnable flush = () -> {
+            Futures.join(router.send(insert(ids)));
+            ids.clear();
+        };
+        lister.list(id -> {
+            ids.add(id);
+            if (ids.size() == IDS_A_COMMAND) {
+                flush.run();
+            }
+        });
+        if (!ids.isEmpty()) {
+            flush.run();
+        }
+        // If it is refused, an add may have been lost, and the next check builds again.
+        Futures.join(router.send(Request.on("CACHE.BF.READY", name).with("TOKEN", token)));
+    }
+
+    /** Stops keeping it built. The filter stays. */
+    @Override
+    public void close() {
+        isClosed = true;
+    }
+}

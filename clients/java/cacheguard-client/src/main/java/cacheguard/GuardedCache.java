@@ -1,0 +1,241 @@
+package cacheguard;
+
+import cacheguard.transport.Futures;
+import cacheguard.transport.Request;
+import java.time.Duration;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionStage;
+import java.util.concurrent.Executor;
+import java.util.function.UnaryOperator;
+
+/**
+ * Reads through Redis, so that of all the callers in all processes that miss a key, one queries. A null value means "no
+ * such row", and is cached too.
+ *
+ * <p>Every read can throw {@link UnavailableException} and {@link OutageException}. An interrupt, or cancelling a
+ * future, hands the load to the next waiter. Futures complete on the library's threads, never on Netty's.
+ *
+ * @param <V> the type of the values
+ */
+public final class GuardedCache<V> {
+    private final CacheCore<V> core;
+
+    GuardedCache(CacheCore<V> core) {
+        this.core = core;
+    }
+
+    /** The key's value. If this caller is the one to load it, the loader runs on this thread. */
+    public V get(String key, Loader<V> loader) {
+        Lookup<V> local = core.findLocally(key);
+        if (local != null) {
+            return local.value();
+        }
+        CallingThread thread = new CallingThread(core.threads());
+        return thread.await(read(
+                key,
+                context -> CompletableFuture.completedFuture(loader.load(context)),
+                thread,
+                core.options().background()));
+    }
+
+    /**
+     * As {@link #get}. The loader is called on another thread, and an old value is given without waiting for its
+     * reload.
+     */
+    public CompletableFuture<V> getAsync(String key, Loader<? extends CompletionStage<V>> loader) {
+        Lookup<V> local = core.findLocally(key);
+        return local != null
+                ? CompletableFuture.completedFuture(local.value())
+                : Futures.attempt(() -> read(key, loader, core.threads(), inBackground()));
+    }
+
+    private UnaryOperator<Runnable> inBackground() {
+        return Objects.requireNonNullElse(core.options().background(), UnaryOperator.identity());
+    }
+
+    private CompletableFuture<V> read(
+            String key,
+            Loader<? extends CompletionStage<V>> loader,
+            Executor executor,
+            UnaryOperator<Runnable> background) {
+        BatchLoader<CompletionStage<Map<String, V>>> ofOne =
+                keys -> loader.load(keys.get(key)).thenApply(row -> Collections.singletonMap(key, row));
+        ReadCall<V, V> call = new ReadCall<>(core, executor, ofOne, background);
+        CompletableFuture<V> value = core.lookUp(core.ask(key, call.result), executor, true)
+                .thenCompose(lookup -> lookup.load() == null
+                        ? CompletableFuture.completedFuture(lookup.value())
+                        : CompletableFuture.supplyAsync(() -> call.finish(Map.of(key, lookup)), executor)
+                                .thenCompose(rows -> rows)
+                                .thenApply(rows -> rows.get(key)));
+        return deliver(value, call.result, executor);
+    }
+
+    /** A result that is there already was made on the executor, but an error can come from anywhere. */
+    private static <T> CompletableFuture<T> deliver(
+            CompletableFuture<T> from, CompletableFuture<T> to, Executor executor) {
+        from.whenComplete((value, error) -> {
+            if (error == null) {
+                to.complete(value);
+            } else {
+                executor.execute(() -> to.completeExceptionally(Futures.cause(error)));
+            }
+        });
+        return to;
+    }
+
+    /**
+     * The values of several keys, with one query for those that this caller is to load. If it has to wait for others'
+     * loads and inherits some, it calls the loader again.
+     */
+    public Page<V> getAll(Collection<String> keys, BatchLoader<Map<String, V>> loader) {
+        CallingThread thread = new CallingThread(core.threads());
+        return thread.await(readAll(
+                keys,
+                missing -> CompletableFuture.completedFuture(loader.load(missing)),
+                thread,
+                core.options().background()));
+    }
+
+    /** As {@link #getAll}, with the differences of {@link #getAsync}. */
+    public CompletableFuture<Page<V>> getAllAsync(
+            Collection<String> keys, BatchLoader<? extends CompletionStage<Map<String, V>>> loader) {
+        return Futures.attempt(() -> readAll(keys, loader, core.threads(), inBackground()));
+    }
+
+    private CompletableFuture<Page<V>> readAll(
+            Collection<String> keys,
+            BatchLoader<? extends CompletionStage<Map<String, V>>> loader,
+            Executor executor,
+            UnaryOperator<Runnable> background) {
+        ReadCall<V, Page<V>> call = new ReadCall<>(core, executor, loader, background);
+        return deliver(new PageRead<>(core, call).run(keys), call.result, executor);
+    }
+
+    /** The first half of {@link #get}, for integrations. The caller must end any {@link Load} that it is given. */
+    public Lookup<V> lookUp(String key) {
+        Lookup<V> local = core.findLocally(key);
+        if (local != null) {
+            return local;
+        }
+        CallingThread thread = new CallingThread(core.threads());
+        return thread.await(lookUp(key, thread));
+    }
+
+    /** As {@link #lookUp}, without blocking. */
+    public CompletableFuture<Lookup<V>> lookUpAsync(String key) {
+        Lookup<V> local = core.findLocally(key);
+        return local != null
+                ? CompletableFuture.completedFuture(local)
+                : Futures.attempt(() -> lookUp(key, core.threads()));
+    }
+
+    private CompletableFuture<Lookup<V>> lookUp(String key, Executor executor) {
+        CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
+        core.lookUp(core.ask(key, result), executor, true).whenComplete((lookup, error) -> {
+            if (error != null) {
+                executor.execute(() -> result.completeExceptionally(Futures.cause(error)));
+            } else if (!result.complete(lookup) && lookup.load() != null) {
+                lookup.load().cancel();
+            }
+        });
+        return result;
+    }
+
+    /** What the key holds now, without a load or a wait. A stale value, or one that can't be decoded, is a miss. */
+    public Lookup<V> peek(String key) {
+        Lookup<V> local = core.findLocally(key);
+        return local != null ? local : peeked(key, Futures.join(peekBytes(key)));
+    }
+
+    /** As {@link #peek}, without blocking. */
+    public CompletableFuture<Lookup<V>> peekAsync(String key) {
+        return offNetty(peekBytes(key)).thenApply(reply -> peeked(key, reply));
+    }
+
+    private CompletableFuture<Reply> peekBytes(String key) {
+        return core.reader().peek(key).exceptionally(error -> {
+            if (!core.reader().loadsDespite(error)) {
+                throw Futures.rethrow(error);
+            }
+            return MergedWaits.EACH_FOR_ITSELF;
+        });
+    }
+
+    private Lookup<V> peeked(String key, Reply reply) {
+        boolean isFresh = reply.status() == ReadStatus.HIT || reply.status() == ReadStatus.NULL;
+        Lookup<V> found = isFresh ? core.tryDecode(key, reply) : null;
+        if (found == null) {
+            core.stats().countRead(ReadStatus.MISS);
+        }
+        return found != null ? found : new Lookup<>(false, null, null);
+    }
+
+    /**
+     * Stores a value, or with null "no such row", and voids any load of the key. If Redis is down, an invalidation is
+     * queued.
+     */
+    public Delivery put(String key, V value) {
+        return put(key, value, null, List.of());
+    }
+
+    /** As {@link #put(String, Object)}, with tags, and a TTL of its own unless that is null. */
+    public Delivery put(String key, V value, Duration ttl, Collection<String> tags) {
+        return Futures.join(write(key, value, ttl, tags));
+    }
+
+    /** As {@link #put(String, Object, Duration, Collection)}, without blocking. */
+    public CompletableFuture<Delivery> putAsync(String key, V value, Duration ttl, Collection<String> tags) {
+        return offNetty(Futures.attempt(() -> write(key, value, ttl, tags)));
+    }
+
+    private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
+        tags.forEach(Checks::tag);
+        Request write = core.writeOf(
+                key, core.encode(key, value), ttl == null ? null : Checks.positive("ttl", ttl), tags, null);
+        return core.client().invalidator().overwrite(key, write);
+    }
+
+    /** Stores a value unless the key holds anything, even a lease. Returns whether it did. */
+    public boolean putIfAbsent(String key, V value, Duration ttl) {
+        Request write =
+                core.writeOf(key, core.encode(key, Objects.requireNonNull(value, "value")), ttl, List.of(), null);
+        return Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write.with("NX"))))
+                        .get(0)
+                != null;
+    }
+
+    /** Gives a fresh value a new fresh time. The result says whether there was one. */
+    public CompletableFuture<Boolean> touchAsync(String key, Duration ttl) {
+        Request touch = Request.on("CACHE.EXPIREJ", key).with("PX", Checks.millis(Checks.positive("ttl", ttl)));
+        return offNetty(core.router().send(touch).thenApply(reply -> reply.get(0) != null));
+    }
+
+    /** Invalidates keys with this cache's options. Call it after the change to their rows is committed. */
+    public Delivery invalidate(String... keys) {
+        return core.client().invalidate(List.of(keys), invalidation());
+    }
+
+    /** Invalidates whatever carries the tag, in any cache, with this cache's options. */
+    public Delivery invalidateTag(String tag) {
+        return core.client().invalidateTag(tag, invalidation());
+    }
+
+    /** The options of this cache's invalidations. A passive cache has none, since they would leave entries behind. */
+    public Invalidation invalidation() {
+        return core.options().passive() ? Invalidation.HARD : core.options().invalidation();
+    }
+
+    /** Its counters, which go on counting. */
+    public CacheStats stats() {
+        return core.stats();
+    }
+
+    private <T> CompletableFuture<T> offNetty(CompletableFuture<T> future) {
+        return core.client().offNetty(future);
+    }
+}

@@ -1,0 +1,148 @@
+package cacheguard;
+
+import cacheguard.transport.Futures;
+import cacheguard.transport.Node;
+import cacheguard.transport.Request;
+import cacheguard.transport.Router;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.stream.Collectors;
+
+/** Invalidates keys, tags and prefixes, in Redis and in this process's local levels. */
+final class Invalidator {
+    private static final int SCAN_COUNT = 1000;
+
+    private final Router router;
+    private final Outbox outbox;
+    private final Consumer<String> forgetLocally;
+
+    Invalidator(Router router, Outbox outbox, Consumer<String> forgetLocally) {
+        this.router = router;
+        this.outbox = outbox;
+        this.forgetLocally = forgetLocally;
+    }
+
+    CompletableFuture<Delivery> keys(Collection<String> keys, Invalidation options) {
+        return Futures.all(keys.stream()
+                        .map(key -> post(new OfKey(router, key, options), key))
+                        .toList())
+                .thenApply(all -> all.contains(Delivery.QUEUED) ? Delivery.QUEUED : Delivery.SENT);
+    }
+
+    /** The local levels don't know their values' tags, so they forget everything. */
+    CompletableFuture<Delivery> tag(String tag, Invalidation options) {
+        Checks.tag(tag);
+        Function<Node, CompletableFuture<?>> send = node -> router.sendTo(
+                node, options.addTo(Request.keyless("CACHE.INVALIDATETAG").with(tag)));
+        return post(new OfEveryNode(List.of(tag, options), "", send), null);
+    }
+
+    CompletableFuture<Delivery> prefix(String prefix) {
+        if (prefix.isEmpty()) {
+            throw new IllegalArgumentException("the prefix is empty, which would remove every key");
+        }
+        String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
+        return post(new OfEveryNode(prefix, prefix, node -> unlink(node, pattern)), null);
+    }
+
+    /** A value that can't be written leaves an old one, which must go when Redis is back. */
+    CompletableFuture<Delivery> overwrite(String key, Request write) {
+        return router.send(write)
+                .handle((reply, error) -> error == null
+                        ? Delivery.SENT
+                        : outbox.keep(new OfKey(router, key, Invalidation.HARD), Futures.cause(error)))
+                .whenComplete((delivery, error) -> forgetLocally.accept(key));
+    }
+
+    private CompletableFuture<Delivery> post(Outbox.Letter letter, String key) {
+        // Afterwards, since a read that was under way could otherwise bring the old value back.
+        return outbox.post(letter).whenComplete((delivery, error) -> forgetLocally.accept(key));
+    }
+
+    private CompletableFuture<?> unlink(Node node, String pattern) {
+        CompletableFuture<Void> done = new CompletableFuture<>();
+        unlinkFrom("0", node, pattern, done);
+        return done;
+    }
+
+    private void unlinkFrom(String cursor, Node node, String pattern, CompletableFuture<Void> done) {
+        router.sendTo(node, Request.keyless("SCAN").with(cursor, "MATCH", pattern, "COUNT", SCAN_COUNT))
+                .thenCompose(reply -> {
+                    // The names are sent back as they came, since they need not be text.
+                    Map<Integer, List<Object>> bySlot = reply.stream()
+                            .skip(1)
+                            .collect(Collectors.groupingBy(
+                                    key -> router.topology().slotOf(Request.text(key))));
+                    return Futures.all(bySlot.values().stream()
+                                    .map(keys -> router.sendTo(
+                                            node, Request.keyless("UNLINK").withAll(keys)))
+                                    .toList())
+                            .thenApply(removed -> Request.text(reply.get(0)));
+                })
+                .whenComplete((next, error) -> {
+                    if (error != null) {
+                        done.completeExceptionally(error);
+                    } else if (next.equals("0")) {
+                        done.complete(null);
+                    } else {
+                        unlinkFrom(next, node, pattern, done);
+                    }
+                });
+    }
+
+    private record OfKey(Router router, String key, Invalidation options) implements Outbox.Letter {
+        @Override
+        public CompletableFuture<?> send() {
+            return router.send(options.addTo(Request.on("CACHE.INVALIDATE", key)));
+        }
+
+        @Override
+        public boolean outdates(String other, Node node) {
+            return key.equals(other);
+        }
+    }
+
+    private final class OfEveryNode implements Outbox.Letter {
+        private final Object identity;
+        private final String prefix;
+        private final Function<Node, CompletableFuture<?>> sendTo;
+        private final Set<Node> reached = ConcurrentHashMap.newKeySet();
+
+        OfEveryNode(Object identity, String prefix, Function<Node, CompletableFuture<?>> sendTo) {
+            this.identity = identity;
+            this.prefix = prefix;
+            this.sendTo = sendTo;
+        }
+
+        @Override
+        public CompletableFuture<?> send() {
+            return router.topology()
+                    .primaries()
+                    .thenCompose(nodes -> CompletableFuture.allOf(nodes.stream()
+                            .filter(node -> !reached.contains(node))
+                            .map(node -> sendTo.apply(node).thenRun(() -> reached.add(node)))
+                            .toArray(CompletableFuture<?>[]::new)));
+        }
+
+        @Override
+        public boolean outdates(String key, Node node) {
+            return key.startsWith(prefix) && !reached.contains(node);
+        }
+
+        @Override
+        public boolean equals(Object other) {
+            return other instanceof OfEveryNode letter && identity.equals(letter.identity);
+        }
+
+        @Override
+        public int hashCode() {
+            return identity.hashCode();
+        }
+    }
+}

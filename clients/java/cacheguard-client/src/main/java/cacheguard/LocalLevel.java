@@ -1,0 +1,72 @@
+package cacheguard;
+
+import cacheguard.transport.Request;
+import cacheguard.transport.Router;
+import com.github.benmanes.caffeine.cache.Cache;
+import com.github.benmanes.caffeine.cache.Caffeine;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.TimeUnit;
+
+/** Values and nulls in this process's memory, as bytes, so that no caller can alter another's. */
+final class LocalLevel {
+    private final Cache<String, Kept> entries;
+    private final long maxAgeMs;
+    private final long refreshMs;
+
+    /** Compared by identity. Without a reply, it marks a read that is under way. */
+    private static final class Kept {
+        final Reply reply;
+        final long untilNanos;
+
+        Kept(Reply reply, long untilNanos) {
+            this.reply = reply;
+            this.untilNanos = untilNanos;
+        }
+    }
+
+    LocalLevel(CacheOptions options) {
+        entries = Caffeine.newBuilder()
+                .maximumSize(options.localEntries())
+                .executor(Runnable::run)
+                .build();
+        maxAgeMs = Checks.millis(options.localMaxAge());
+        refreshMs = Checks.millis(options.refresh());
+    }
+
+    /** Null if it has nothing fresh. */
+    Reply get(String key) {
+        Kept kept = entries.getIfPresent(key);
+        return kept != null && kept.untilNanos - System.nanoTime() > 0 ? kept.reply : null;
+    }
+
+    /** Gives null unless the key is fresh, and not yet due for an early refresh. */
+    CompletableFuture<Reply> fetch(Router router, String key) {
+        // An invalidation that overtakes the reply removes this mark, and the reply is then not kept.
+        Kept mark = new Kept(null, System.nanoTime());
+        entries.put(key, mark);
+        return router.sendTracked(Request.on("CACHE.GET", key))
+                .thenApply(elements -> {
+                    Reply reply = Reply.of(elements);
+                    boolean isHit = reply.status() == ReadStatus.HIT;
+                    // No message comes when a value turns stale, and one for an expiry can come late.
+                    long ms = reply.ms() < 0 ? maxAgeMs : Math.min(maxAgeMs, reply.ms() - (isHit ? refreshMs : 0));
+                    if (ms <= 0 || !isHit && reply.status() != ReadStatus.NULL) {
+                        return null;
+                    }
+                    Reply local = new Reply(ReadStatus.LOCAL, reply.value(), null, 0);
+                    entries.asMap()
+                            .replace(key, mark, new Kept(local, mark.untilNanos + TimeUnit.MILLISECONDS.toNanos(ms)));
+                    return reply;
+                })
+                .whenComplete((reply, error) -> entries.asMap().remove(key, mark));
+    }
+
+    /** Null is every key. */
+    void forget(String key) {
+        if (key == null) {
+            entries.invalidateAll();
+        } else {
+            entries.invalidate(key);
+        }
+    }
+}

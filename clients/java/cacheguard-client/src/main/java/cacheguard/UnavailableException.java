@@ -1,0 +1,43 @@
+package cacheguard;
+
+import java.time.Duration;
+import java.util.Locale;
+import java.util.Optional;
+
+/** There is no value, and this caller may not query. Degrade or refuse the request; don't run the query yourself. */
+public final class UnavailableException extends CacheguardException {
+    private static final long serialVersionUID = 1;
+
+    private final String key;
+    private final ReadStatus status;
+    private final byte[] fallback;
+    private final Duration retryAfter;
+
+    UnavailableException(String key, Reply reply) {
+        super(key + " is unavailable: " + reply.status().name().toLowerCase(Locale.ROOT), null);
+        this.key = key;
+        status = reply.status();
+        fallback = reply.value();
+        retryAfter = reply.ms() < 0 ? null : Duration.ofMillis(reply.ms());
+    }
+
+    /** The key that was asked for. */
+    public String key() {
+        return key;
+    }
+
+    /** {@code SHED} by a limit, {@code DENIED} to this caller, or {@code WAIT} if another's load outlasted the wait. */
+    public ReadStatus status() {
+        return status;
+    }
+
+    /** The {@code FALLBACK} of the key's policy. */
+    public Optional<byte[]> fallback() {
+        return Optional.ofNullable(fallback).map(byte[]::clone);
+    }
+
+    /** When to ask again. It is empty for a caller that is denied for good. */
+    public Optional<Duration> retryAfter() {
+        return Optional.ofNullable(retryAfter);
+    }
+}

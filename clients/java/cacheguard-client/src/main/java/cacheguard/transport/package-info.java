@@ -1,0 +1,2 @@
+/** Connections and routing. Nothing here is public API. */
+package cacheguard.transport;

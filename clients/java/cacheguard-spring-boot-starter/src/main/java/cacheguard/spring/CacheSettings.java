@@ -1,0 +1,114 @@
+package cacheguard.spring;
+
+import cacheguard.OnOutage;
+import java.time.Duration;
+
+/** The settings of one cache, or the defaults of all. What a cache leaves unset, it takes from the defaults. */
+public class CacheSettings {
+    /**
+     * Write only plain strings and take no leases, so that instances without cacheguard can share the keys. Deploy this
+     * first.
+     */
+    private Boolean passive;
+
+    /** How long past its time-to-live a value is served while one caller reloads it. Default: 0. */
+    private Duration stale;
+
+    /** Reload a value once this little of its time-to-live is left. Default: 0. */
+    private Duration refresh;
+
+    /** Repeat each eviction after this long, for a database whose reads lag behind its writes. Default: 0. */
+    private Duration lag;
+
+    /** The longest wait for another caller's load, or for a permit. Default: 10s. */
+    private Duration maxWait;
+
+    /** What a read does while Redis is down: raise an error, or load with a few queries at once. Default: raise. */
+    private OnOutage onOutage;
+
+    /** How many values to keep in this process's memory too. Default: 0. */
+    private Integer localEntries;
+
+    /** The longest that a value is kept in memory. Default: 1m. */
+    private Duration localMaxAge;
+
+    /** Gets {@link #passive}. */
+    public Boolean getPassive() {
+        return passive;
+    }
+
+    /** Sets {@link #passive}. */
+    public void setPassive(Boolean passive) {
+        this.passive = passive;
+    }
+
+    /** Gets {@link #stale}. */
+    public Duration getStale() {
+        return stale;
+    }
+
+    /** Sets {@link #stale}. */
+    public void setStale(Duration stale) {
+        this.stale = stale;
+    }
+
+    /** Gets {@link #refresh}. */
+    public Duration getRefresh() {
+        return refresh;
+    }
+
+    /** Sets {@link #refresh}. */
+    public void setRefresh(Duration refresh) {
+        this.refresh = refresh;
+    }
+
+    /** Gets {@link #lag}. */
+    public Duration getLag() {
+        return lag;
+    }
+
+    /** Sets {@link #lag}. */
+    public void setLag(Duration lag) {
+        this.lag = lag;
+    }
+
+    /** Gets {@link #maxWait}. */
+    public Duration getMaxWait() {
+        return maxWait;
+    }
+
+    /** Sets {@link #maxWait}. */
+    public void setMaxWait(Duration maxWait) {
+        this.maxWait = maxWait;
+    }
+
+    /** Gets {@link #onOutage}. */
+    public OnOutage getOnOutage() {
+        return onOutage;
+    }
+
+    /** Sets {@link #onOutage}. */
+    public void setOnOutage(OnOutage onOutage) {
+        this.onOutage = onOutage;
+    }
+
+    /** Gets {@link #localEntries}. */
+    public Integer getLocalEntries() {
+        return localEntries;
+    }
+
+    /** Sets {@link #localEntries}. */
+    public void setLocalEntries(Integer localEntries) {
+        this.localEntries = localEntries;
+    }
+
+    /** Gets {@link #localMaxAge}. */
+    public Duration getLocalMaxAge() {
+        return localMaxAge;
+    }
+
+    /** Sets {@link #localMaxAge}. */
+    public void setLocalMaxAge(Duration localMaxAge) {
+        this.localMaxAge = localMaxAge;
+    }
+}

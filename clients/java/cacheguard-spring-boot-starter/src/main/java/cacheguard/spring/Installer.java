@@ -1,0 +1,64 @@
+package cacheguard.spring;
+
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.aopalliance.intercept.MethodInterceptor;
+import org.springframework.aop.framework.ProxyFactory;
+import org.springframework.beans.factory.BeanFactory;
+import org.springframework.beans.factory.BeanFactoryAware;
+import org.springframework.beans.factory.SmartInitializingSingleton;
+import org.springframework.beans.factory.config.BeanPostProcessor;
+import org.springframework.beans.factory.config.ConfigurableBeanFactory;
+import org.springframework.cache.interceptor.CacheInterceptor;
+import org.springframework.core.PriorityOrdered;
+import org.springframework.data.redis.cache.RedisCacheManager;
+
+/** Puts cacheguard behind Spring's own beans, so that it takes whatever the application has set on them. */
+final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartInitializingSingleton, PriorityOrdered {
+    private final List<GuardedCaches> installed = new CopyOnWriteArrayList<>();
+    private BeanFactory beans;
+    private volatile boolean isStarted;
+
+    @Override
+    public void setBeanFactory(BeanFactory factory) {
+        beans = factory;
+    }
+
+    /** Other post-processors' dependencies can make Spring's interceptor early. */
+    @Override
+    public int getOrder() {
+        return LOWEST_PRECEDENCE;
+    }
+
+    @Override
+    public Object postProcessAfterInitialization(Object bean, String name) {
+        if (bean.getClass() == CacheInterceptor.class) {
+            return new GuardingInterceptor((CacheInterceptor) bean, beans);
+        }
+        return bean instanceof RedisCacheManager manager && !(bean instanceof Guarded) ? guard(manager, name) : bean;
+    }
+
+    /** A proxy of the manager's own class, so that it can still be injected as that. */
+    private Object guard(RedisCacheManager manager, String name) {
+        GuardedCaches caches = new GuardedCaches(name, manager, beans);
+        installed.add(caches);
+        if (isStarted) {
+            caches.start();
+        }
+        ProxyFactory proxy = new ProxyFactory(manager);
+        proxy.setProxyTargetClass(true);
+        proxy.addInterface(Guarded.class);
+        proxy.addAdvice((MethodInterceptor) call -> switch (call.getMethod().getName()) {
+            case "getCache" -> caches.get((String) call.getArguments()[0]);
+            case "guardedCaches" -> caches;
+            default -> call.proceed();
+        });
+        return proxy.getProxy(((ConfigurableBeanFactory) beans).getBeanClassLoader());
+    }
+
+    @Override
+    public void afterSingletonsInstantiated() {
+        isStarted = true;
+        installed.forEach(GuardedCaches::start);
+    }
+}

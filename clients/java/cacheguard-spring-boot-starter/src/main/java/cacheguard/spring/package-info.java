@@ -1,0 +1,2 @@
+/** Protects the caches of every {@code RedisCacheManager} in a Spring Boot application. */
+package cacheguard.spring;

@@ -1,0 +1,295 @@
+package cacheguard.tests;
+
+import static cacheguard.testing.Waits.results;
+import static cacheguard.testing.Waits.startMany;
+import static cacheguard.testing.Waits.waitUntil;
+import static cacheguard.testing.Waits.work;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
+
+import cacheguard.spring.CacheFallback;
+import cacheguard.spring.CacheGate;
+import cacheguard.spring.CacheTags;
+import cacheguard.spring.TagEvictions;
+import cacheguard.testing.RedisServer;
+import cacheguard.testing.TestCluster;
+import io.micrometer.core.instrument.MeterRegistry;
+import java.io.IOException;
+import java.io.InputStream;
+import java.net.URI;
+import java.net.http.HttpClient;
+import java.net.http.HttpRequest;
+import java.net.http.HttpResponse;
+import java.time.Duration;
+import java.util.Collections;
+import java.util.List;
+import java.util.Random;
+import java.util.function.Function;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.Test;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Import;
+import org.springframework.data.redis.cache.RedisCacheConfiguration;
+import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.serializer.RedisSerializationContext;
+import org.springframework.data.redis.serializer.RedisSerializer;
+import org.springframework.web.bind.annotation.ExceptionHandler;
+import org.springframework.web.bind.annotation.GetMapping;
+import org.springframework.web.bind.annotation.RestController;
+import org.springframework.web.bind.annotation.RestControllerAdvice;
+
+class SetupTest {
+    @AutoClose
+    private final Apps apps = new Apps();
+
+    private final RedisServer server = apps.server;
+
+    private Rows rows(String... properties) {
+        return apps.start(properties).getBean(Rows.class);
+    }
+
+    /** Every kind of read and write on a few shared keys. Any error fails it. */
+    private static void runTogether(Rows one, Rows other) {
+        results(startMany(8, number -> {
+            Rows rows = number % 2 == 0 ? one : other;
+            Random chance = new Random(number);
+            for (int turn = 0; turn < 120; turn++) {
+                String id = Integer.toString(chance.nextInt(6));
+                String row = id.equals("0") ? null : "row " + id;
+                switch (chance.nextInt(12)) {
+                    case 0, 1 -> rows.evict(id);
+                    case 2 -> rows.put(id, row);
+                    case 3 -> rows.evictAll();
+                    default ->
+                        assertThat(Style.values()[chance.nextInt(3)].read(rows, id, () -> {
+                                    CacheTags.add("t");
+                                    work(1);
+                                    return row;
+                                }))
+                                .isEqualTo(row);
+                }
+            }
+            return null;
+        }));
+    }
+
+    @Test
+    void aRollOutThroughPassiveShowsNobodyAnErrorAndKeepsTheCachedValues() {
+        String[] settings = {"spring.cache.redis.key-prefix=shop:", "cacheguard.stale=1h", "cacheguard.lag=1s"};
+        Function<String, Rows> instance =
+                mode -> rows(Stream.concat(Stream.of(mode), Stream.of(settings)).toArray(String[]::new));
+        Rows stock = instance.apply("cacheguard.enabled=false");
+        Rows passive = instance.apply("cacheguard.passive=true");
+        Rows guarded = instance.apply("cacheguard.passive=false");
+        Style.SYNC.read(stock, "kept", () -> "v");
+        Style.SYNC.read(stock, "none", () -> null);
+        assertThat(server.call("KEYS *")).containsOnly("shop:rows::kept", "shop:rows::none");
+        assertThat(Stream.of("kept", "none").map(id -> Style.PLAIN.read(guarded, id, Apps.NEVER)))
+                .containsExactly("v", null);
+        runTogether(stock, passive);
+        assertThat(server.stat("lease")).isZero();
+        runTogether(passive, guarded);
+        assertThat(server.stat("lease")).isPositive();
+        server.lease("shop:rows::leased");
+        assertThatThrownBy(() -> Style.PLAIN.read(stock, "leased", () -> "v"))
+                .rootCause()
+                .hasMessageContaining("WRONGTYPE");
+    }
+
+    @Test
+    void startUpSaysWhatToDoAboutJedisOrAMissingModule() throws IOException {
+        assertThatThrownBy(() -> apps.start("spring.data.redis.client-type=jedis"))
+                .hasStackTraceContaining("client-type=lettuce");
+        try (RedisServer bare = RedisServer.bare("")) {
+            String port = "spring.data.redis.port=" + bare.port;
+            assertThatThrownBy(() -> apps.start(port))
+                    .hasStackTraceContaining("loadmodule")
+                    .hasStackTraceContaining("cacheguard.enabled=false");
+            ConfigurableApplicationContext off = apps.start(port, "cacheguard.enabled=false");
+            Style.SYNC.read(off.getBean(Rows.class), "k", () -> "v");
+            off.getBean(TagEvictions.class).evict("t");
+            waitUntil("the cache is cleared", () -> bare.text("DBSIZE").equals("0"));
+            off.close();
+        }
+    }
+
+    @Test
+    void settingsApplyToAllCachesOrToOne() throws Exception {
+        Rows rows = rows(
+                "spring.data.redis.database=2",
+                "cacheguard.stale=1h",
+                "cacheguard.caches.others.stale=0",
+                "cacheguard.caches.rows.lag=9m",
+                "cacheguard.caches.rows.local-entries=10");
+        server.call("SELECT 2");
+        rows.twice("k", () -> "v");
+        assertThat(server.field("CACHE.INSPECT rows::k", "stale_ms")).isEqualTo(3_600_000L);
+        assertThat(server.text("TYPE others::k")).isEqualTo("string");
+        IntStream.range(0, 20).forEach(turn -> Style.PLAIN.read(rows, "k", Apps.NEVER));
+        assertThat(server.stat("hit")).isOne();
+        rows.evict("k");
+        assertThat(server.field("CACHE.INSPECT rows::k", "lag_ms")).isNotNull();
+        assertThat(rows.plain("k", () -> "new")).isEqualTo("new");
+        try (InputStream metadata = ownMetadata()) {
+            assertThat(new String(metadata.readAllBytes(), UTF_8))
+                    .contains("cacheguard.on-outage", "cacheguard.caches", "What a read does");
+        }
+    }
+
+    private static InputStream ownMetadata() throws IOException {
+        var files = Collections.list(
+                CacheTags.class.getClassLoader().getResources("META-INF/spring-configuration-metadata.json"));
+        return files.stream()
+                .filter(url -> url.toString().contains("cacheguard-spring-boot-starter"))
+                .findFirst()
+                .orElseThrow()
+                .openStream();
+    }
+
+    static class OwnManager {
+        @Bean
+        RedisCacheManager ownCacheManager(RedisConnectionFactory factory) {
+            RedisCacheConfiguration text = RedisCacheConfiguration.defaultCacheConfig()
+                    .computePrefixWith(name -> name + "/")
+                    .entryTtl((key, value) -> Duration.ofHours(value == null ? 9 : 1))
+                    .enableTimeToIdle()
+                    .disableCachingNullValues()
+                    .serializeValuesWith(
+                            RedisSerializationContext.SerializationPair.fromSerializer(RedisSerializer.string()));
+            return RedisCacheManager.builder(factory)
+                    .cacheDefaults(text)
+                    .transactionAware()
+                    .build();
+        }
+    }
+
+    @Test
+    void anApplicationsOwnManagerKeepsItsFormatAndIsProtectedAcrossARestart() {
+        ConfigurableApplicationContext context = apps.with(OwnManager.class);
+        Rows rows = context.getBean(Rows.class);
+        assertThat(Style.PLAIN.read(rows, "k", () -> server.state("rows/k")))
+                .isEqualTo("loading")
+                .isEqualTo(server.text("GET rows/k"));
+        assertThat(Long.parseLong(server.text("TTL rows/k"))).isBetween(3500L, 3960L);
+        context.stop();
+        context.start();
+        waitUntil(
+                "a hit starts the idle time",
+                () -> Style.PLAIN.read(rows, "k", Apps.NEVER) != null
+                        && Long.parseLong(server.text("TTL rows/k")) > 30_000);
+        assertThatThrownBy(() -> Style.PLAIN.read(rows, "none", () -> null))
+                .isInstanceOf(IllegalArgumentException.class);
+        apps.assertNoLeaseIsLeft();
+    }
+
+    @Test
+    void itFollowsTheApplicationIntoACluster() throws IOException {
+        try (TestCluster cluster = new TestCluster();
+                var context = apps.start("spring.data.redis.cluster.nodes=127.0.0.1:" + cluster.first.port)) {
+            Rows rows = context.getBean(Rows.class);
+            assertThat(Style.PLAIN.read(rows, "{a}", () -> cluster.second.state("rows::{a}")))
+                    .isEqualTo("loading");
+            assertThat(Style.PLAIN.read(rows, "{b}", () -> cluster.first.state("rows::{b}")))
+                    .isEqualTo("loading");
+            rows.evictAll();
+            assertThat(List.of(cluster.first.text("DBSIZE"), cluster.second.text("DBSIZE")))
+                    .containsOnly("0");
+        }
+    }
+
+    @RestController
+    static class Web {
+        private final Rows rows;
+
+        Web(Rows rows) {
+            this.rows = rows;
+        }
+
+        @GetMapping("/row")
+        String row() throws Exception {
+            return rows.plain("k", () -> "v");
+        }
+    }
+
+    @RestControllerAdvice
+    static class CatchAll {
+        @ExceptionHandler
+        String any(Exception error) {
+            return "caught " + error.getClass().getSimpleName();
+        }
+    }
+
+    @Import({Web.class, CatchAll.class})
+    static class Site {}
+
+    private static HttpResponse<String> fetch(ConfigurableApplicationContext context, String path) throws Exception {
+        URI address =
+                URI.create("http://127.0.0.1:" + context.getEnvironment().getProperty("local.server.port") + path);
+        return HttpClient.newHttpClient()
+                .send(HttpRequest.newBuilder(address).build(), HttpResponse.BodyHandlers.ofString());
+    }
+
+    @Test
+    void aWebApplicationAnswers503AndReportsMetricsAndHealth() throws Exception {
+        var context = apps.with(
+                Site.class,
+                "spring.main.web-application-type=servlet",
+                "server.port=0",
+                "server.address=127.0.0.1",
+                "management.endpoint.health.show-details=always",
+                "management.health.redis.enabled=false");
+        server.call("CACHE.POLICY SET rows:: RATE 0");
+        HttpResponse<String> refused = fetch(context, "/row");
+        assertThat(refused.statusCode()).isEqualTo(503);
+        assertThat(refused.headers().firstValue("Retry-After")).contains("1");
+        apps.reset();
+        assertThat(List.of(fetch(context, "/row").body(), fetch(context, "/row").body()))
+                .containsOnly("v");
+        var hits = context.getBean(MeterRegistry.class)
+                .get("cache.gets")
+                .tags("cache", "rows", "name", "rows", "cache.manager", "cacheManager", "result", "hit");
+        assertThat(hits.functionCounter().count()).isOne();
+        assertThat(fetch(context, "/actuator/health/cacheguard").body()).contains("UP", "queuedInvalidations");
+        server.kill();
+        assertThat(fetch(context, "/actuator/health/cacheguard").body()).contains("DOWN");
+        assertThat(fetch(context, "/row").body()).isEqualTo("caught RedisConnectionFailureException");
+    }
+
+    static class GateAndFallback {
+        @Bean
+        CacheGate ids() {
+            return new CacheGate("rows", 100_000, each -> each.accept("real"));
+        }
+
+        @Bean
+        CacheFallback later() {
+            return new CacheFallback("rows", (key, refusal) -> key + " later");
+        }
+    }
+
+    @Test
+    void aGateAndAFallbackAreBeansAndAnOutageCanLoad() {
+        var context = apps.with(GateAndFallback.class, "cacheguard.on-outage=load");
+        Rows rows = context.getBean(Rows.class);
+        waitUntil(
+                "the gate is built",
+                () -> server.text("CACHE.BF.ISREADY cacheguard:gate:rows::").equals("1"));
+        rows.evictAll();
+        context.getBean(CacheGate.class).add("new");
+        assertThat(Style.PLAIN.read(rows, "new", () -> "v")).isEqualTo("v");
+        server.call("CACHE.POLICY SET rows:: RATE 0");
+        for (Style style : Style.values()) {
+            assertThat(style.read(rows, "made-up", Apps.NEVER)).isNull();
+            assertThat(style.read(rows, "real", Apps.NEVER)).isEqualTo("real later");
+        }
+        server.kill();
+        rows.evict("real");
+        assertThat(Stream.of(Style.values()).map(style -> style.read(rows, "real", () -> "v")))
+                .containsOnly("v");
+    }
+}

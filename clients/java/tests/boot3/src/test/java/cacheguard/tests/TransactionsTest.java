@@ -1,0 +1,152 @@
+package cacheguard.tests;
+
+import static cacheguard.testing.Waits.start;
+import static cacheguard.testing.Waits.waitUntil;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import cacheguard.spring.CacheTags;
+import cacheguard.spring.TagEvictions;
+import cacheguard.testing.RedisServer;
+import java.util.List;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestInstance;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+import org.springframework.transaction.support.TransactionTemplate;
+
+@TestInstance(TestInstance.Lifecycle.PER_CLASS)
+class TransactionsTest {
+    @AutoClose
+    private final Apps apps = new Apps();
+
+    private final RedisServer server = apps.server;
+    private final ConfigurableApplicationContext context = apps.start();
+    private final Rows rows = context.getBean(Rows.class);
+
+    @BeforeEach
+    void reset() {
+        apps.reset();
+    }
+
+    private TransactionTemplate transaction(int propagation) {
+        TransactionTemplate template = new TransactionTemplate(context.getBean(PlatformTransactionManager.class));
+        template.setPropagationBehavior(propagation);
+        return template;
+    }
+
+    private void inTransaction(boolean commits, Runnable work) {
+        transaction(TransactionDefinition.PROPAGATION_REQUIRED).executeWithoutResult(status -> {
+            work.run();
+            if (!commits) {
+                status.setRollbackOnly();
+            }
+        });
+    }
+
+    private String read(String id, String row) {
+        return Style.PLAIN.read(rows, id, () -> {
+            CacheTags.add("t");
+            return row;
+        });
+    }
+
+    private String readElsewhere(String id, String row) {
+        return start(() -> read(id, row)).join();
+    }
+
+    @Test
+    void anEvictionOrPutTakesEffectAtCommitAndTheTransactionSeesItAtOnce() {
+        Runnable byTag = () -> context.getBean(TagEvictions.class).evict("t");
+        for (Runnable write : List.of(() -> rows.evict("k"), rows::evictAll, byTag, () -> rows.put("k", "new"))) {
+            for (boolean commits : List.of(true, false)) {
+                apps.reset();
+                read("k", "old");
+                inTransaction(commits, () -> {
+                    write.run();
+                    assertThat(read("k", "new")).isEqualTo("new");
+                    assertThat(readElsewhere("k", "unused")).isEqualTo("old");
+                });
+                assertThat(read("k", commits ? "new" : "queried")).isEqualTo(commits ? "new" : "queried");
+            }
+        }
+    }
+
+    @Test
+    void theApplicationsOwnCallbackAfterACommitFindsTheKeyEvicted() {
+        read("k", "old");
+        inTransaction(true, () -> {
+            TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+                @Override
+                public void afterCommit() {
+                    assertThat(readElsewhere("k", "new")).isEqualTo("new");
+                }
+            });
+            rows.evict("k");
+        });
+    }
+
+    @Test
+    void anEvictionBeforeTheMethodIsRepeatedAtCommit() {
+        inTransaction(true, () -> {
+            rows.evictFirst("k");
+            readElsewhere("k", "old");
+        });
+        assertThat(read("k", "new")).isEqualTo("new");
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aRowIsCachedOnlyOnceItIsCommittedAndItsTransactionNeverWaitsForIt(Style style) {
+        for (boolean commits : List.of(false, true)) {
+            inTransaction(commits, () -> {
+                style.read(rows, "k", () -> "uncommitted");
+                assertThat(style.read(rows, "k", () -> "again")).isEqualTo("again");
+                assertThat(server.text("CACHE.GET rows::k")).isEqualTo("miss");
+            });
+            apps.assertNoLeaseIsLeft();
+            waitUntil("it has ended", () -> server.text("CACHE.GET rows::k").equals(commits ? "hit" : "miss"));
+        }
+    }
+
+    @Test
+    void aLongTransactionKeepsNeitherOthersNorItsOwnInnerOneWaiting() {
+        inTransaction(false, () -> {
+            read("a", "uncommitted");
+            read("b", "uncommitted");
+            assertThat(readElsewhere("a", "committed")).isEqualTo("committed");
+            String inner = transaction(TransactionDefinition.PROPAGATION_REQUIRES_NEW)
+                    .execute(status -> read("b", "committed"));
+            assertThat(inner).isEqualTo("committed");
+        });
+        assertThat(List.of(read("a", "unused"), read("b", "unused"))).containsOnly("committed");
+    }
+
+    @Test
+    void whatASavepointTookBackIsNotCached() {
+        inTransaction(
+                true,
+                () -> transaction(TransactionDefinition.PROPAGATION_NESTED).executeWithoutResult(status -> {
+                    read("read", "undone");
+                    rows.put("put", "undone");
+                    status.setRollbackOnly();
+                }));
+        assertThat(List.of(read("read", "real"), read("put", "real"))).containsOnly("real");
+    }
+
+    @Test
+    void aReadOnlyTransactionFillsAtOnce() {
+        TransactionTemplate template = transaction(TransactionDefinition.PROPAGATION_REQUIRED);
+        template.setReadOnly(true);
+        template.executeWithoutResult(status -> {
+            read("k", "v");
+            assertThat(server.state("rows::k")).isEqualTo("fresh");
+        });
+    }
+}

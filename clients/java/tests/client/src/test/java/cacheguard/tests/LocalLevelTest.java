@@ -1,0 +1,133 @@
+package cacheguard.tests;
+
+import static cacheguard.testing.Waits.results;
+import static cacheguard.testing.Waits.startMany;
+import static cacheguard.testing.Waits.waitUntil;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import cacheguard.Cacheguard;
+import cacheguard.Codec;
+import cacheguard.GuardedCache;
+import cacheguard.Loader;
+import cacheguard.OnOutage;
+import cacheguard.ReadStatus;
+import cacheguard.testing.Proxy;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicInteger;
+import org.junit.jupiter.api.Test;
+
+class LocalLevelTest extends WithServer {
+    /** Reads until the value is served from memory. */
+    static void keep(GuardedCache<String> cache, String key, String value) {
+        long before = cache.stats().reads(ReadStatus.LOCAL);
+        waitUntil(
+                key + " is kept",
+                () -> cache.get(key, load -> {
+                                    load.tag("t");
+                                    return value;
+                                })
+                                .equals(value)
+                        && cache.stats().reads(ReadStatus.LOCAL) > before);
+    }
+
+    static void waitForChange(GuardedCache<String> cache, String key) {
+        waitUntil("the old value goes", () -> cache.get(key, load -> "new").equals("new"));
+    }
+
+    @Test
+    void theOldValueGoesHoweverTheKeyChanges() {
+        GuardedCache<String> cache = texts(client()).local(100, LONG).build();
+        for (String change :
+                List.of("CACHE.INVALIDATE k", "CACHE.INVALIDATETAG t", "SET k new", "PEXPIRE k 1", "FLUSHALL")) {
+            cache.invalidate("k");
+            keep(cache, "k", "old");
+            server.call(change);
+            waitForChange(cache, "k");
+        }
+    }
+
+    @Test
+    void itGoesAtOnceForThisProcessesOwnWritesEvenBesideReadsThatAreUnderWay() {
+        Cacheguard client = client();
+        GuardedCache<String> cache = texts(client).local(100, LONG).build();
+        AtomicBoolean isOver = new AtomicBoolean();
+        AtomicInteger version = new AtomicInteger();
+        Loader<String> query = load -> {
+            load.tag("t");
+            return Integer.toString(version.get());
+        };
+        var readers = startMany(2, number -> {
+            while (!isOver.get()) {
+                cache.get("k", query);
+                Thread.yield();
+            }
+            return null;
+        });
+        List<Runnable> writes = List.of(
+                () -> cache.invalidate("k"),
+                () -> cache.invalidateTag("t"),
+                () -> client.invalidatePrefix("k"),
+                () -> cache.put("k", version.toString(), null, List.of("t")));
+        try {
+            for (int turn = 1; turn <= 300; turn++) {
+                version.set(turn);
+                writes.get(turn % 4).run();
+                assertThat(cache.get("k", query)).isEqualTo(version.toString());
+            }
+        } finally {
+            isOver.set(true);
+        }
+        results(readers);
+    }
+
+    @Test
+    void itGoesWhenTheConnectionDropsOrFallsSilent() {
+        Proxy proxy = closing(new Proxy(server));
+        GuardedCache<String> cache = texts(
+                        closing(to(proxy.url()).timeout(Duration.ofSeconds(2)).build()))
+                .local(100, LONG)
+                .onOutage(OnOutage.LOAD)
+                .build();
+        keep(cache, "k", "old");
+        proxy.cut(true);
+        server.call("DEL k");
+        proxy.cut(false);
+        waitForChange(cache, "k");
+        keep(cache, "other", "old");
+        server.freeze();
+        waitForChange(cache, "other");
+    }
+
+    @Test
+    void aHotKeyIsStillRefreshedEarlyAndTurnsStaleOnTime() {
+        GuardedCache<String> early = texts(client())
+                .jitterPercent(0)
+                .refresh(LONG.minusMillis(500))
+                .local(100, LONG)
+                .build();
+        early.get("k", counting("old"));
+        waitForChange(early, "k");
+        GuardedCache<String> brief = texts(client())
+                .ttl(Duration.ofMillis(500))
+                .stale(LONG)
+                .local(100, LONG)
+                .build();
+        brief.get("other", counting("old"));
+        waitForChange(brief, "other");
+        assertThat(server.stat("lease")).isEqualTo(2);
+    }
+
+    @Test
+    void aCallerCannotAlterAnothersValue() {
+        GuardedCache<byte[]> cache =
+                client().cache(Codec.bytes()).ttl(LONG).local(100, LONG).build();
+        for (int turn = 0; turn < 5; turn++) {
+            byte[] value = cache.get("k", load -> new byte[] {1});
+            assertThat(value).containsExactly(1);
+            value[0] = 2;
+        }
+        assertThat(cache.stats().reads(ReadStatus.LOCAL)).isPositive();
+    }
+}
