@@ -104,9 +104,11 @@ public final class CacheBuilder<V> {
         return this;
     }
 
-    /** How long a key backs off after a failed load. The default is a second. */
+    /**
+     * How long a key backs off after a failed load; with zero, the next caller loads at once. The default is a second.
+     */
     public CacheBuilder<V> retry(Duration time) {
-        retry = Checks.positive("retry", time);
+        retry = Checks.notNegative("retry", time);
         return this;
     }
 

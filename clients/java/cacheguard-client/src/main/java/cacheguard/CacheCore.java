@@ -9,6 +9,7 @@ import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Executor;
 
 /** What the reads and writes of one cache share. Everything here is asynchronous. */
@@ -63,7 +64,7 @@ final class CacheCore<V> {
             throw new IllegalStateException("The loader of " + key + " reads that same key, and would wait for itself");
         }
         long deadline = System.nanoTime() + Futures.nanos(options.maxWait());
-        return new Ask(key, parent, options.caller().get(), deadline, null, call);
+        return new Ask(key, parent, options.caller().get(), deadline, null, call, null);
     }
 
     byte[] encode(String key, V value) {
@@ -94,9 +95,40 @@ final class CacheCore<V> {
     }
 
     /** Null unless the local level has the key. */
+    @SuppressWarnings("unchecked")
     Lookup<V> findLocally(String key) {
-        Reply reply = local == null ? null : local.get(key);
-        return reply == null ? null : tryDecode(key, reply);
+        LocalLevel.Kept kept = local == null ? null : local.get(key);
+        if (kept == null) {
+            return null;
+        }
+        if (kept.shared != null) {
+            stats.countRead(ReadStatus.LOCAL);
+            return (Lookup<V>) kept.shared;
+        }
+        Lookup<V> found = tryDecode(key, kept.reply);
+        if (found != null && Immutables.includes(found.value())) {
+            kept.shared = found;
+        }
+        return found;
+    }
+
+    /**
+     * Null unless the answer is a value or null. The steps that a miss needs would make a hit dearer, so this thread
+     * waits for the reply itself. Whatever else comes, an interrupt included, is left to {@link #lookUp}.
+     */
+    Lookup<V> awaitHit(Ask ask) {
+        if (ask.sent() == null) {
+            return null;
+        }
+        try {
+            Reply reply = Reply.of(ask.sent().get());
+            return reply.isFresh() ? tryDecode(ask.key(), reply) : null;
+        } catch (InterruptedException interrupt) {
+            Thread.currentThread().interrupt();
+            return null;
+        } catch (ExecutionException failure) {
+            return null;
+        }
     }
 
     /** Decodes on {@code executor}. */
@@ -112,7 +144,7 @@ final class CacheCore<V> {
                             return lookup != null
                                     ? CompletableFuture.completedFuture(lookup)
                                     : discard(ask.key(), answer.reply())
-                                            .thenCompose(done -> lookUp(ask, executor, false));
+                                            .thenCompose(done -> lookUp(ask.sentAs(null), executor, false));
                         },
                         executor);
     }

@@ -37,6 +37,16 @@ public final class CacheStats {
                 .sum();
     }
 
+    /** The reads that were given a value or null. */
+    public long hits() {
+        return reads(ReadStatus.LOCAL, ReadStatus.HIT, ReadStatus.NULL, ReadStatus.STALE, ReadStatus.REFRESH);
+    }
+
+    /** The other reads. */
+    public long misses() {
+        return reads(ReadStatus.LEASE, ReadStatus.MISS, ReadStatus.WAIT, ReadStatus.SHED, ReadStatus.DENIED);
+    }
+
     /** The loads that have ended, in any way. */
     public long loads() {
         return loads.sum();

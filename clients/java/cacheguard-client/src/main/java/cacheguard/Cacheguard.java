@@ -128,15 +128,17 @@ public final class Cacheguard implements AutoCloseable {
     }
 
     /**
-     * Removes every key that starts so, of any type, by {@code SCAN} and {@code UNLINK}. Its time grows with all keys.
+     * Invalidates every key that starts so. It finds them by {@code SCAN}, so its time grows with all keys. Without
+     * options it removes keys of any type. A lag covers only the keys that exist now, where a tag's covers later ones
+     * too.
      */
-    public Delivery invalidatePrefix(String prefix) {
-        return Futures.join(invalidator.prefix(prefix));
+    public Delivery invalidatePrefix(String prefix, Invalidation options) {
+        return Futures.join(invalidator.prefix(prefix, options));
     }
 
     /** As {@link #invalidatePrefix}, without blocking. */
-    public CompletableFuture<Delivery> invalidatePrefixAsync(String prefix) {
-        return offNetty(invalidator.prefix(prefix));
+    public CompletableFuture<Delivery> invalidatePrefixAsync(String prefix, Invalidation options) {
+        return offNetty(invalidator.prefix(prefix, options));
     }
 
     /** How many invalidations wait for Redis to come back. */
@@ -201,7 +203,7 @@ public final class Cacheguard implements AutoCloseable {
         return level;
     }
 
-    private void forgetLocally(String key) {
+    void forgetLocally(String key) {
         localLevels.forEach(level -> level.forget(key));
     }
 

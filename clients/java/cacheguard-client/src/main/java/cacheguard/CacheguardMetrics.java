@@ -31,14 +31,12 @@ public final class CacheguardMetrics extends CacheMeterBinder<GuardedCache<?>> {
 
     @Override
     protected long hitCount() {
-        return count(stats ->
-                stats.reads(ReadStatus.LOCAL, ReadStatus.HIT, ReadStatus.NULL, ReadStatus.STALE, ReadStatus.REFRESH));
+        return count(CacheStats::hits);
     }
 
     @Override
     protected Long missCount() {
-        return count(stats ->
-                stats.reads(ReadStatus.LEASE, ReadStatus.MISS, ReadStatus.WAIT, ReadStatus.SHED, ReadStatus.DENIED));
+        return count(CacheStats::misses);
     }
 
     @Override

@@ -23,6 +23,11 @@ import java.util.function.UnaryOperator;
  * @param <V> the type of the values
  */
 public final class GuardedCache<V> {
+    private static final String WRITE_UNLESS_FRESH = """
+            local status = redis.call('CACHE.GET', KEYS[1])[1]
+            return status ~= 'hit' and status ~= 'null' and redis.call('CACHE.SETJ', KEYS[1], unpack(ARGV)) or nil
+            """;
+
     private final CacheCore<V> core;
 
     GuardedCache(CacheCore<V> core) {
@@ -35,9 +40,16 @@ public final class GuardedCache<V> {
         if (local != null) {
             return local.value();
         }
+        CompletableFuture<V> result = new CompletableFuture<>();
+        Ask ask = core.reader().start(core.ask(key, result));
+        Lookup<V> hit = core.awaitHit(ask);
+        if (hit != null) {
+            return hit.value();
+        }
         CallingThread thread = new CallingThread(core.threads());
         return thread.await(read(
-                key,
+                ask,
+                result,
                 context -> CompletableFuture.completedFuture(loader.load(context)),
                 thread,
                 core.options().background()));
@@ -51,7 +63,10 @@ public final class GuardedCache<V> {
         Lookup<V> local = core.findLocally(key);
         return local != null
                 ? CompletableFuture.completedFuture(local.value())
-                : Futures.attempt(() -> read(key, loader, core.threads(), inBackground()));
+                : Futures.attempt(() -> {
+                    CompletableFuture<V> result = new CompletableFuture<>();
+                    return read(core.ask(key, result), result, loader, core.threads(), inBackground());
+                });
     }
 
     private UnaryOperator<Runnable> inBackground() {
@@ -59,14 +74,16 @@ public final class GuardedCache<V> {
     }
 
     private CompletableFuture<V> read(
-            String key,
+            Ask ask,
+            CompletableFuture<V> result,
             Loader<? extends CompletionStage<V>> loader,
             Executor executor,
             UnaryOperator<Runnable> background) {
+        String key = ask.key();
         BatchLoader<CompletionStage<Map<String, V>>> ofOne =
                 keys -> loader.load(keys.get(key)).thenApply(row -> Collections.singletonMap(key, row));
-        ReadCall<V, V> call = new ReadCall<>(core, executor, ofOne, background);
-        CompletableFuture<V> value = core.lookUp(core.ask(key, call.result), executor, true)
+        ReadCall<V, V> call = new ReadCall<>(core, result, executor, ofOne, background);
+        CompletableFuture<V> value = core.lookUp(ask, executor, true)
                 .thenCompose(lookup -> lookup.load() == null
                         ? CompletableFuture.completedFuture(lookup.value())
                         : CompletableFuture.supplyAsync(() -> call.finish(Map.of(key, lookup)), executor)
@@ -112,7 +129,7 @@ public final class GuardedCache<V> {
             BatchLoader<? extends CompletionStage<Map<String, V>>> loader,
             Executor executor,
             UnaryOperator<Runnable> background) {
-        ReadCall<V, Page<V>> call = new ReadCall<>(core, executor, loader, background);
+        ReadCall<V, Page<V>> call = new ReadCall<>(core, new CompletableFuture<>(), executor, loader, background);
         return deliver(new PageRead<>(core, call).run(keys), call.result, executor);
     }
 
@@ -122,21 +139,43 @@ public final class GuardedCache<V> {
         if (local != null) {
             return local;
         }
+        CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
+        Ask ask = core.reader().start(core.ask(key, result));
+        Lookup<V> hit = core.awaitHit(ask);
+        if (hit != null) {
+            return hit;
+        }
         CallingThread thread = new CallingThread(core.threads());
-        return thread.await(lookUp(key, thread));
+        return thread.await(lookUp(ask, result, thread));
     }
 
     /** As {@link #lookUp}, without blocking. */
     public CompletableFuture<Lookup<V>> lookUpAsync(String key) {
         Lookup<V> local = core.findLocally(key);
-        return local != null
-                ? CompletableFuture.completedFuture(local)
-                : Futures.attempt(() -> lookUp(key, core.threads()));
+        return local != null ? CompletableFuture.completedFuture(local) : Futures.attempt(() -> lookUpAsync(key, true));
     }
 
-    private CompletableFuture<Lookup<V>> lookUp(String key, Executor executor) {
+    /**
+     * As {@link #lookUpAsync}, but it never waits, and a refusal is a miss without a load. It is for a caller that
+     * holds another lease for the same query, and so could wait for someone who waits for it.
+     */
+    public CompletableFuture<Lookup<V>> tryLookUpAsync(String key) {
+        return Futures.attempt(() -> lookUpAsync(key, false)).exceptionally(error -> {
+            if (Futures.cause(error) instanceof UnavailableException) {
+                return Lookup.miss();
+            }
+            throw Futures.rethrow(error);
+        });
+    }
+
+    private CompletableFuture<Lookup<V>> lookUpAsync(String key, boolean waits) {
         CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
-        core.lookUp(core.ask(key, result), executor, true).whenComplete((lookup, error) -> {
+        Ask ask = core.ask(key, result);
+        return lookUp(waits ? ask : ask.until(System.nanoTime()), result, core.threads());
+    }
+
+    private CompletableFuture<Lookup<V>> lookUp(Ask ask, CompletableFuture<Lookup<V>> result, Executor executor) {
+        core.lookUp(ask, executor, true).whenComplete((lookup, error) -> {
             if (error != null) {
                 executor.execute(() -> result.completeExceptionally(Futures.cause(error)));
             } else if (!result.complete(lookup) && lookup.load() != null) {
@@ -167,12 +206,11 @@ public final class GuardedCache<V> {
     }
 
     private Lookup<V> peeked(String key, Reply reply) {
-        boolean isFresh = reply.status() == ReadStatus.HIT || reply.status() == ReadStatus.NULL;
-        Lookup<V> found = isFresh ? core.tryDecode(key, reply) : null;
+        Lookup<V> found = reply.isFresh() ? core.tryDecode(key, reply) : null;
         if (found == null) {
             core.stats().countRead(ReadStatus.MISS);
         }
-        return found != null ? found : new Lookup<>(false, null, null);
+        return found != null ? found : Lookup.miss();
     }
 
     /**
@@ -200,13 +238,29 @@ public final class GuardedCache<V> {
         return core.client().invalidator().overwrite(key, write);
     }
 
-    /** Stores a value unless the key holds anything, even a lease. Returns whether it did. */
+    /**
+     * The first half of a {@link #put} that is to follow a commit. Call it just before the commit, and end what it
+     * gives. The result never fails.
+     */
+    public CompletableFuture<PendingPut<V>> preparePutAsync(String key) {
+        return offNetty(PendingPut.prepare(core, key));
+    }
+
+    /**
+     * Stores a value unless the key has a fresh value or null. Returns whether it did. Over a lease or a stale value,
+     * it needs the right to run {@code EVAL}.
+     */
     public boolean putIfAbsent(String key, V value, Duration ttl) {
         Request write =
                 core.writeOf(key, core.encode(key, Objects.requireNonNull(value, "value")), ttl, List.of(), null);
-        return Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write.with("NX"))))
+        Request unlessFresh = write.asScript(WRITE_UNLESS_FRESH);
+        if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write.with("NX"))))
                         .get(0)
-                != null;
+                != null) {
+            return true;
+        }
+        return !Futures.join(core.reader().peek(key)).isFresh()
+                && Futures.join(core.router().send(unlessFresh)).get(0) != null;
     }
 
     /** Gives a fresh value a new fresh time. The result says whether there was one. */

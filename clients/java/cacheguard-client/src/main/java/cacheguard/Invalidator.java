@@ -6,18 +6,14 @@ import cacheguard.transport.Request;
 import cacheguard.transport.Router;
 import java.util.Collection;
 import java.util.List;
-import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
 import java.util.function.Function;
-import java.util.stream.Collectors;
 
 /** Invalidates keys, tags and prefixes, in Redis and in this process's local levels. */
 final class Invalidator {
-    private static final int SCAN_COUNT = 1000;
-
     private final Router router;
     private final Outbox outbox;
     private final Consumer<String> forgetLocally;
@@ -43,12 +39,17 @@ final class Invalidator {
         return post(new OfEveryNode(List.of(tag, options), "", send), null);
     }
 
-    CompletableFuture<Delivery> prefix(String prefix) {
+    CompletableFuture<Delivery> prefix(String prefix, Invalidation options) {
         if (prefix.isEmpty()) {
             throw new IllegalArgumentException("the prefix is empty, which would remove every key");
         }
         String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
-        return post(new OfEveryNode(prefix, prefix, node -> unlink(node, pattern)), null);
+        return post(
+                new OfEveryNode(
+                        List.of(prefix, options, "prefix"),
+                        prefix,
+                        node -> new PrefixScan(router, node, pattern, options).run()),
+                null);
     }
 
     /** A value that can't be written leaves an old one, which must go when Redis is back. */
@@ -63,37 +64,6 @@ final class Invalidator {
     private CompletableFuture<Delivery> post(Outbox.Letter letter, String key) {
         // Afterwards, since a read that was under way could otherwise bring the old value back.
         return outbox.post(letter).whenComplete((delivery, error) -> forgetLocally.accept(key));
-    }
-
-    private CompletableFuture<?> unlink(Node node, String pattern) {
-        CompletableFuture<Void> done = new CompletableFuture<>();
-        unlinkFrom("0", node, pattern, done);
-        return done;
-    }
-
-    private void unlinkFrom(String cursor, Node node, String pattern, CompletableFuture<Void> done) {
-        router.sendTo(node, Request.keyless("SCAN").with(cursor, "MATCH", pattern, "COUNT", SCAN_COUNT))
-                .thenCompose(reply -> {
-                    // The names are sent back as they came, since they need not be text.
-                    Map<Integer, List<Object>> bySlot = reply.stream()
-                            .skip(1)
-                            .collect(Collectors.groupingBy(
-                                    key -> router.topology().slotOf(Request.text(key))));
-                    return Futures.all(bySlot.values().stream()
-                                    .map(keys -> router.sendTo(
-                                            node, Request.keyless("UNLINK").withAll(keys)))
-                                    .toList())
-                            .thenApply(removed -> Request.text(reply.get(0)));
-                })
-                .whenComplete((next, error) -> {
-                    if (error != null) {
-                        done.completeExceptionally(error);
-                    } else if (next.equals("0")) {
-                        done.complete(null);
-                    } else {
-                        unlinkFrom(next, node, pattern, done);
-                    }
-                });
     }
 
     private record OfKey(Router router, String key, Invalidation options) implements Outbox.Letter {

@@ -40,20 +40,22 @@ public final class Load<V> implements LoadContext {
     /** What the callers that were merged with this one get; empty if they must ask again. */
     private final CompletableFuture<Optional<Reply>> outcome = new CompletableFuture<>();
 
+    private final long leaseMs;
     private final Future<?> extender;
     private volatile List<? extends Load<?>> batch = List.of(this);
     private volatile Duration ttl;
     private volatile boolean isUncacheable;
-    private volatile boolean hasPassed;
+    private final AtomicBoolean hasReleasedWaiters = new AtomicBoolean();
 
     Load(CacheCore<V> cache, String key, Reply grant, Load<?> parent) {
         this.cache = cache;
         this.key = key;
         this.parent = parent;
         token = grant.token();
+        leaseMs = grant.ms();
         extender = token == null
                 ? CompletableFuture.completedFuture(null)
-                : cache.threads().every(grant.ms() / 3, () -> extend(grant.ms()));
+                : cache.threads().every(leaseMs / 3, this::extend);
     }
 
     static Load<?> running() {
@@ -83,10 +85,10 @@ public final class Load<V> implements LoadContext {
         return outcome;
     }
 
-    private void extend(long leaseMs) {
+    private void extend() {
         // Without a limit, a loader that hangs would keep everyone else from loading the key.
         if (System.nanoTime() - startedNanos < Futures.nanos(cache.options().maxLoad())) {
-            cache.router().send(Request.on("CACHE.EXTEND", key).with(token, leaseMs));
+            isCurrent();
         } else {
             extender.cancel(false);
             outcome.complete(Optional.empty());
@@ -157,7 +159,8 @@ public final class Load<V> implements LoadContext {
         if (error instanceof CacheguardException || cache.options().errors().apply(error) == ErrorKind.ANSWER) {
             return pass();
         }
-        return end(abort("RETRY", Checks.millis(cache.options().retry())), false, Optional.empty());
+        Duration retry = cache.options().retry();
+        return end(retry.isZero() ? abort() : abort("RETRY", Checks.millis(retry)), false, Optional.empty());
     }
 
     /**
@@ -166,7 +169,7 @@ public final class Load<V> implements LoadContext {
      */
     public void releaseWaitersAfter(Duration grace) {
         cache.threads().after(Checks.millis(grace), () -> {
-            if (!hasEnded.get()) {
+            if (!hasEnded.get() && !hasReleasedWaiters.getAndSet(true)) {
                 extender.cancel(false);
                 send(abort("PASS", PASS_MS), Optional.of(MergedWaits.EACH_FOR_ITSELF));
             }
@@ -178,12 +181,25 @@ public final class Load<V> implements LoadContext {
         return end(abort(), false, Optional.empty());
     }
 
-    boolean hasPassed() {
-        return hasPassed;
+    /** Whether, as far as this process knows, it still has its lease and any permit. */
+    public boolean isHeld() {
+        return !hasEnded.get() && !hasReleasedWaiters.get();
+    }
+
+    /**
+     * Extends the lease, and so learns whether the key is unchanged since it was granted. The server knows nothing of
+     * the result's tags yet. The result never fails, and may complete on Netty's thread.
+     */
+    public CompletableFuture<Boolean> isCurrent() {
+        if (token == null || !isHeld()) {
+            return CompletableFuture.completedFuture(false);
+        }
+        return cache.router()
+                .send(Request.on("CACHE.EXTEND", key).with(token, leaseMs))
+                .handle((reply, error) -> error == null && reply.get(0).equals(1L));
     }
 
     private CompletableFuture<Void> pass() {
-        hasPassed = true;
         return end(abort("PASS", PASS_MS), true, Optional.of(MergedWaits.EACH_FOR_ITSELF));
     }
 

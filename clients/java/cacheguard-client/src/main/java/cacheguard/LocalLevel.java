@@ -7,15 +7,18 @@ import com.github.benmanes.caffeine.cache.Caffeine;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 
-/** Values and nulls in this process's memory, as bytes, so that no caller can alter another's. */
+/** Values and nulls in this process's memory. Each caller decodes its own copy, unless nobody could alter it. */
 final class LocalLevel {
     private final Cache<String, Kept> entries;
     private final long maxAgeMs;
     private final long refreshMs;
 
     /** Compared by identity. Without a reply, it marks a read that is under way. */
-    private static final class Kept {
+    static final class Kept {
         final Reply reply;
+        /** The decoded value, once it is known that callers may share it. */
+        volatile Lookup<?> shared;
+
         final long untilNanos;
 
         Kept(Reply reply, long untilNanos) {
@@ -34,16 +37,18 @@ final class LocalLevel {
     }
 
     /** Null if it has nothing fresh. */
-    Reply get(String key) {
+    Kept get(String key) {
         Kept kept = entries.getIfPresent(key);
-        return kept != null && kept.untilNanos - System.nanoTime() > 0 ? kept.reply : null;
+        return kept != null && kept.untilNanos - System.nanoTime() > 0 ? kept : null;
     }
 
     /** Gives null unless the key is fresh, and not yet due for an early refresh. */
     CompletableFuture<Reply> fetch(Router router, String key) {
         // An invalidation that overtakes the reply removes this mark, and the reply is then not kept.
-        Kept mark = new Kept(null, System.nanoTime());
-        entries.put(key, mark);
+        // Reads that overlap share it, or on a hot key each would undo the one before.
+        long sentNanos = System.nanoTime();
+        Kept mark = entries.asMap()
+                .compute(key, (it, known) -> known != null && known.reply == null ? known : new Kept(null, sentNanos));
         return router.sendTracked(Request.on("CACHE.GET", key))
                 .thenApply(elements -> {
                     Reply reply = Reply.of(elements);
@@ -54,8 +59,7 @@ final class LocalLevel {
                         return null;
                     }
                     Reply local = new Reply(ReadStatus.LOCAL, reply.value(), null, 0);
-                    entries.asMap()
-                            .replace(key, mark, new Kept(local, mark.untilNanos + TimeUnit.MILLISECONDS.toNanos(ms)));
+                    entries.asMap().replace(key, mark, new Kept(local, sentNanos + TimeUnit.MILLISECONDS.toNanos(ms)));
                     return reply;
                 })
                 .whenComplete((reply, error) -> entries.asMap().remove(key, mark));

@@ -76,7 +76,11 @@ public final class LockHold implements AutoCloseable {
             asked.whenComplete((reply, error) -> {
                 boolean isGranted = error == null && reply.get(0) != null;
                 if (error != null || result.isDone()) {
-                    router.send(Request.on("LOCK.RELEASE", name).with(owner));
+                    Runnable release =
+                            () -> router.send(Request.on("LOCK.RELEASE", name).with(owner));
+                    release.run();
+                    // The server may grant it between that and seeing the blocked connection close.
+                    threads.after(MergedWaits.POLL_MS, release);
                     result.completeExceptionally(error != null ? error : new CancellationException());
                 } else if (isGranted && blockMs > 0) {
                     // The TTL began at some point of the wait. Acquiring again gives it a known start.

@@ -9,7 +9,13 @@ package cacheguard;
  * @param <V> the type of the value
  */
 public record Lookup<V>(boolean hasValue, V value, Load<V> load) {
-    static <V> Lookup<V> found(V value) {
+    /** No value, and no load. */
+    public static <V> Lookup<V> miss() {
+        return new Lookup<>(false, null, null);
+    }
+
+    /** A value, or with null "no such row". */
+    public static <V> Lookup<V> found(V value) {
         return new Lookup<>(true, value, null);
     }
 }

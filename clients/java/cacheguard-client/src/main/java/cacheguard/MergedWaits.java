@@ -28,6 +28,7 @@ final class MergedWaits<V> {
     private final Threads threads;
     private final Function<Ask, CompletableFuture<Answer<V>>> askAndWait;
     private final Function<Ask, CompletableFuture<Answer<V>>> askAgain;
+    private final Function<String, CompletableFuture<Boolean>> isPassing;
     private final boolean loadsOneAtATime;
     /** For each line that has a round under way, the members of its next. */
     private final Map<Line, Set<Member<V>>> lines = new HashMap<>();
@@ -41,10 +42,12 @@ final class MergedWaits<V> {
             Threads threads,
             Function<Ask, CompletableFuture<Answer<V>>> askAndWait,
             Function<Ask, CompletableFuture<Answer<V>>> askAgain,
+            Function<String, CompletableFuture<Boolean>> isPassing,
             boolean loadsOneAtATime) {
         this.threads = threads;
         this.askAndWait = askAndWait;
         this.askAgain = askAgain;
+        this.isPassing = isPassing;
         this.loadsOneAtATime = loadsOneAtATime;
     }
 
@@ -85,12 +88,11 @@ final class MergedWaits<V> {
             lines.computeIfAbsent(line, it -> new LinkedHashSet<>()).addAll(members);
         }
         if (isIdle) {
-            startRound(line, null);
+            startRound(line);
         }
     }
 
-    /** {@code previous} is the load that the round before was granted, or null. */
-    private void startRound(Line line, Load<V> previous) {
+    private void startRound(Line line) {
         List<Member<V>> members;
         synchronized (this) {
             members = lines.put(line, new LinkedHashSet<>()).stream()
@@ -107,27 +109,20 @@ final class MergedWaits<V> {
                         .mapToLong(it -> it.ask.deadlineNanos() - now)
                         .max()
                         .orElseThrow();
-        CompletableFuture<Answer<V>> asked =
-                Futures.attempt(() -> askAndWait.apply(members.get(0).ask.until(deadline)));
-        asked.handle((answer, error) -> {
+        Futures.attempt(() -> askAndWait.apply(members.get(0).ask.until(deadline)))
+                .handle((answer, error) -> {
                     if (error != null) {
                         members.forEach(member -> member.answer.completeExceptionally(Futures.cause(error)));
                         return CompletableFuture.completedFuture(null);
                     }
-                    return serve(members, answer, previous != null && previous.hasPassed());
+                    return serve(members, answer);
                 })
                 .thenCompose(over -> over)
-                .whenCompleteAsync(
-                        (over, error) -> startRound(
-                                line,
-                                asked.isCompletedExceptionally()
-                                        ? null
-                                        : asked.join().load()),
-                        threads);
+                .whenCompleteAsync((over, error) -> startRound(line), threads);
     }
 
     /** The result completes when the next round may start. */
-    private CompletableFuture<?> serve(List<Member<V>> members, Answer<V> answer, boolean isPassing) {
+    private CompletableFuture<?> serve(List<Member<V>> members, Answer<V> answer) {
         Load<V> load = answer.load();
         if (load != null) {
             // If the first has given up, the lease goes back, since it was asked for in that caller's name.
@@ -139,12 +134,16 @@ final class MergedWaits<V> {
                 tell(others, new Reply(ReadStatus.STALE, answer.reply().value(), null, 0));
                 return CompletableFuture.completedFuture(null);
             }
-            // The last result couldn't be shared, so waiting for this one would most likely be in vain.
-            if (isPassing && !loadsOneAtATime) {
-                share(others, Optional.of(EACH_FOR_ITSELF));
-                return CompletableFuture.completedFuture(null);
+            CompletableFuture<Optional<Reply>> outcome = load.outcome().copy();
+            if (!others.isEmpty()) {
+                // If the last result couldn't be shared, waiting for this one would most likely be in vain.
+                isPassing.apply(load.key()).thenAccept(passes -> {
+                    if (passes) {
+                        outcome.complete(Optional.of(EACH_FOR_ITSELF));
+                    }
+                });
             }
-            CompletableFuture<Void> shared = load.outcome().thenAccept(outcome -> share(others, outcome));
+            CompletableFuture<Void> shared = outcome.thenAccept(it -> share(others, it));
             return loadsOneAtATime ? shared : CompletableFuture.completedFuture(null);
         }
         if (answer.reply().status() == ReadStatus.WAIT) {

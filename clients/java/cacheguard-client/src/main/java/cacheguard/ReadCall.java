@@ -17,7 +17,7 @@ import java.util.function.UnaryOperator;
 
 /** One call that reads keys and loads those that it must. When it ends early, its leases go to the next waiters. */
 final class ReadCall<V, R> {
-    final CompletableFuture<R> result = new CompletableFuture<>();
+    final CompletableFuture<R> result;
 
     private final CacheCore<V> cache;
     private final Executor executor;
@@ -27,10 +27,12 @@ final class ReadCall<V, R> {
 
     ReadCall(
             CacheCore<V> cache,
+            CompletableFuture<R> result,
             Executor executor,
             BatchLoader<? extends CompletionStage<Map<String, V>>> loader,
             UnaryOperator<Runnable> background) {
         this.cache = cache;
+        this.result = result;
         this.executor = executor;
         this.loader = loader;
         this.background = background;

@@ -28,16 +28,29 @@ final class Reader<V> {
         this.cache = cache;
         options = cache.options();
         router = cache.router();
-        waits = new MergedWaits<>(cache.threads(), this::askAndWait, this::askOnce, false);
-        outageWaits = new MergedWaits<>(cache.threads(), this::takeOutagePermit, this::takeOutagePermit, true);
+        waits = new MergedWaits<>(cache.threads(), this::askAndWait, this::askOnce, this::isPassing, false);
+        outageWaits = new MergedWaits<>(
+                cache.threads(),
+                this::takeOutagePermit,
+                this::takeOutagePermit,
+                key -> CompletableFuture.completedFuture(false),
+                true);
     }
 
-    CompletableFuture<Answer<V>> read(Ask ask) {
-        return askOnce(ask)
-                .thenCompose(answer ->
-                        answer.reply().isWorthAWait() && !options.maxWait().isZero()
-                                ? waits.await(ask, answer.reply())
-                                : CompletableFuture.completedFuture(answer))
+    /** Sends its first question at once, if that is a single command. */
+    Ask start(Ask ask) {
+        boolean isSimple = cache.local() == null
+                && !options.passive()
+                && cache.client().outbox().size() == 0;
+        return isSimple ? ask.sentAs(router.send(request(ask))) : ask;
+    }
+
+    CompletableFuture<Answer<V>> read(Ask started) {
+        Ask ask = started.sentAs(null);
+        return (started.sent() == null ? askOnce(ask) : answerOf(ask, started.sent()))
+                .thenCompose(answer -> answer.reply().isWorthAWait() && Futures.millisUntil(ask.deadlineNanos()) > 0
+                        ? waits.await(ask, answer.reply())
+                        : CompletableFuture.completedFuture(answer))
                 .exceptionallyCompose(error ->
                         loadsDespite(error) ? outageWaits.await(ask, BUSY) : CompletableFuture.failedFuture(error));
     }
@@ -74,20 +87,19 @@ final class Reader<V> {
         if (options.passive()) {
             // Nobody may be there to reload a stale value.
             return peek(ask.key())
-                    .thenApply(reply -> reply.status() == ReadStatus.HIT || reply.status() == ReadStatus.NULL
-                            ? Answer.of(reply)
-                            : granted(ask, Reply.NO_LEASE));
+                    .thenApply(reply -> reply.isFresh() ? Answer.of(reply) : granted(ask, Reply.NO_LEASE));
         }
-        return router.send(request(ask))
-                .handle((reply, error) -> answerOf(ask, reply, error))
-                .thenCompose(answer -> answer);
+        return answerOf(ask, router.send(request(ask)));
     }
 
     private CompletableFuture<Answer<V>> askAndWait(Ask ask) {
         long blockMs = Futures.millisUntil(ask.deadlineNanos());
-        return router.sendBlocking(request(ask).with("RELAY"), blockMs)
-                .handle((reply, error) -> answerOf(ask, reply, error))
-                .thenCompose(answer -> answer);
+        return answerOf(ask, router.sendBlocking(request(ask).with("RELAY"), blockMs));
+    }
+
+    private CompletableFuture<Boolean> isPassing(String key) {
+        return router.send(Request.on("CACHE.INSPECT", key))
+                .thenApply(fields -> Request.text(fields.get(1)).equals("passing"));
     }
 
     private boolean isGated(String key) {
@@ -120,6 +132,10 @@ final class Reader<V> {
         }
         byte[] parent = Load.tokenOf(ask.parent());
         return parent == null ? request : request.with("PARENT", parent);
+    }
+
+    private CompletableFuture<Answer<V>> answerOf(Ask ask, CompletableFuture<List<Object>> sent) {
+        return sent.handle((reply, error) -> answerOf(ask, reply, error)).thenCompose(answer -> answer);
     }
 
     private CompletableFuture<Answer<V>> answerOf(Ask ask, List<Object> elements, Throwable error) {
@@ -191,12 +207,16 @@ final class Reader<V> {
                                         return router.send(isStillThere ? abort.with("PASS", 0) : abort)
                                                 .thenRun(() -> {});
                                     }
-                                    return !isStillThere
-                                            ? CompletableFuture.<Void>completedFuture(null)
-                                            : cache.threads()
-                                                    .pause(MergedWaits.POLL_MS)
-                                                    .thenCompose(over -> discard(key, bytes, polls + 1))
-                                                    .thenRun(() -> {});
+                                    if (!isStillThere) {
+                                        return CompletableFuture.<Void>completedFuture(null);
+                                    }
+                                    // A value without end is never due for a refresh.
+                                    CompletableFuture<?> pause = reply.ms() < 0
+                                            ? router.send(Request.on("CACHE.EXPIREJ", key)
+                                                    .with("EX", 60))
+                                            : cache.threads().pause(MergedWaits.POLL_MS);
+                                    return pause.thenCompose(over -> discard(key, bytes, polls + 1))
+                                            .thenRun(() -> {});
                                 }));
     }
 }

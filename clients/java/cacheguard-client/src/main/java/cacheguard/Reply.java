@@ -31,6 +31,10 @@ record Reply(ReadStatus status, byte[] value, byte[] token, long ms) {
         return value == null ? NO_ROW : new Reply(ReadStatus.HIT, value, null, 0);
     }
 
+    boolean isFresh() {
+        return status == ReadStatus.HIT || status == ReadStatus.NULL;
+    }
+
     boolean isGrant() {
         return status == ReadStatus.LEASE || status == ReadStatus.REFRESH;
     }

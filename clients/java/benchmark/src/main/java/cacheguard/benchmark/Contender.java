@@ -25,6 +25,7 @@ import org.springframework.context.support.GenericApplicationContext;
 /** One way to cache the database's row. */
 record Contender(String name, UnaryOperator<String> read, Consumer<String> evict) {
     static final String STOCK = "`RedisCacheManager`";
+    static final String MUTABLE = ", a mutable list";
     private static final Duration TTL = Duration.ofHours(1);
 
     @Configuration(proxyBeanMethods = false)
@@ -45,6 +46,18 @@ record Contender(String name, UnaryOperator<String> read, Consumer<String> evict
                 jetCache(port, database),
                 new Contender("cacheguard", guarded::read, guarded::evict),
                 new Contender("cacheguard, local level", local::read, local::evict));
+    }
+
+    /** A local level decodes such a value for each caller, so that none can alter another's. */
+    static List<Contender> withMutableValues(int port, Database database) {
+        SpringService stock = spring(port, database, null, "cacheguard.enabled=false");
+        SpringService local = spring(port, database, null, "cacheguard.local-entries=10000");
+        return List.of(
+                new Contender(STOCK + MUTABLE, key -> stock.readList(key).get(0), null),
+                new Contender(
+                        "cacheguard, local level" + MUTABLE,
+                        key -> local.readList(key).get(0),
+                        null));
     }
 
     /** A null {@code manager} leaves the choice to Spring Boot. */

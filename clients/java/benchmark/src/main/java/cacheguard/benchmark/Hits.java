@@ -48,7 +48,7 @@ final class Hits {
         int calls = contender.name().contains("local") ? 20 * KEYS : KEYS;
         return new Work(
                 contender.name(),
-                Contender.STOCK,
+                Contender.STOCK + (contender.name().endsWith(Contender.MUTABLE) ? Contender.MUTABLE : ""),
                 calls,
                 number -> row.equals(contender.read().apply(keys.get(number % KEYS))));
     }
@@ -114,7 +114,9 @@ final class Hits {
         database.reset(0);
         String row = database.query();
         List<Work> works = Stream.concat(
-                        contenders.stream().map(it -> through(it, row)), withoutSpring(server, row).stream())
+                        Stream.concat(contenders.stream(), Contender.withMutableValues(server.port, database).stream())
+                                .map(it -> through(it, row)),
+                        withoutSpring(server, row).stream())
                 .toList();
         IntStream.range(0, WARM_UP_ROUNDS).forEach(round -> works.forEach(Hits::microsOfACall));
         long queries = database.queries();

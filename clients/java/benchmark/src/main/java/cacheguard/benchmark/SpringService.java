@@ -1,5 +1,7 @@
 package cacheguard.benchmark;
 
+import java.util.ArrayList;
+import java.util.List;
 import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.Cacheable;
 
@@ -19,6 +21,11 @@ class SpringService {
     @Cacheable(cacheNames = "rows", sync = true)
     public String readWithSync(String key) {
         return database.query();
+    }
+
+    @Cacheable("lists")
+    public List<String> readList(String key) {
+        return new ArrayList<>(List.of(database.query()));
     }
 
     @CacheEvict("rows")

@@ -55,6 +55,11 @@ public final class Request {
         return this;
     }
 
+    /** A script with this request's key, and its other arguments. */
+    public Request asScript(String script) {
+        return new Request("EVAL", key).with(script, 1).withAll(arguments);
+    }
+
     String key() {
         return key;
     }

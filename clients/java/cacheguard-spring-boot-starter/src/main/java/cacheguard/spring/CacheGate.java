@@ -29,7 +29,8 @@ public final class CacheGate {
         Gate started = gate;
         if (started != null) {
             started.add(id.toString());
-            Optional.ofNullable(Transaction.current()).ifPresent(it -> it.atCommit(() -> started.add(id.toString())));
+            Optional.ofNullable(ThreadTransactions.current())
+                    .ifPresent(it -> it.atCommit(() -> started.add(id.toString())));
         }
     }
 

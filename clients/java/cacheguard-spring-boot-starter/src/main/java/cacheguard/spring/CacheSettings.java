@@ -23,6 +23,12 @@ public class CacheSettings {
     /** The longest wait for another caller's load, or for a permit. Default: 10s. */
     private Duration maxWait;
 
+    /** How long a key backs off after its query has failed; 0 lets a retry query at once. Default: 1s. */
+    private Duration retry;
+
+    /** How long others wait for a row that a transaction has loaded, and may yet roll back. Default: 250ms. */
+    private Duration transactionGrace;
+
     /** What a read does while Redis is down: raise an error, or load with a few queries at once. Default: raise. */
     private OnOutage onOutage;
 
@@ -80,6 +86,26 @@ public class CacheSettings {
     /** Sets {@link #maxWait}. */
     public void setMaxWait(Duration maxWait) {
         this.maxWait = maxWait;
+    }
+
+    /** Gets {@link #retry}. */
+    public Duration getRetry() {
+        return retry;
+    }
+
+    /** Sets {@link #retry}. */
+    public void setRetry(Duration retry) {
+        this.retry = retry;
+    }
+
+    /** Gets {@link #transactionGrace}. */
+    public Duration getTransactionGrace() {
+        return transactionGrace;
+    }
+
+    /** Sets {@link #transactionGrace}. */
+    public void setTransactionGrace(Duration transactionGrace) {
+        this.transactionGrace = transactionGrace;
     }
 
     /** Gets {@link #onOutage}. */

@@ -3,7 +3,6 @@ package cacheguard.spring;
 import cacheguard.Cacheguard;
 import cacheguard.CacheguardException;
 import cacheguard.GuardedCache;
-import cacheguard.Invalidation;
 import cacheguard.Lookup;
 import cacheguard.OutageException;
 import cacheguard.UnavailableException;
@@ -15,34 +14,40 @@ import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
-import org.springframework.cache.Cache;
+import java.util.stream.Stream;
 import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.data.redis.RedisConnectionFailureException;
+import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
 
 /** A protected cache, as the application sees it when it uses one directly. Only a read with a loader takes a lease. */
-final class CacheguardCache implements Cache {
+final class CacheguardCache extends RedisCache {
+    private static final int MOST_TURNS = 8;
+
     private final RedisCache stock;
     private final StockFormat format;
     private final Cacheguard client;
     private final GuardedCache<Object> guarded;
-    private final boolean isPassive;
-    private final CacheFallback fallback;
+    private final Options options;
+    private final Statistics statistics;
+    /**
+     * The tags of every value: with a lag, one that stands for the whole cache, so that a clear covers later fills too.
+     */
+    private final List<String> ownTags;
+
+    record Options(boolean isPassive, Duration transactionGrace, CacheFallback fallback) {}
 
     CacheguardCache(
-            RedisCache stock,
-            StockFormat format,
-            Cacheguard client,
-            GuardedCache<Object> guarded,
-            boolean isPassive,
-            CacheFallback fallback) {
+            RedisCache stock, StockFormat format, Cacheguard client, GuardedCache<Object> guarded, Options options) {
+        super(stock.getName(), stock.getNativeCache(), stock.getCacheConfiguration());
         this.stock = stock;
         this.format = format;
         this.client = client;
         this.guarded = guarded;
-        this.isPassive = isPassive;
-        this.fallback = fallback;
+        this.options = options;
+        statistics = new Statistics(stock.getName(), guarded.stats());
+        ownTags = guarded.invalidation().lag().isZero() ? List.of() : List.of(format.key("") + "*");
     }
 
     GuardedCache<Object> guarded() {
@@ -53,18 +58,26 @@ final class CacheguardCache implements Cache {
         return format;
     }
 
+    Options options() {
+        return options;
+    }
+
     boolean isPassive() {
-        return isPassive;
+        return options.isPassive();
+    }
+
+    List<String> withOwnTags(List<String> tags) {
+        return Stream.concat(tags.stream(), ownTags.stream()).toList();
     }
 
     @Override
-    public String getName() {
-        return stock.getName();
+    public CacheStatistics getStatistics() {
+        return statistics.now();
     }
 
     @Override
-    public Object getNativeCache() {
-        return stock.getNativeCache();
+    public void clearStatistics() {
+        statistics.reset();
     }
 
     /** As the errors that an application, or its {@code CacheErrorHandler}, knows from Spring's own cache. */
@@ -92,8 +105,8 @@ final class CacheguardCache implements Cache {
 
     /** The fallback, if the error is a refusal and the cache has one. */
     Lookup<Object> despite(Object key, Throwable error) {
-        if (Futures.cause(error) instanceof UnavailableException refusal && fallback != null) {
-            return new Lookup<>(true, fallback.value().apply(key, refusal), null);
+        if (Futures.cause(error) instanceof UnavailableException refusal && options.fallback() != null) {
+            return Lookup.found(options.fallback().value().apply(key, refusal));
         }
         throw translated(error);
     }
@@ -102,31 +115,36 @@ final class CacheguardCache implements Cache {
         if (!lookup.hasValue()) {
             return null;
         }
-        Optional.ofNullable(format.idleTime(key)).ifPresent(ttl -> guarded.touchAsync(name, ttl));
+        Duration idleTime = format.idleTime(key);
+        if (idleTime != null) {
+            guarded.touchAsync(name, idleTime);
+        }
         return new SimpleValueWrapper(lookup.value());
     }
 
-    Lookup<Object> seenBy(Transaction transaction, String name) {
+    /** As {@link Transaction#seen}. */
+    CompletableFuture<Lookup<Object>> seenBy(Transaction transaction, String name) {
         return transaction == null ? null : transaction.seen(this, name);
     }
 
     /** Instances without cacheguard know a null only in Spring's form. */
     Object storable(Object value) {
         format.checkNullIsAllowed(value);
-        return value == null && isPassive ? NullValue.INSTANCE : value;
+        return value == null && isPassive() ? NullValue.INSTANCE : value;
     }
 
     /** Makes copies of the value as it is now, since the application may change it before the commit. */
-    Supplier<Lookup<Object>> snapshot(Object value) {
+    Supplier<Object> snapshot(Object value) {
         format.checkNullIsAllowed(value);
         byte[] bytes = value == null ? null : format.encode(value);
-        return () -> new Lookup<>(true, bytes == null ? null : format.decode(bytes), null);
+        return () -> bytes == null ? null : format.decode(bytes);
     }
 
     @Override
     public ValueWrapper get(Object key) {
         String name = format.key(key);
-        Lookup<Object> own = seenBy(Transaction.current(), name);
+        CompletableFuture<Lookup<Object>> seen = seenBy(ThreadTransactions.current(), name);
+        Lookup<Object> own = seen == null ? null : Futures.join(seen);
         return hit(key, name, own != null ? own : translating(() -> guarded.peek(name)));
     }
 
@@ -139,7 +157,7 @@ final class CacheguardCache implements Cache {
     public <T> T get(Object key, Callable<T> loader) {
         Call call = new Call(true);
         try {
-            T value = new CallView(this, call, true)
+            T value = new CallView(this, call, true, null)
                     .get(
                             key,
                             () -> call.run(() -> {
@@ -158,10 +176,9 @@ final class CacheguardCache implements Cache {
     }
 
     @Override
-    public CompletableFuture<?> retrieve(Object key) {
+    public CompletableFuture<ValueWrapper> retrieve(Object key) {
         String name = format.key(key);
-        Lookup<Object> own = seenBy(Transaction.current(), name);
-        return (own != null ? CompletableFuture.completedFuture(own) : guarded.peekAsync(name))
+        return CallView.orElse(seenBy(ThreadTransactions.current(), name), () -> guarded.peekAsync(name))
                 .exceptionally(error -> despite(key, error))
                 .thenApply(lookup -> hit(key, name, lookup));
     }
@@ -169,29 +186,24 @@ final class CacheguardCache implements Cache {
     @Override
     public <T> CompletableFuture<T> retrieve(Object key, Supplier<CompletableFuture<T>> loader) {
         Call call = new Call(false);
-        call.wanted().complete(null);
-        CompletableFuture<T> value = new CallView(this, call, true).retrieve(key, () -> call.run(loader));
+        call.want();
+        CompletableFuture<T> value = new CallView(this, call, true, null).retrieve(key, () -> call.run(loader));
         value.whenComplete((result, error) -> call.end(error));
         return value;
     }
 
     @Override
     public void put(Object key, Object value) {
-        put(key, value, List.of(), Transaction.current());
+        put(key, value, List.of(), ThreadTransactions.current());
     }
 
     void put(Object key, Object value, List<String> tags, Transaction transaction) {
         String name = format.key(key);
         Duration ttl = format.ttl(key, value);
         if (transaction == null) {
-            translating(() -> guarded.put(name, storable(value), ttl, tags));
+            translating(() -> guarded.put(name, storable(value), ttl, withOwnTags(tags)));
         } else {
-            Supplier<Lookup<Object>> seen = snapshot(value);
-            transaction.write(
-                    this,
-                    name,
-                    seen,
-                    () -> guarded.put(name, storable(seen.get().value()), ttl, tags));
+            transaction.write(this, name, new Change.Put(this, name, snapshot(value), ttl, withOwnTags(tags)));
         }
     }
 
@@ -202,22 +214,27 @@ final class CacheguardCache implements Cache {
             return get(key);
         }
         String name = format.key(key);
+        Object storable = value == null ? NullValue.INSTANCE : value;
+        Duration ttl = format.ttl(key, value);
         return translating(() -> {
-            while (!guarded.putIfAbsent(name, value == null ? NullValue.INSTANCE : value, format.ttl(key, value))) {
+            for (int turn = 0; turn < MOST_TURNS; turn++) {
+                if (guarded.putIfAbsent(name, storable, ttl)) {
+                    return null;
+                }
                 Lookup<Object> present = guarded.peek(name);
                 if (present.hasValue()) {
                     return new SimpleValueWrapper(present.value());
                 }
-                // A lease or a stale value is in the way.
-                client.invalidate(List.of(name), Invalidation.HARD);
             }
+            // What is there can't be decoded.
+            guarded.put(name, storable, ttl, ownTags);
             return null;
         });
     }
 
     @Override
     public void evict(Object key) {
-        evict(key, Transaction.current());
+        evict(key, ThreadTransactions.current());
     }
 
     void evict(Object key, Transaction transaction) {
@@ -225,11 +242,12 @@ final class CacheguardCache implements Cache {
         if (transaction == null) {
             evictNow(name);
         } else {
-            transaction.write(this, name, null, () -> evictNow(name));
+            transaction.write(this, name, new Change.Eviction(this, name));
         }
     }
 
     void evictNow(String name) {
+        statistics.countDelete();
         translating(() -> guarded.invalidate(name));
     }
 
@@ -237,30 +255,44 @@ final class CacheguardCache implements Cache {
     @Override
     public boolean evictIfPresent(Object key) {
         evictNow(format.key(key));
-        Optional.ofNullable(Transaction.current()).ifPresent(transaction -> evict(key, transaction));
+        Optional.ofNullable(ThreadTransactions.current()).ifPresent(transaction -> evict(key, transaction));
         return false;
     }
 
     @Override
     public void clear() {
-        clear(Transaction.current());
+        clear(ThreadTransactions.current());
+    }
+
+    /** At once. {@code DEL} voids a load as well. */
+    @Override
+    public void clear(String keyPattern) {
+        stock.clear(keyPattern);
     }
 
     void clear(Transaction transaction) {
-        String prefix = format.key("");
-        // Without a prefix Spring's own cache removes every key of the database, which the client refuses to do.
-        Runnable clear = prefix.isEmpty() ? stock::clear : () -> translating(() -> client.invalidatePrefix(prefix));
         if (transaction == null) {
-            clear.run();
+            clearNow();
         } else {
-            transaction.clear(this, clear);
+            transaction.clear(this);
+        }
+    }
+
+    void clearNow() {
+        String prefix = format.key("");
+        ownTags.forEach(tag -> translating(() -> guarded.invalidateTag(tag)));
+        if (prefix.isEmpty()) {
+            // Spring's own cache then removes every key of the database, which the client refuses to do.
+            stock.invalidate();
+        } else {
+            translating(() -> client.invalidatePrefix(prefix, guarded.invalidation()));
         }
     }
 
     @Override
     public boolean invalidate() {
-        clear(null);
-        Optional.ofNullable(Transaction.current()).ifPresent(this::clear);
+        clearNow();
+        Optional.ofNullable(ThreadTransactions.current()).ifPresent(this::clear);
         return false;
     }
 }

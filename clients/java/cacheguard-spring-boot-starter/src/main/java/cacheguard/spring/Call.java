@@ -6,39 +6,47 @@ import cacheguard.ErrorKind;
 import cacheguard.Load;
 import cacheguard.Lookup;
 import cacheguard.UnavailableException;
-import java.util.ArrayList;
 import java.util.Collection;
-import java.util.HashSet;
+import java.util.LinkedHashSet;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.Future;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
+import reactor.util.context.ContextView;
 
-/** One call of a cached method. Spring tells a cache nothing of an exception or a veto, so this ends its loads. */
+/**
+ * One call of a cached method. Spring tells a cache nothing of an exception or a veto, so this ends its loads. Every
+ * hit makes one, so it allocates nothing more until it must.
+ */
 final class Call {
     private static final ThreadLocal<Call> RUNNING = new ThreadLocal<>();
 
-    private final Call outer = RUNNING.get();
-    private final Transaction transaction = Transaction.current();
-    private final List<Load<Object>> loads = new ArrayList<>(1);
-    private final Set<String> tags = new HashSet<>(0);
     /** Completes when the caller wants the result, which for a {@code Mono} is when it subscribes, if it ever does. */
-    private final CompletableFuture<Void> wanted = new CompletableFuture<>();
+    private final CompletableFuture<Void> wanted;
 
-    private final List<Future<?>> lookups = new CopyOnWriteArrayList<>();
-    private final boolean mayBlock;
+    private Call outer = RUNNING.get();
+    private Transaction transaction = ThreadTransactions.current();
+    private List<Load<Object>> loads = List.of();
+    private List<Future<?>> lookups = List.of();
+    private Set<String> tags;
     private Lookup<Object> old;
+    private boolean writes;
     private boolean hasRun;
     private boolean hasEnded;
+    private boolean isDistrusted;
 
     Call(boolean mayBlock) {
-        this.mayBlock = mayBlock;
+        wanted = mayBlock ? null : new CompletableFuture<>();
     }
 
     static Call running() {
         return RUNNING.get();
+    }
+
+    private static <T> List<T> plus(List<T> list, T element) {
+        return Stream.concat(list.stream(), Stream.of(element)).toList();
     }
 
     Transaction transaction() {
@@ -50,28 +58,74 @@ final class Call {
     }
 
     boolean mayBlock() {
-        return mayBlock;
+        return wanted == null;
     }
 
+    /** It has an operation that puts or evicts. */
+    boolean writes() {
+        return writes;
+    }
+
+    void expectWrites() {
+        writes = true;
+    }
+
+    /** Only for a call that may not block. */
     CompletableFuture<Void> wanted() {
         return wanted;
     }
 
+    void want() {
+        wanted.complete(null);
+    }
+
+    /** A subscriber's context stands for the thread-locals that a blocking call has. */
+    void wantIn(ContextView context) {
+        if (!wanted.isDone()) {
+            Transaction reactive = ReactiveTransactions.in(context);
+            transaction = reactive != null ? reactive : transaction;
+            outer = context.getOrDefault(Call.class, outer);
+            want();
+        }
+    }
+
     synchronized void addTags(Collection<String> more) {
+        tags = tags == null ? new LinkedHashSet<>() : tags;
         tags.addAll(more);
     }
 
     synchronized List<String> tags() {
-        return List.copyOf(tags);
+        return tags == null ? List.of() : List.copyOf(tags);
+    }
+
+    /** Its result may hold a row that was rolled back, and so may those of the calls that it is part of. */
+    synchronized void distrustResult() {
+        isDistrusted = true;
+        if (outer != null) {
+            outer.distrustResult();
+        }
+    }
+
+    synchronized boolean isDistrusted() {
+        return isDistrusted;
     }
 
     /** Whether this call, or one that it is part of, is loading the key, as when two layers cache one result. */
     synchronized boolean isLoading(String key) {
-        return loads.stream().anyMatch(load -> load.key().equals(key)) || outer != null && outer.isLoading(key);
+        for (int index = 0; index < loads.size(); index++) {
+            if (loads.get(index).key().equals(key)) {
+                return true;
+            }
+        }
+        return outer != null && outer.isLoading(key);
+    }
+
+    synchronized boolean hasLoad() {
+        return !loads.isEmpty();
     }
 
     synchronized void await(Future<?> lookup) {
-        lookups.add(lookup);
+        lookups = plus(lookups, lookup);
         if (hasEnded) {
             lookup.cancel(false);
         }
@@ -82,22 +136,25 @@ final class Call {
             lookup.load().cancel();
             return;
         }
-        loads.add(lookup.load());
+        loads = plus(loads, lookup.load());
         old = lookup.hasValue() ? lookup : old;
     }
 
     /** Whether the load was still this call's. The caller then ends it. */
     synchronized boolean handOver(Load<Object> load) {
-        return loads.remove(load);
+        boolean isOwn = loads.contains(load);
+        loads = loads.stream().filter(it -> it != load).toList();
+        return isOwn;
     }
 
     private synchronized Load<Object> newestLoad() {
         return loads.isEmpty() ? outer == null ? null : outer.newestLoad() : loads.get(loads.size() - 1);
     }
 
-    /** Reads that are made within this share its permit. */
+    /** Reads that are made within this share its permit, or its transaction's. */
     <T> T asParent(Supplier<T> reads) {
         Load<Object> parent = newestLoad();
+        parent = parent == null && transaction != null ? transaction.heldLoad() : parent;
         return parent == null ? reads.get() : parent.within(reads);
     }
 
@@ -108,7 +165,9 @@ final class Call {
         Call before = RUNNING.get();
         RUNNING.set(this);
         try {
-            return asParent(method);
+            // Not the transaction's load, whose key this method may well read.
+            Load<Object> parent = newestLoad();
+            return parent == null ? method.get() : parent.within(method);
         } finally {
             RUNNING.set(before);
         }
@@ -127,14 +186,19 @@ final class Call {
     /** {@code error} is null if the call has returned. */
     void end(Throwable error) {
         List<Load<Object>> left;
+        List<Future<?>> awaited;
         boolean hadRun;
         synchronized (this) {
             hasEnded = true;
             hadRun = hasRun;
-            left = List.copyOf(loads);
-            loads.clear();
+            left = loads;
+            loads = List.of();
+            awaited = lookups;
         }
-        lookups.forEach(lookup -> lookup.cancel(false));
+        if (left.isEmpty() && awaited.isEmpty()) {
+            return;
+        }
+        awaited.forEach(lookup -> lookup.cancel(false));
         for (Load<Object> load : left) {
             if (!hadRun) {
                 load.cancel();

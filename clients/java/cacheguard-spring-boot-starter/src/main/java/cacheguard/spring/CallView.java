@@ -6,9 +6,11 @@ import cacheguard.CacheguardException;
 import cacheguard.Load;
 import cacheguard.Lookup;
 import cacheguard.transport.Futures;
+import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 
@@ -19,9 +21,13 @@ final class CallView implements Cache {
     /** It is a {@code @Cacheable}'s, whose put is the result of a read. */
     private final boolean isRead;
 
+    /** The view of the operation's next cache, or null. */
+    private final CallView next;
+
     private volatile Load<Object> load;
 
-    CallView(CacheguardCache cache, Call call, boolean isRead) {
+    CallView(CacheguardCache cache, Call call, boolean isRead, CallView next) {
+        this.next = next;
         this.cache = cache;
         this.call = call;
         this.isRead = isRead;
@@ -41,9 +47,19 @@ final class CallView implements Cache {
         return (T) value;
     }
 
-    /** Null if Redis is to be asked. */
-    private Lookup<Object> withoutRedis(String name) {
-        return call.isLoading(name) ? new Lookup<>(false, null, null) : cache.seenBy(call.transaction(), name);
+    /** For what {@link Transaction#seen} gives. */
+    static CompletableFuture<Lookup<Object>> orElse(
+            CompletableFuture<Lookup<Object>> seen, Supplier<CompletableFuture<Lookup<Object>>> ask) {
+        return seen == null
+                ? ask.get()
+                : seen.thenCompose(known -> known == null ? ask.get() : CompletableFuture.completedFuture(known));
+    }
+
+    /** As {@link Transaction#seen}. */
+    private CompletableFuture<Lookup<Object>> withoutRedis(String name) {
+        return call.isLoading(name)
+                ? CompletableFuture.completedFuture(Lookup.miss())
+                : cache.seenBy(call.transaction(), name);
     }
 
     /** The caller that wins a refresh sees a miss, and so reloads on its own thread, with its own context. */
@@ -59,36 +75,65 @@ final class CallView implements Cache {
     @Override
     public ValueWrapper get(Object key) {
         String name = cache.format().key(key);
-        Lookup<Object> lookup = withoutRedis(name);
+        CompletableFuture<Lookup<Object>> seen = withoutRedis(name);
+        Lookup<Object> lookup = seen == null ? null : Futures.join(seen);
         try {
-            lookup = lookup != null
-                    ? lookup
-                    : call.asParent(() -> cache.guarded().lookUp(name));
+            if (lookup == null) {
+                lookup = call.hasLoad()
+                        ? Futures.join(tryLookUp(name))
+                        : call.asParent(() -> cache.guarded().lookUp(name));
+            }
         } catch (CacheguardException error) {
             lookup = cache.despite(key, error);
         }
         return adopt(key, name, lookup);
     }
 
+    /**
+     * A call that has one cache's lease never waits for another's, which could be held by a call that waits for this
+     * one.
+     */
+    private CompletableFuture<Lookup<Object>> tryLookUp(String name) {
+        return call.asParent(() -> cache.guarded().tryLookUpAsync(name));
+    }
+
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
         String name = cache.format().key(key);
-        Lookup<Object> known = withoutRedis(name);
-        if (known != null) {
-            return CompletableFuture.completedFuture(adopt(key, name, known));
-        }
+        // On the caller's thread, since a prefix can depend on it.
+        Supplier<CompletableFuture<Void>> leaseLater = next == null ? null : next.leaser(key);
         CompletableFuture<ValueWrapper> found = new CompletableFuture<>();
         // Not a dependent of the result, which would skip the taking of a lease once the result was cancelled.
         Futures.forward(
-                call.wanted().thenCompose(now -> {
-                    CompletableFuture<Lookup<Object>> lookup =
-                            call.asParent(() -> cache.guarded().lookUpAsync(name));
-                    call.await(lookup);
-                    return lookup.exceptionally(error -> cache.despite(key, error))
-                            .thenApply(it -> adopt(key, name, it));
-                }),
+                call.wanted()
+                        .thenCompose(now -> orElse(withoutRedis(name), () -> lookUpAsync(name)))
+                        .exceptionally(error -> cache.despite(key, error))
+                        .thenApply(lookup -> adopt(key, name, lookup))
+                        .thenCompose(value -> load == null || leaseLater == null
+                                ? CompletableFuture.completedFuture(value)
+                                : leaseLater.get().thenApply(done -> value)),
                 found);
         return found;
+    }
+
+    private CompletableFuture<Lookup<Object>> lookUpAsync(String name) {
+        CompletableFuture<Lookup<Object>> lookup =
+                call.asParent(() -> cache.guarded().lookUpAsync(name));
+        call.await(lookup);
+        return lookup;
+    }
+
+    /**
+     * For a future, Spring asks only the first of several caches, though it fills them all. This takes the others'
+     * leases.
+     */
+    private Supplier<CompletableFuture<Void>> leaser(Object key) {
+        String name = cache.format().key(key);
+        Supplier<CompletableFuture<Void>> later =
+                next == null ? () -> CompletableFuture.completedFuture(null) : next.leaser(key);
+        return () -> orElse(withoutRedis(name), () -> tryLookUp(name))
+                .handle((lookup, error) -> error == null && lookup.load() != null ? adopt(key, name, lookup) : null)
+                .thenCompose(done -> later.get());
     }
 
     @Override
@@ -126,21 +171,22 @@ final class CallView implements Cache {
         }
         cache.format().checkNullIsAllowed(value);
         Load<Object> own = load;
-        // Without a lease, nothing shows that the value is still current. For a future, Spring asks only the first of
-        // several caches.
-        if (own == null) {
+        // Without a lease, nothing shows that the value is still current.
+        if (own == null || call.isDistrusted()) {
             return;
         }
+        List<String> tags = call.tags();
         Optional.ofNullable(cache.format().ttl(key, value)).ifPresent(own::ttl);
-        own.tag(call.tags().toArray(String[]::new));
-        Supplier<Lookup<Object>> seen = call.transaction() == null ? null : cache.snapshot(value);
+        own.tag(cache.withOwnTags(tags).toArray(String[]::new));
+        Transaction transaction = call.transaction();
+        Supplier<Object> copy = transaction == null || transaction.isReadOnly() ? null : cache.snapshot(value);
         if (!call.handOver(own)) {
             return;
         }
-        if (seen == null) {
+        if (copy == null) {
             fill(own, value);
         } else {
-            call.transaction().fill(cache, own, () -> fill(own, seen.get().value()));
+            transaction.fill(cache, new Change.Fill(own, copy, !tags.isEmpty(), () -> fill(own, copy.get())));
         }
     }
 
@@ -174,6 +220,7 @@ final class CallView implements Cache {
 
     @Override
     public boolean evictIfPresent(Object key) {
+        inReactiveTransaction(transaction -> cache.evict(key, transaction));
         return cache.evictIfPresent(key);
     }
 
@@ -184,7 +231,15 @@ final class CallView implements Cache {
 
     @Override
     public boolean invalidate() {
+        inReactiveTransaction(cache::clear);
         return cache.invalidate();
+    }
+
+    /** An eviction before the method comes before the subscription too, and only that shows the transaction. */
+    private void inReactiveTransaction(Consumer<Transaction> repeat) {
+        if (!call.mayBlock()) {
+            call.wanted().thenRun(() -> Optional.ofNullable(call.transaction()).ifPresent(repeat));
+        }
     }
 
     @Override

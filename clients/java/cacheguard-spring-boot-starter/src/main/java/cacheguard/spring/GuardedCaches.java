@@ -23,6 +23,7 @@ import org.springframework.data.redis.connection.RedisConnectionFactory;
 /** The protected caches that stand in for those of one {@code RedisCacheManager}. */
 public final class GuardedCaches {
     private static final Duration LOCAL_MAX_AGE = Duration.ofMinutes(1);
+    private static final Duration TRANSACTION_GRACE = Duration.ofMillis(250);
 
     private final String managerName;
     private final RedisCacheManager manager;
@@ -103,6 +104,7 @@ public final class GuardedCaches {
                 .onOutage(properties.of(name, CacheSettings::getOnOutage, OnOutage.RAISE));
         Optional.ofNullable(properties.of(name, CacheSettings::getMaxWait, null))
                 .ifPresent(builder::maxWait);
+        Optional.ofNullable(properties.of(name, CacheSettings::getRetry, null)).ifPresent(builder::retry);
         int localEntries = properties.of(name, CacheSettings::getLocalEntries, 0);
         if (localEntries != 0) {
             builder.local(localEntries, properties.of(name, CacheSettings::getLocalMaxAge, LOCAL_MAX_AGE));
@@ -113,7 +115,9 @@ public final class GuardedCaches {
             builder.gate(
                     gate.start(client, prefix), key -> key.startsWith(prefix) ? key.substring(prefix.length()) : null);
         }
-        return new CacheguardCache(stock, format, client, builder.build(), isPassive, fallback);
+        Duration grace = properties.of(name, CacheSettings::getTransactionGrace, TRANSACTION_GRACE);
+        return new CacheguardCache(
+                stock, format, client, builder.build(), new CacheguardCache.Options(isPassive, grace, fallback));
     }
 
     private void bindMetrics(CacheguardCache cache) {
@@ -133,7 +137,7 @@ public final class GuardedCaches {
         for (String tag : tags) {
             CacheguardCache.translating(() -> client().invalidateTag(tag, Invalidation.HARD.withLag(lag)));
         }
-        caches.values().stream().filter(CacheguardCache::isPassive).forEach(cache -> cache.clear(null));
+        caches.values().stream().filter(CacheguardCache::isPassive).forEach(cache -> cache.clearNow());
     }
 
     /** Keeps Micrometer, which may be missing, out of this class. */

@@ -4,13 +4,11 @@ import cacheguard.Lookup;
 import cacheguard.UnavailableException;
 import cacheguard.transport.Futures;
 import java.lang.reflect.Method;
-import java.util.ArrayList;
+import java.util.Arrays;
 import java.util.Collection;
-import java.util.List;
 import java.util.Optional;
-import java.util.concurrent.CancellationException;
-import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.interceptor.CacheErrorHandler;
@@ -20,11 +18,8 @@ import org.springframework.cache.interceptor.CacheOperationInvocationContext;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
-import org.springframework.core.KotlinDetector;
-import org.springframework.core.ReactiveAdapter;
-import org.springframework.core.ReactiveAdapterRegistry;
-import reactor.core.publisher.Flux;
-import reactor.core.publisher.Mono;
+import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
+import org.springframework.data.redis.cache.RedisCache;
 
 /**
  * Takes the place of Spring's interceptor, and gives each call of a cached method views of the caches that are its own.
@@ -35,6 +30,7 @@ final class GuardingInterceptor extends CacheInterceptor {
     private static final ThreadLocal<Call> STARTING = new ThreadLocal<>();
 
     private final transient CacheInterceptor original;
+    private final transient Set<String> unprotected = ConcurrentHashMap.newKeySet();
 
     GuardingInterceptor(CacheInterceptor original, BeanFactory beans) {
         this.original = original;
@@ -52,100 +48,62 @@ final class GuardingInterceptor extends CacheInterceptor {
     @Override
     protected Collection<? extends Cache> getCaches(
             CacheOperationInvocationContext<CacheOperation> context, CacheResolver resolver) {
+        Collection<? extends Cache> resolved = super.getCaches(context, resolver);
         Call call = STARTING.get();
+        if (call == null) {
+            return resolved;
+        }
         boolean isRead = context.getOperation() instanceof CacheableOperation;
-        List<Cache> caches = new ArrayList<>(super.getCaches(context, resolver));
-        caches.replaceAll(cache ->
-                call != null && cache instanceof CacheguardCache own ? new CallView(own, call, isRead) : cache);
-        return caches;
+        Cache[] caches = resolved.toArray(new Cache[resolved.size()]);
+        CallView next = null;
+        for (int index = caches.length - 1; index >= 0; index--) {
+            // Ours follow transactions themselves.
+            Cache target = caches[index] instanceof TransactionAwareCacheDecorator decorator
+                    ? decorator.getTargetCache()
+                    : caches[index];
+            if (target instanceof CacheguardCache own) {
+                next = new CallView(own, call, isRead, next);
+                caches[index] = next;
+            } else if (target instanceof RedisCache && unprotected.add(target.getName())) {
+                logger.warn("cacheguard doesn't protect the cache " + target.getName()
+                        + ": make its RedisCacheManager a bean");
+            }
+        }
+        if (!isRead && next != null) {
+            call.expectWrites();
+        }
+        return Arrays.asList(caches);
     }
 
     @Override
     protected Object execute(CacheOperationInvoker invoker, Object target, Method method, Object[] args) {
-        Class<?> type = method.getReturnType();
-        boolean isFuture = CompletableFuture.class.isAssignableFrom(type);
-        ReactiveAdapter adapter =
-                isFuture ? null : ReactiveAdapterRegistry.getSharedInstance().getAdapter(type);
-        Call call = new Call(!isFuture && adapter == null && !KotlinDetector.isSuspendingFunction(method));
-        if (adapter == null) {
-            call.wanted().complete(null);
-        }
+        Call call = new Call(!AsyncResults.isAsync(method));
+        AsyncResults async = call.mayBlock() ? null : new AsyncResults(call, method);
         Call outer = STARTING.get();
         STARTING.set(call);
         Object result;
         try {
-            result = super.execute(() -> call.run(invoker::invoke), target, method, args);
+            result = super.execute(
+                    () -> async == null ? call.run(invoker::invoke) : async.ofMethod(call.run(invoker::invoke)),
+                    target,
+                    method,
+                    args);
         } catch (RuntimeException | Error thrown) {
-            Throwable error = originalOf(thrown);
+            Throwable error = AsyncResults.originalOf(thrown);
             call.end(error);
             Lookup<Object> old = call.mayBlock() ? call.oldValueDespite(error) : null;
             if (old == null) {
                 throw thrown;
             }
-            return type == Optional.class ? Optional.ofNullable(old.value()) : old.value();
+            return method.getReturnType() == Optional.class ? Optional.ofNullable(old.value()) : old.value();
         } finally {
             STARTING.set(outer);
         }
-        if (call.mayBlock() || result == null) {
+        if (async == null || result == null) {
             call.end(null);
             return result;
         }
-        return isFuture ? endWith(call, (CompletableFuture<?>) result) : endWith(call, result, adapter);
-    }
-
-    private static Throwable originalOf(Throwable thrown) {
-        return Futures.cause(thrown) instanceof CacheOperationInvoker.ThrowableWrapper wrapper
-                ? wrapper.getOriginal()
-                : Futures.cause(thrown);
-    }
-
-    private static CompletableFuture<?> endWith(Call call, CompletableFuture<?> future) {
-        CompletableFuture<Object> result = new CompletableFuture<>();
-        // A caller's own time-out says nothing of the database, and a query that has begun can still be cached.
-        result.whenComplete((value, error) -> {
-            if (result.isCancelled() || !call.hasRun()) {
-                call.end(new CancellationException());
-            }
-        });
-        future.whenComplete((value, thrown) -> {
-            Throwable error = thrown == null ? null : originalOf(thrown);
-            call.end(error);
-            Lookup<Object> old = error == null ? null : call.oldValueDespite(error);
-            if (error == null || old != null) {
-                result.complete(old != null ? old.value() : value);
-            } else {
-                result.completeExceptionally(thrown);
-            }
-        });
-        return result;
-    }
-
-    /** No {@code adapter} is a suspending function, whose result is a {@code Mono} by now. */
-    private static Object endWith(Call call, Object result, ReactiveAdapter adapter) {
-        if (adapter == null && !(result instanceof Mono<?>)) {
-            call.end(null);
-            return result;
-        }
-        boolean isMany = adapter != null && adapter.isMultiValue();
-        AtomicBoolean hasEmitted = new AtomicBoolean();
-        Flux<Object> watched = Flux.<Object>from(adapter == null ? (Mono<?>) result : adapter.toPublisher(result))
-                .doFirst(() -> call.wanted().complete(null))
-                .doOnNext(value -> hasEmitted.set(true))
-                .doOnComplete(() -> call.end(null))
-                .doOnCancel(() -> call.end(new CancellationException()))
-                .onErrorResume(thrown -> {
-                    call.end(originalOf(thrown));
-                    Lookup<Object> old = hasEmitted.get() ? null : call.oldValueDespite(originalOf(thrown));
-                    if (old == null) {
-                        return Flux.error(thrown);
-                    }
-                    return isMany && old.value() instanceof Iterable<?> values
-                            ? Flux.fromIterable(values)
-                            : Mono.justOrEmpty(old.value());
-                });
-        return adapter == null
-                ? watched.singleOrEmpty()
-                : adapter.fromPublisher(isMany ? watched : watched.singleOrEmpty());
+        return async.forCaller(result);
     }
 
     private record RefusalsFirst(CacheErrorHandler own) implements CacheErrorHandler {

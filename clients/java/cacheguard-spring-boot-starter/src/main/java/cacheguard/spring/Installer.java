@@ -12,6 +12,7 @@ import org.springframework.beans.factory.config.ConfigurableBeanFactory;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.PriorityOrdered;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.transaction.ConfigurableTransactionManager;
 
 /** Puts cacheguard behind Spring's own beans, so that it takes whatever the application has set on them. */
 final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartInitializingSingleton, PriorityOrdered {
@@ -34,6 +35,9 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
     public Object postProcessAfterInitialization(Object bean, String name) {
         if (bean.getClass() == CacheInterceptor.class) {
             return new GuardingInterceptor((CacheInterceptor) bean, beans);
+        }
+        if (bean instanceof ConfigurableTransactionManager transactions) {
+            transactions.addListener(ThreadTransactions.WITHIN_METHODS);
         }
         return bean instanceof RedisCacheManager manager && !(bean instanceof Guarded) ? guard(manager, name) : bean;
     }

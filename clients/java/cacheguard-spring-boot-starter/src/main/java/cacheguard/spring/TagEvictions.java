@@ -4,6 +4,8 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.springframework.cache.CacheManager;
 import org.springframework.data.redis.cache.RedisCacheManager;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
 
 /** The bean that evicts every cached result that has a tag, in all caches. */
 public final class TagEvictions {
@@ -18,7 +20,18 @@ public final class TagEvictions {
      * stores no tags, and is cleared instead.
      */
     public void evict(String... tags) {
-        Transaction transaction = Transaction.current();
+        evict(tags, ThreadTransactions.current());
+    }
+
+    /** As {@link #evict}, once it is subscribed to, without blocking, and with the subscriber's transaction. */
+    public Mono<Void> evictReactive(String... tags) {
+        return Mono.deferContextual(context -> {
+            Transaction transaction = ReactiveTransactions.in(context);
+            return Mono.<Void>fromRunnable(() -> evict(tags, transaction)).subscribeOn(Schedulers.boundedElastic());
+        });
+    }
+
+    private void evict(String[] tags, Transaction transaction) {
         if (transaction == null) {
             evictNow(tags);
         } else {

@@ -5,105 +5,111 @@ import static java.lang.System.Logger.Level.WARNING;
 import cacheguard.Load;
 import cacheguard.Lookup;
 import java.time.Duration;
+import java.util.ArrayDeque;
 import java.util.ArrayList;
+import java.util.Deque;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.Set;
-import java.util.function.Supplier;
-import org.springframework.transaction.support.TransactionSynchronization;
-import org.springframework.transaction.support.TransactionSynchronizationManager;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Predicate;
 
-/** What a transaction has done to the caches. Only it sees that until it commits. */
-final class Transaction implements TransactionSynchronization {
-    /** How long other callers wait for a row that a transaction has loaded and may yet roll back. */
-    private static final Duration GRACE = Duration.ofMillis(250);
-
-    private final boolean isReadOnly = TransactionSynchronizationManager.isCurrentTransactionReadOnly();
+/**
+ * What a transaction has done to the caches. Only it sees that until it commits. {@link ThreadTransactions} and
+ * {@link ReactiveTransactions} tell it what Spring does.
+ */
+final class Transaction {
+    private final boolean isReadOnly;
     private final Map<Place, Change> changes = new LinkedHashMap<>();
     private final Set<CacheguardCache> cleared = new HashSet<>();
     private final List<Runnable> evictions = new ArrayList<>();
+    /** Oldest first, some of them no longer held. */
+    private final Deque<Load<Object>> loads = new ArrayDeque<>();
+
     private boolean distrustsEverything;
-    /** Null until it has ended. */
-    private Integer status;
+    private boolean hasEnded;
+    private boolean hasCommitted;
 
     private record Place(CacheguardCache cache, String key) {}
 
+    Transaction(boolean isReadOnly) {
+        this.isReadOnly = isReadOnly;
+    }
+
     /**
-     * @param seen what the transaction reads meanwhile; null for a miss
-     * @param commit makes the change
-     * @param doubt is run in its place if the value may be wrong, or the transaction may not have committed
-     * @param replaced is run if a later change takes its place
+     * Null if Redis is to be asked, at once or as the result. A miss from here takes no lease, and its row is not
+     * stored.
      */
-    private record Change(Supplier<Lookup<Object>> seen, Runnable commit, Runnable doubt, Runnable replaced) {
-        Change doubted() {
-            return new Change(null, doubt, doubt, replaced);
+    CompletableFuture<Lookup<Object>> seen(CacheguardCache cache, String key) {
+        Place place = new Place(cache, key);
+        Change change;
+        synchronized (this) {
+            if (hasEnded || !hasTouched(place)) {
+                return null;
+            }
+            change = changes.get(place);
         }
+        if (change == null) {
+            return CompletableFuture.completedFuture(Lookup.miss());
+        }
+        return change.seen().thenApply(lookup -> {
+            if (lookup == null) {
+                forget(place, change);
+            }
+            return lookup;
+        });
     }
 
-    /** Null outside a transaction. */
-    static Transaction current() {
-        if (!TransactionSynchronizationManager.isSynchronizationActive()
-                || !TransactionSynchronizationManager.isActualTransactionActive()) {
-            return null;
-        }
-        Transaction known = (Transaction) TransactionSynchronizationManager.getResource(Transaction.class);
-        if (known != null) {
-            return known;
-        }
-        Transaction fresh = new Transaction();
-        TransactionSynchronizationManager.registerSynchronization(fresh);
-        fresh.resume();
-        return fresh;
+    private boolean hasTouched(Place place) {
+        return changes.containsKey(place) || distrustsEverything || cleared.contains(place.cache);
     }
 
-    /** Null if Redis is to be asked. A miss from here takes no lease, and its result is not stored. */
-    synchronized Lookup<Object> seen(CacheguardCache cache, String key) {
-        Change change = changes.get(new Place(cache, key));
-        if (status != null || change == null && !distrustsEverything && !cleared.contains(cache)) {
-            return null;
-        }
-        return change == null || change.seen == null ? new Lookup<>(false, null, null) : change.seen.get();
+    private synchronized void forget(Place place, Change change) {
+        changes.remove(place, change);
+        change.doubted();
     }
 
-    /** {@code seen} is null for an eviction. */
-    void write(CacheguardCache cache, String key, Supplier<Lookup<Object>> seen, Runnable write) {
-        Runnable evict = () -> cache.evictNow(key);
-        keep(new Place(cache, key), new Change(seen, write, evict, () -> {}));
+    /** A load whose permit its next ones can share, or it would wait for those that it holds itself. Null for none. */
+    synchronized Load<Object> heldLoad() {
+        while (!loads.isEmpty() && !loads.peek().isHeld()) {
+            loads.remove();
+        }
+        return loads.peek();
+    }
+
+    /** An asynchronous method can finish after its transaction has. */
+    synchronized void write(CacheguardCache cache, String key, Change change) {
+        if (hasEnded) {
+            settle(change);
+        } else {
+            Optional.ofNullable(changes.put(new Place(cache, key), change)).ifPresent(Change::doubted);
+        }
     }
 
     /** A transaction that writes may have read its own rows, which mustn't be cached before they are committed. */
-    void fill(CacheguardCache cache, Load<Object> load, Runnable fill) {
-        if (isReadOnly) {
-            fill.run();
+    synchronized void fill(CacheguardCache cache, Change.Fill fill) {
+        // A write that was made during the load outranks it.
+        if (hasTouched(new Place(cache, fill.load().key()))) {
+            fill.doubted();
             return;
         }
-        load.releaseWaitersAfter(GRACE);
-        // A later read runs the method again, since nothing here would learn of another thread's eviction.
-        keep(new Place(cache, load.key()), new Change(null, fill, load::cancel, load::cancel), false);
+        fill.load().releaseWaitersAfter(cache.options().transactionGrace());
+        loads.add(fill.load());
+        write(cache, fill.load().key(), fill);
     }
 
-    private void keep(Place place, Change change) {
-        keep(place, change, true);
+    boolean isReadOnly() {
+        return isReadOnly;
     }
 
-    /** An asynchronous method can finish after its transaction has. A write made during a load outranks the load. */
-    private synchronized void keep(Place place, Change change, boolean replaces) {
-        if (status != null) {
-            settle(change);
-        } else if (!replaces && seen(place.cache, place.key) != null) {
-            change.replaced.run();
-        } else {
-            Optional.ofNullable(changes.put(place, change)).ifPresent(earlier -> earlier.replaced.run());
-        }
-    }
-
-    synchronized void clear(CacheguardCache cache, Runnable clear) {
-        changes.replaceAll((place, change) -> place.cache == cache ? change.doubted() : change);
+    synchronized void clear(CacheguardCache cache) {
+        doubt(place -> place.cache == cache);
         cleared.add(cache);
-        atCommit(clear);
+        atCommit(cache::clearNow);
     }
 
     /** For a tag, of which nobody here knows which keys have it. */
@@ -114,60 +120,52 @@ final class Transaction implements TransactionSynchronization {
     }
 
     synchronized void atCommit(Runnable eviction) {
-        if (status == null) {
-            evictions.add(eviction);
-        } else {
+        if (hasEnded) {
             eviction.run();
+        } else {
+            evictions.add(eviction);
         }
     }
 
-    private synchronized void doubtAll() {
-        changes.replaceAll((place, change) -> change.doubted());
+    synchronized void doubtAll() {
+        doubt(place -> true);
     }
 
-    @Override
-    public void savepointRollback(Object savepoint) {
-        doubtAll();
+    private void doubt(Predicate<Place> which) {
+        changes.replaceAll((place, change) -> which.test(place) ? change.doubted() : change);
+        changes.values().removeIf(Objects::isNull);
     }
 
-    @Override
-    public void suspend() {
-        TransactionSynchronizationManager.unbindResourceIfPossible(Transaction.class);
+    /** The transaction that takes its place may need the same keys. */
+    synchronized void suspend() {
+        loads.forEach(load -> load.releaseWaitersAfter(Duration.ZERO));
     }
 
-    @Override
-    public void resume() {
-        TransactionSynchronizationManager.bindResource(Transaction.class, this);
+    /** The result never fails. */
+    synchronized CompletableFuture<Void> prepare() {
+        // Its own clear, or eviction by tag, would void the lease of a put that it made afterwards.
+        return CompletableFuture.allOf(changes.entrySet().stream()
+                .filter(entry -> !distrustsEverything && !cleared.contains(entry.getKey().cache))
+                .map(entry -> entry.getValue().prepare())
+                .toArray(CompletableFuture<?>[]::new));
     }
 
-    /** Before the application's own listeners, which may read what was evicted. */
-    @Override
-    public int getOrder() {
-        return HIGHEST_PRECEDENCE;
-    }
-
-    @Override
-    public void afterCommit() {
-        end(STATUS_COMMITTED);
-    }
-
-    @Override
-    public void afterCompletion(int outcome) {
-        suspend();
-        end(outcome);
+    synchronized boolean hasWorkLeft() {
+        return !hasEnded && !(changes.isEmpty() && evictions.isEmpty());
     }
 
     /** It evicts after a rollback too: the write may have been an inner transaction's, or another store's. */
-    private synchronized void end(int outcome) {
-        if (status == null) {
-            status = outcome;
+    synchronized void end(boolean commits) {
+        if (!hasEnded) {
+            hasEnded = true;
+            hasCommitted = commits;
             evictions.forEach(Transaction::attempt);
             changes.values().forEach(this::settle);
         }
     }
 
     private void settle(Change change) {
-        attempt(status == STATUS_COMMITTED ? change.commit : change.doubt);
+        Optional.ofNullable(hasCommitted ? change : change.doubted()).ifPresent(it -> attempt(it::commit));
     }
 
     /** One that fails mustn't keep the others from running. */

@@ -12,11 +12,13 @@ import cacheguard.spring.CacheTags;
 import cacheguard.spring.TagEvictions;
 import cacheguard.testing.RedisServer;
 import cacheguard.testing.Waits;
+import cacheguard.transport.Futures;
 import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CountDownLatch;
+import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.stream.IntStream;
@@ -33,6 +35,8 @@ import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.interceptor.LoggingCacheErrorHandler;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.dao.DataAccessResourceFailureException;
+import org.springframework.data.redis.cache.CacheStatistics;
+import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheManager;
 
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
@@ -216,12 +220,6 @@ class AnnotationsTest {
     }
 
     @Test
-    void aFluxIsCachedWhole() {
-        assertThat(rows.flux("k", () -> "v").collectList().block()).containsExactly("v", "v");
-        assertThat(other.flux("k", Apps.NEVER).collectList().block()).containsExactly("v", "v");
-    }
-
-    @Test
     void aResultIsEvictedByItsTag() throws Exception {
         rows.plain("listing", () -> {
             CacheTags.add("product:1", "product:2");
@@ -249,5 +247,55 @@ class AnnotationsTest {
                 .getCache("rows");
         Throwable stock = catchThrowable(() -> own.put("k", new Object()));
         assertThatThrownBy(() -> cache.put("k", new Object())).hasSameClassAs(stock);
+    }
+
+    @Test
+    void aFutureFillsEveryOneOfItsCaches() {
+        rows.futureTwice("k", () -> "v").join();
+        apps.assertNoLeaseIsLeft();
+        assertThat(List.of(server.state("rows::k"), server.state("others::k"))).containsOnly("fresh");
+    }
+
+    @Test
+    void aCallThatHoldsOneCachesLeaseDoesNotWaitForAnothers() throws Exception {
+        String token = server.lease("rows::k");
+        assertThat(rows.twiceBackwards("k", () -> "v")).isEqualTo("v");
+        server.call("CACHE.ABORT rows::k " + token);
+        assertThat(server.state("others::k")).isEqualTo("fresh");
+    }
+
+    @Test
+    void aCacheIsStillARedisCache() {
+        RedisCache cache = (RedisCache) context.getBean(RedisCacheManager.class).getCache("rows");
+        cache.clearStatistics();
+        cache.put("a1", "v");
+        cache.put("b1", "v");
+        cache.clear("a*");
+        waitUntil("the pattern is cleared", () -> server.state("rows::a1").equals("absent"));
+        assertThat(cache.get("a1")).isNull();
+        assertThat(cache.get("b1", String.class)).isEqualTo("v");
+        cache.evict("b1");
+        assertThat(cache.getCacheConfiguration().getKeyPrefixFor("rows")).isEqualTo("rows::");
+        CacheStatistics figures = cache.getStatistics();
+        assertThat(List.of(figures.getPuts(), figures.getGets(), figures.getHits(), figures.getDeletes()))
+                .containsExactly(2L, 2L, 1L, 1L);
+    }
+
+    @Test
+    void ofManyThatPutIfAbsentOneWinsEvenOverALease() {
+        Cache cache = context.getBean(RedisCacheManager.class).getCache("rows");
+        for (int turn = 0; turn < 50; turn++) {
+            String key = "k" + turn;
+            String token = server.lease("rows::" + key);
+            CyclicBarrier together = new CyclicBarrier(8);
+            List<Boolean> wins = results(startMany(
+                    8,
+                    number -> Futures.join(Futures.attempt(() -> {
+                        together.await();
+                        return CompletableFuture.completedFuture(cache.putIfAbsent(key, number) == null);
+                    }))));
+            server.call("CACHE.ABORT rows::" + key + " " + token);
+            assertThat(wins).containsOnlyOnce(true);
+        }
     }
 }

@@ -94,4 +94,41 @@ public class Rows {
     public String move(String id, String row) {
         return row;
     }
+
+    @Cacheable(
+            cacheNames = {"others", "rows"},
+            key = "#id")
+    public String twiceBackwards(String id, Callable<String> query) throws Exception {
+        return query.call();
+    }
+
+    @Cacheable(cacheNames = "rows", key = "#id")
+    public Mono<String> monoOf(String id, Mono<String> query) {
+        return query;
+    }
+
+    @Cacheable(cacheNames = "lists", key = "#id")
+    public Flux<String> fluxOf(String id, Flux<String> query) {
+        return query;
+    }
+
+    @CacheEvict(cacheNames = "rows", key = "#id")
+    public Mono<String> evictAfter(String id, Mono<String> update) {
+        return update;
+    }
+
+    @CacheEvict(cacheNames = "rows", key = "#id")
+    public CompletableFuture<String> evictAfter(String id, CompletableFuture<String> update) {
+        return update;
+    }
+
+    @CacheEvict(cacheNames = "rows", key = "#id", beforeInvocation = true)
+    public Mono<String> evictBefore(String id, Mono<String> update) {
+        return update;
+    }
+
+    @CachePut(cacheNames = "rows", key = "#id")
+    public Mono<String> putAfter(String id, Mono<String> update) {
+        return update;
+    }
 }

@@ -30,9 +30,13 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
+import org.springframework.cache.CacheManager;
+import org.springframework.cache.transaction.TransactionAwareCacheManagerProxy;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Import;
+import org.springframework.context.annotation.Primary;
+import org.springframework.dao.QueryTimeoutException;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -130,8 +134,12 @@ class SetupTest {
         rows.twice("k", () -> "v");
         assertThat(server.field("CACHE.INSPECT rows::k", "stale_ms")).isEqualTo(3_600_000L);
         assertThat(server.text("TYPE others::k")).isEqualTo("string");
-        IntStream.range(0, 20).forEach(turn -> Style.PLAIN.read(rows, "k", Apps.NEVER));
-        assertThat(server.stat("hit")).isOne();
+        // The server's message about the fill can overtake a read, whose value is then not kept.
+        waitUntil("reads stay in the process", () -> {
+            long before = server.stat("hit");
+            IntStream.range(0, 20).forEach(turn -> Style.PLAIN.read(rows, "k", Apps.NEVER));
+            return server.stat("hit") == before;
+        });
         rows.evict("k");
         assertThat(server.field("CACHE.INSPECT rows::k", "lag_ms")).isNotNull();
         assertThat(rows.plain("k", () -> "new")).isEqualTo("new");
@@ -291,5 +299,47 @@ class SetupTest {
         rows.evict("real");
         assertThat(Stream.of(Style.values()).map(style -> style.read(rows, "real", () -> "v")))
                 .containsOnly("v");
+    }
+
+    @Test
+    void clearingACacheOutlastsALagEvenForKeysThatItLacked() {
+        Rows rows = rows("cacheguard.lag=1m");
+        rows.evict("evicted");
+        server.call("CACHE.SETJ rows::untagged v EX 600");
+        rows.evictAll();
+        for (String id : List.of("evicted", "untagged", "absent")) {
+            Style.PLAIN.read(rows, id, () -> "from a replica");
+            assertThat((Long) server.field("CACHE.INSPECT rows::" + id, "fresh_ms"))
+                    .isBetween(1L, 60_000L);
+        }
+    }
+
+    @Test
+    void withoutABackOffARetryQueriesAgain() throws Exception {
+        Rows rows = rows("cacheguard.retry=0");
+        assertThatThrownBy(() -> rows.plain("k", () -> {
+                    throw new QueryTimeoutException("slow");
+                }))
+                .isInstanceOf(QueryTimeoutException.class);
+        assertThat(rows.plain("k", () -> "second try")).isEqualTo("second try");
+    }
+
+    static class WrappedManager {
+        @Bean
+        RedisCacheManager inner(RedisConnectionFactory factory) {
+            return RedisCacheManager.create(factory);
+        }
+
+        @Bean
+        @Primary
+        CacheManager outer(RedisCacheManager inner) {
+            return new TransactionAwareCacheManagerProxy(inner);
+        }
+    }
+
+    @Test
+    void aManagerThatWrapsTheCachesLeavesThemProtected() {
+        Rows rows = apps.with(WrappedManager.class).getBean(Rows.class);
+        assertThat(Style.PLAIN.read(rows, "k", () -> server.state("rows::k"))).isEqualTo("loading");
     }
 }

@@ -3,6 +3,7 @@ package cacheguard.tests;
 import static cacheguard.testing.Waits.start;
 import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.catchThrowable;
 
 import cacheguard.spring.CacheTags;
 import cacheguard.spring.TagEvictions;
@@ -29,6 +30,9 @@ class TransactionsTest {
     private final RedisServer server = apps.server;
     private final ConfigurableApplicationContext context = apps.start();
     private final Rows rows = context.getBean(Rows.class);
+    /** It holds its leases for as long as its transaction lasts, so that a wait for one would show. */
+    private final Rows patient = apps.start("cacheguard.transaction-grace=5m", "cacheguard.max-wait=20s")
+            .getBean(Rows.class);
 
     @BeforeEach
     void reset() {
@@ -106,8 +110,8 @@ class TransactionsTest {
     void aRowIsCachedOnlyOnceItIsCommittedAndItsTransactionNeverWaitsForIt(Style style) {
         for (boolean commits : List.of(false, true)) {
             inTransaction(commits, () -> {
-                style.read(rows, "k", () -> "uncommitted");
-                assertThat(style.read(rows, "k", () -> "again")).isEqualTo("again");
+                style.read(patient, "k", () -> "uncommitted");
+                assertThat(style.read(patient, "k", Apps.NEVER)).isEqualTo("uncommitted");
                 assertThat(server.text("CACHE.GET rows::k")).isEqualTo("miss");
             });
             apps.assertNoLeaseIsLeft();
@@ -148,5 +152,87 @@ class TransactionsTest {
             read("k", "v");
             assertThat(server.state("rows::k")).isEqualTo("fresh");
         });
+    }
+
+    @Test
+    void aTransactionDoesNotReuseARowThatWasEvictedOrThatItStoppedHolding() {
+        for (Rows own : List.of(patient, rows)) {
+            apps.reset();
+            inTransaction(true, () -> {
+                Style.PLAIN.read(own, "k", () -> "old");
+                waitUntil("only the patient one holds it", () -> own == patient || server.stat("loads_in_flight") == 0);
+                server.call("CACHE.INVALIDATE rows::k");
+                assertThat(Style.PLAIN.read(own, "k", () -> "new")).isEqualTo("new");
+            });
+            assertThat(read("k", "unused")).isEqualTo("new");
+        }
+    }
+
+    @Test
+    void aTransactionWaitsNeitherForItsOwnPermitNorForTheOneThatItSuspended() {
+        server.call("CACHE.POLICY SET rows:: CONCURRENT 1");
+        inTransaction(true, () -> {
+            List.of("a", "b", "c").forEach(id -> Style.PLAIN.read(patient, id, () -> "outer"));
+            String inner = transaction(TransactionDefinition.PROPAGATION_REQUIRES_NEW)
+                    .execute(status -> Style.PLAIN.read(patient, "a", () -> "inner"));
+            assertThat(inner).isEqualTo("inner");
+        });
+        apps.assertNoLeaseIsLeft();
+        assertThat(read("c", "unused")).isEqualTo("outer");
+    }
+
+    /** It runs between the database's commit and the caches' changes. */
+    private record JustAfterTheCommit(Runnable step) implements TransactionSynchronization {
+        @Override
+        public int getOrder() {
+            return HIGHEST_PRECEDENCE;
+        }
+
+        @Override
+        public void afterCommit() {
+            start(() -> {
+                        step.run();
+                        return null;
+                    })
+                    .join();
+        }
+    }
+
+    @Test
+    void aPutCannotUndoALaterTransactionsWrite() {
+        for (Runnable later : List.<Runnable>of(() -> rows.evict("k"), rows::evictAll, () -> rows.put("k", "later"))) {
+            inTransaction(true, () -> {
+                TransactionSynchronizationManager.registerSynchronization(
+                        new JustAfterTheCommit(() -> inTransaction(true, later)));
+                rows.put("k", "earlier");
+            });
+            apps.assertNoLeaseIsLeft();
+            assertThat(read("k", "later")).isEqualTo("later");
+        }
+    }
+
+    @Test
+    void aPutIsStoredThoughLoadsAreRefused() {
+        server.call("CACHE.POLICY SET rows:: RATE 0");
+        inTransaction(true, () -> rows.put("k", "v"));
+        assertThat(read("k", "unused")).isEqualTo("v");
+    }
+
+    @Test
+    void whatAMethodsOwnTransactionQuietlyRolledBackIsNotCached() throws Exception {
+        rows.plain(
+                "outer",
+                () -> rows.plain("k", () -> {
+                    inTransaction(false, () -> {});
+                    return "undone";
+                }));
+        assertThat(List.of(read("k", "real"), read("outer", "real"))).containsOnly("real");
+        rows.plain(
+                "caught",
+                () -> catchThrowable(() -> inTransaction(true, () -> {
+                            throw new IllegalStateException("no such row");
+                        }))
+                        .getMessage());
+        assertThat(read("caught", "unused")).isEqualTo("no such row");
     }
 }

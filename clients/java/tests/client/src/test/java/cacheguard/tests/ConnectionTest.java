@@ -9,6 +9,7 @@ import cacheguard.Cacheguard;
 import cacheguard.Delivery;
 import cacheguard.Gate;
 import cacheguard.GuardedCache;
+import cacheguard.Invalidation;
 import cacheguard.testing.RedisServer;
 import cacheguard.testing.TestCluster;
 import cacheguard.testing.Waits;
@@ -181,7 +182,7 @@ class ConnectionTest extends WithServer {
         empty.call("DEL {b}3");
         LocalLevelTest.waitForChange(cache, "{b}3");
         cache.put("{a}4", "v");
-        client.invalidatePrefix("{");
+        client.invalidatePrefix("{", Invalidation.HARD);
         assertThat(List.of(empty.state("{b}2"), cluster.second.state("{a}4"))).containsOnly("absent");
     }
 }

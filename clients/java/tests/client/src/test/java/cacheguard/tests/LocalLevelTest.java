@@ -8,14 +8,18 @@ import static org.assertj.core.api.Assertions.assertThat;
 import cacheguard.Cacheguard;
 import cacheguard.Codec;
 import cacheguard.GuardedCache;
+import cacheguard.Invalidation;
+import cacheguard.JsonCodec;
 import cacheguard.Loader;
 import cacheguard.OnOutage;
 import cacheguard.ReadStatus;
 import cacheguard.testing.Proxy;
+import com.fasterxml.jackson.databind.ObjectMapper;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 class LocalLevelTest extends WithServer {
@@ -68,7 +72,7 @@ class LocalLevelTest extends WithServer {
         List<Runnable> writes = List.of(
                 () -> cache.invalidate("k"),
                 () -> cache.invalidateTag("t"),
-                () -> client.invalidatePrefix("k"),
+                () -> client.invalidatePrefix("k", Invalidation.HARD),
                 () -> cache.put("k", version.toString(), null, List.of("t")));
         try {
             for (int turn = 1; turn <= 300; turn++) {
@@ -129,5 +133,31 @@ class LocalLevelTest extends WithServer {
             value[0] = 2;
         }
         assertThat(cache.stats().reads(ReadStatus.LOCAL)).isPositive();
+    }
+
+    record Price(String name, long cents) {}
+
+    record Basket(List<String> names) {}
+
+    @Test
+    void callersShareAValueOnlyIfNoneCanAlterIt() {
+        server.call("SET price {\"name\":\"tea\",\"cents\":3}");
+        server.call("SET basket {\"names\":[\"tea\"]}");
+        assertThat(twoLocalHits("price", Price.class))
+                .satisfies(it -> assertThat(it.get(0)).isSameAs(it.get(1)));
+        assertThat(twoLocalHits("basket", Basket.class))
+                .satisfies(it -> assertThat(it.get(0)).isEqualTo(it.get(1)).isNotSameAs(it.get(1)));
+    }
+
+    private <V> List<V> twoLocalHits(String key, Class<V> type) {
+        GuardedCache<V> cache = client().cache(JsonCodec.of(new ObjectMapper(), type))
+                .ttl(LONG)
+                .local(10, LONG)
+                .build();
+        List<V> values = IntStream.range(0, 3)
+                .mapToObj(turn -> cache.get(key, load -> null))
+                .toList();
+        assertThat(cache.stats().reads(ReadStatus.LOCAL)).isEqualTo(2);
+        return values.subList(1, 3);
     }
 }

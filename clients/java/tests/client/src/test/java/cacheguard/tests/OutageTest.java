@@ -10,6 +10,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import cacheguard.Cacheguard;
 import cacheguard.Delivery;
 import cacheguard.GuardedCache;
+import cacheguard.Invalidation;
 import cacheguard.Loader;
 import cacheguard.OnOutage;
 import cacheguard.OutageException;
@@ -37,7 +38,7 @@ class OutageTest extends WithServer {
                         cache.invalidate("key"),
                         cache.invalidate("key"),
                         cache.invalidateTag("t"),
-                        client.invalidatePrefix("prefix:"),
+                        client.invalidatePrefix("prefix:", Invalidation.HARD),
                         cache.put("put", "new")))
                 .containsOnly(Delivery.QUEUED);
         assertThatThrownBy(() -> cache.invalidate("fifth"))

@@ -237,4 +237,21 @@ class StampedeTest extends WithServer {
         assertThatThrownBy(() -> texts(client()).caller(() -> "bad").build().get("k", NEVER))
                 .hasMessageEndingWith("denied");
     }
+
+    @Test
+    void whenAnotherProcessPassesItsWaitersAllLoadAtOnce() {
+        GuardedCache<String> cache = cache();
+        String token = server.lease("k");
+        CountDownLatch loading = new CountDownLatch(8);
+        var callers = startMany(
+                8,
+                number -> cache.get("k", load -> {
+                    load.doNotCache();
+                    loading.countDown();
+                    return Boolean.toString(loading.await(20, TimeUnit.SECONDS));
+                }));
+        waitUntil("all have asked", () -> server.stat("wait") >= 8 && server.stat("waiters") == 1);
+        server.call("CACHE.ABORT k " + token + " PASS 5m");
+        assertThat(results(callers)).containsOnly("true");
+    }
 }

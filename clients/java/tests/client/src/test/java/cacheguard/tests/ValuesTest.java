@@ -63,7 +63,9 @@ class ValuesTest extends WithServer {
         assertThat(results(startMany(20, number -> caches.get(number % 2).get("k", counting("v")))))
                 .containsOnly("v");
         assertThat(queries).hasValue(1);
-        assertThat(caches.get(0).get("endless", counting("v"))).isEqualTo(server.text("GET endless"));
+        assertThat(results(startMany(20, number -> caches.get(number % 2).get("endless", counting("v")))))
+                .containsOnly(server.text("GET endless"));
+        assertThat(queries).hasValue(2);
         assertThat(caches.get(0)
                         .getAll(List.of("page"), keys -> Map.of("page", "v"))
                         .rows())
@@ -116,7 +118,7 @@ class ValuesTest extends WithServer {
                 .invalidation(Invalidation.HARD.withSoft(LONG).withLag(LONG))
                 .build();
         Stream.of("k", "a*[x]\\:1", "ab:1").forEach(key -> cache.put(key, "v"));
-        assertThat(List.of(cache.invalidate("k"), client.invalidatePrefix("a*[x]\\")))
+        assertThat(List.of(cache.invalidate("k"), client.invalidatePrefix("a*[x]\\", Invalidation.HARD)))
                 .containsOnly(Delivery.SENT);
         assertThat(server.state("k")).isEqualTo("stale");
         assertThat(server.field("CACHE.INSPECT k", "lag_ms")).isNotNull();
@@ -256,7 +258,7 @@ class ValuesTest extends WithServer {
         assertThatThrownBy(() -> client.cache(Codec.text()).build()).hasMessageContaining("TTL is required");
         assertThatThrownBy(() -> texts(client).refresh(LONG).build()).hasMessageContaining("shorter than ttl");
         assertThatThrownBy(() -> texts(client).stale(LONG.negated())).hasMessage("stale must not be negative");
-        assertThatThrownBy(() -> client.invalidatePrefix("")).hasMessageContaining("every key");
+        assertThatThrownBy(() -> client.invalidatePrefix("", Invalidation.HARD)).hasMessageContaining("every key");
         assertThatThrownBy(() -> client.invalidateTag("", Invalidation.HARD)).hasMessageContaining("1 to 256");
     }
 }

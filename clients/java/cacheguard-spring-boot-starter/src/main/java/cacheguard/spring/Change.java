@@ -1,0 +1,111 @@
+package cacheguard.spring;
+
+import cacheguard.Load;
+import cacheguard.Lookup;
+import cacheguard.PendingPut;
+import java.time.Duration;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Supplier;
+
+/** What a transaction is to do to one key. */
+sealed interface Change {
+    /** What the transaction reads meanwhile. It gives null once this says nothing about the key any more. */
+    default CompletableFuture<Lookup<Object>> seen() {
+        return CompletableFuture.completedFuture(Lookup.miss());
+    }
+
+    /** Runs just before the database's commit. */
+    default CompletableFuture<?> prepare() {
+        return CompletableFuture.completedFuture(null);
+    }
+
+    void commit();
+
+    /**
+     * Gives up whatever it holds, and gives what is safe to do if its value may be wrong or was not committed. Null is
+     * nothing.
+     */
+    Change doubted();
+
+    record Eviction(CacheguardCache cache, String key) implements Change {
+        @Override
+        public void commit() {
+            cache.evictNow(key);
+        }
+
+        /** The write may have been an inner transaction's, or another store's. */
+        @Override
+        public Change doubted() {
+            return this;
+        }
+    }
+
+    final class Put implements Change {
+        private final CacheguardCache cache;
+        private final String key;
+        private final Supplier<Object> value;
+        private final Duration ttl;
+        private final List<String> tags;
+        private volatile PendingPut<Object> pending;
+
+        Put(CacheguardCache cache, String key, Supplier<Object> value, Duration ttl, List<String> tags) {
+            this.cache = cache;
+            this.key = key;
+            this.value = value;
+            this.ttl = ttl;
+            this.tags = tags;
+        }
+
+        @Override
+        public CompletableFuture<Lookup<Object>> seen() {
+            return CompletableFuture.completedFuture(Lookup.found(value.get()));
+        }
+
+        @Override
+        public CompletableFuture<?> prepare() {
+            return cache.guarded().preparePutAsync(key).thenAccept(prepared -> pending = prepared);
+        }
+
+        @Override
+        public void commit() {
+            Object storable = cache.storable(value.get());
+            if (pending == null) {
+                cache.guarded().put(key, storable, ttl, tags);
+            } else {
+                pending.complete(storable, ttl, tags);
+            }
+        }
+
+        @Override
+        public Change doubted() {
+            if (pending != null) {
+                pending.cancel();
+            }
+            return new Eviction(cache, key);
+        }
+    }
+
+    /** A row that the transaction has loaded. {@code store} ends the load with it. */
+    record Fill(Load<Object> load, Supplier<Object> value, boolean hasTags, Runnable store) implements Change {
+        /** Only the server knows of another thread's eviction, and of one by tag not even it does before the fill. */
+        @Override
+        public CompletableFuture<Lookup<Object>> seen() {
+            return load.isCurrent()
+                    .thenApplyAsync(
+                            isCurrent -> !isCurrent ? null : hasTags ? Lookup.miss() : Lookup.found(value.get()),
+                            AsyncResults.BLOCKING);
+        }
+
+        @Override
+        public void commit() {
+            store.run();
+        }
+
+        @Override
+        public Change doubted() {
+            load.cancel();
+            return null;
+        }
+    }
+}

@@ -1,0 +1,77 @@
+package cacheguard.spring;
+
+import org.springframework.core.Ordered;
+import org.springframework.transaction.reactive.TransactionContext;
+import org.springframework.transaction.reactive.TransactionSynchronization;
+import org.springframework.transaction.reactive.TransactionSynchronizationManager;
+import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Schedulers;
+import reactor.util.context.ContextView;
+
+/** Follows a transaction that is bound to a subscriber's context. */
+final class ReactiveTransactions implements TransactionSynchronization, Ordered {
+    private final Transaction transaction;
+    private volatile boolean isCommitting;
+
+    private ReactiveTransactions(Transaction transaction) {
+        this.transaction = transaction;
+    }
+
+    /** Null outside a transaction. */
+    static Transaction in(ContextView context) {
+        TransactionContext state = context.getOrDefault(TransactionContext.class, null);
+        if (state == null) {
+            return null;
+        }
+        TransactionSynchronizationManager manager = new TransactionSynchronizationManager(state);
+        // One transaction can subscribe to several calls at once.
+        synchronized (state) {
+            if (!manager.isSynchronizationActive() || !manager.isActualTransactionActive()) {
+                return null;
+            }
+            for (TransactionSynchronization each : state.getSynchronizations()) {
+                if (each instanceof ReactiveTransactions known) {
+                    return known.transaction;
+                }
+            }
+            Transaction fresh = new Transaction(manager.isCurrentTransactionReadOnly());
+            manager.registerSynchronization(new ReactiveTransactions(fresh));
+            return fresh;
+        }
+    }
+
+    @Override
+    public int getOrder() {
+        return HIGHEST_PRECEDENCE;
+    }
+
+    @Override
+    public Mono<Void> suspend() {
+        return Mono.fromRunnable(transaction::suspend);
+    }
+
+    @Override
+    public Mono<Void> beforeCommit(boolean readOnly) {
+        return Mono.fromRunnable(() -> isCommitting = true);
+    }
+
+    @Override
+    public Mono<Void> beforeCompletion() {
+        return Mono.defer(() -> isCommitting ? Mono.fromFuture(transaction.prepare()) : Mono.empty());
+    }
+
+    @Override
+    public Mono<Void> afterCommit() {
+        return end(true);
+    }
+
+    @Override
+    public Mono<Void> afterCompletion(int outcome) {
+        return end(outcome == STATUS_COMMITTED);
+    }
+
+    private Mono<Void> end(boolean commits) {
+        Mono<Void> ending = Mono.fromRunnable(() -> transaction.end(commits));
+        return Mono.defer(() -> transaction.hasWorkLeft() ? ending.subscribeOn(Schedulers.boundedElastic()) : ending);
+    }
+}

@@ -1,0 +1,162 @@
+package cacheguard.tests;
+
+import static cacheguard.testing.Waits.waitUntil;
+import static org.assertj.core.api.Assertions.assertThat;
+
+import cacheguard.spring.CacheTags;
+import cacheguard.spring.TagEvictions;
+import cacheguard.testing.RedisServer;
+import java.util.List;
+import java.util.function.Supplier;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.BeforeEach;
+import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.TestInstance;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.data.redis.core.ReactiveStringRedisTemplate;
+import org.springframework.transaction.TransactionDefinition;
+import org.springframework.transaction.reactive.AbstractReactiveTransactionManager;
+import org.springframework.transaction.reactive.GenericReactiveTransaction;
+import org.springframework.transaction.reactive.TransactionSynchronizationManager;
+import org.springframework.transaction.reactive.TransactionalOperator;
+import reactor.core.publisher.Flux;
+import reactor.core.publisher.Mono;
+import reactor.core.publisher.Sinks;
+import reactor.core.scheduler.Schedulers;
+
+@TestInstance(TestInstance.Lifecycle.PER_CLASS)
+class ReactiveTest {
+    @AutoClose
+    private final Apps apps = new Apps();
+
+    private final RedisServer server = apps.server;
+    private final ConfigurableApplicationContext context =
+            apps.start("cacheguard.max-wait=20s", "cacheguard.transaction-grace=5m");
+    private final Rows rows = context.getBean(Rows.class);
+
+    @BeforeEach
+    void reset() {
+        apps.reset();
+    }
+
+    @Test
+    void aFluxIsCachedWholeEvenIfItsCallerWantsOnlyItsStart() {
+        assertThat(rows.flux("k", () -> "v").collectList().block()).containsExactly("v", "v");
+        assertThat(rows.flux("k", Apps.NEVER).collectList().block()).containsExactly("v", "v");
+        Sinks.One<String> last = Sinks.one();
+        assertThat(rows.fluxOf("start", Flux.just("a").concatWith(last.asMono()))
+                        .blockFirst())
+                .isEqualTo("a");
+        last.tryEmitValue("b");
+        assertThat(rows.fluxOf("start", Flux.just("again")).collectList().block())
+                .containsExactly("a", "b");
+    }
+
+    @Test
+    void layersOnDifferentThreadsShareAPermitAndMayCacheOneKey() {
+        server.call("CACHE.POLICY SET rows:: CONCURRENT 1");
+        Mono<String> inner = Mono.defer(() -> rows.monoOf("b", rows.monoOf("a", Mono.just("v"))));
+        assertThat(rows.monoOf("a", inner.subscribeOn(Schedulers.parallel())).block())
+                .isEqualTo("v");
+        apps.assertNoLeaseIsLeft();
+        assertThat(server.text("DBSIZE")).isEqualTo("2");
+    }
+
+    @Test
+    void anEvictionNeverBlocksTheThreadOfLettuceThatItsMethodEndedOn() {
+        ReactiveStringRedisTemplate redis = context.getBean(ReactiveStringRedisTemplate.class);
+        Mono<String> update = redis.opsForValue().set("other", "v").map(String::valueOf);
+        Supplier<String> thread = () -> Thread.currentThread().getName();
+        assertThat(rows.evictAfter("k", update).map(done -> thread.get()).block())
+                .doesNotStartWith("lettuce");
+        assertThat(rows.putAfter("k", update).map(done -> thread.get()).block()).doesNotStartWith("lettuce");
+        assertThat(rows.evictAfter("k", update.toFuture())
+                        .thenApply(done -> thread.get())
+                        .join())
+                .doesNotStartWith("lettuce");
+        assertThat(server.state("rows::k")).isEqualTo("absent");
+    }
+
+    /** Spring's own steps of a transaction, with no database behind them. */
+    @SuppressWarnings("serial")
+    private static final class Manager extends AbstractReactiveTransactionManager {
+        @Override
+        protected Object doGetTransaction(TransactionSynchronizationManager manager) {
+            return new Object();
+        }
+
+        @Override
+        protected Mono<Void> doBegin(
+                TransactionSynchronizationManager manager, Object own, TransactionDefinition definition) {
+            return Mono.empty();
+        }
+
+        @Override
+        protected Mono<Void> doCommit(TransactionSynchronizationManager manager, GenericReactiveTransaction status) {
+            return Mono.empty();
+        }
+
+        @Override
+        protected Mono<Void> doRollback(TransactionSynchronizationManager manager, GenericReactiveTransaction status) {
+            return Mono.empty();
+        }
+    }
+
+    private static List<String> inTransaction(boolean commits, Supplier<Flux<String>> work) {
+        return TransactionalOperator.create(new Manager())
+                .execute(status -> {
+                    if (!commits) {
+                        status.setRollbackOnly();
+                    }
+                    return work.get();
+                })
+                .collectList()
+                .block();
+    }
+
+    private String read(String row) {
+        return Style.PLAIN.read(rows, "k", () -> {
+            CacheTags.add("t");
+            return row;
+        });
+    }
+
+    private Mono<String> readElsewhere(String row) {
+        return Mono.fromCallable(() -> read(row)).subscribeOn(Schedulers.boundedElastic());
+    }
+
+    @Test
+    void aReactiveTransactionsWritesTakeEffectAtItsCommit() {
+        List<Supplier<Mono<?>>> writes = List.of(
+                () -> rows.evictAfter("k", Mono.just("done")),
+                () -> rows.evictBefore("k", readElsewhere("old")),
+                () -> context.getBean(TagEvictions.class).evictReactive("t"),
+                () -> rows.putAfter("k", Mono.just("new")));
+        for (Supplier<Mono<?>> write : writes) {
+            for (boolean commits : List.of(true, false)) {
+                apps.reset();
+                read("old");
+                assertThat(inTransaction(
+                                commits,
+                                () -> write.get()
+                                        .thenMany(Flux.concat(
+                                                rows.monoOf("k", Mono.just("new")), readElsewhere("unused")))))
+                        .containsExactly("new", "old");
+                assertThat(read(commits ? "new" : "queried")).isEqualTo(commits ? "new" : "queried");
+            }
+        }
+    }
+
+    @Test
+    void aRowThatAReactiveTransactionLoadedIsCachedOnlyIfItCommits() {
+        for (boolean commits : List.of(false, true)) {
+            assertThat(inTransaction(
+                            commits,
+                            () -> Flux.concat(
+                                    rows.monoOf("k", Mono.just("own")), rows.monoOf("k", Mono.just("again")))))
+                    .containsExactly("own", "own");
+            waitUntil("its load has ended", () -> server.stat("loads_in_flight") == 0);
+            assertThat(server.state("rows::k")).isEqualTo(commits ? "fresh" : "absent");
+        }
+    }
+}
