@@ -16,14 +16,14 @@ export CACHEGUARD_LIB := $(LIBRARY)
 
 MAVEN := mvn --quiet -f clients/java
 
-.PHONY: build help run demo shop test test-java test-matrix soak fuzz lint lint-java bench bench-java dist install
+.PHONY: build help run demo shop test test-module test-java test-python test-matrix soak fuzz lint lint-java bench bench-java bench-python dist install
 
 build: ## Build target/release/libcacheguard.so
 	@scripts/setup.sh build
 	cargo build --release --locked
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-12s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 run: build ## Start a server with the module on loopback (PORT=, REDIS_SERVER=)
 	@scripts/setup.sh server
@@ -38,11 +38,16 @@ shop: ## Start the Spring Boot example on port 8080, beside `make run` (PORT=, S
 	$(MAVEN) -Ptests -DskipTests --projects :spring-shop --also-make package
 	@exec java -jar examples/spring-shop/target/spring-shop.jar --spring.data.redis.port=$(PORT) $(SHOP_ARGS)
 
-test: build ## Run every test (REDIS_SERVER=)
+test: test-module test-java test-python ## Run every test (REDIS_SERVER=)
+	@$(MAKE) --no-print-directory -C examples test-demo test-node
+
+test-module: build ## Run the module's tests
 	@scripts/setup.sh server git
 	scripts/cargo-test.sh --
-	@$(MAKE) --no-print-directory -C examples test
-	@$(MAKE) --no-print-directory test-java
+
+test-python: build ## Run the tests of the Python library
+	@scripts/setup.sh server git openssl
+	@$(MAKE) --no-print-directory -C clients/python test
 
 test-java: build ## Run the tests of the Java libraries and the shop
 	@scripts/setup.sh server java openssl
@@ -74,6 +79,7 @@ lint: ## Check formatting, lints and types, as CI does
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint
+	@$(MAKE) --no-print-directory -C clients/python lint
 	@$(MAKE) --no-print-directory lint-java
 
 lint-java:
@@ -90,6 +96,10 @@ bench-java: build ## Measure the Java libraries against Spring's own cache, Redi
 	@scripts/setup.sh server java
 	$(MAVEN) -Pbenchmark package
 	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark
+
+bench-python: build ## Measure the Python library against redis-py, dogpile.cache and cashews
+	@scripts/setup.sh server
+	@$(MAKE) --no-print-directory -C clients/python bench
 
 dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
 	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"

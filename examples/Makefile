@@ -6,11 +6,15 @@ PYTHON := .venv/bin/python
 PIP_INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
 NODE_MODULES := node/node_modules/.package-lock.json
 
-.PHONY: test test-python test-node lint demo server
+.PHONY: test test-python test-demo test-node lint demo server
 
 test: test-python test-node
 
-test-python: .venv/dev-installed server
+test-python: test-demo
+	@../scripts/setup.sh git openssl
+	@$(MAKE) --no-print-directory -C ../clients/python test
+
+test-demo: .venv/dev-installed server
 	@../scripts/setup.sh postgresql
 	$(PYTHON) -m pytest --quiet
 
@@ -24,7 +28,7 @@ lint: .venv/dev-installed $(NODE_MODULES)
 	cd node && npm run lint
 
 demo: .venv/installed server
-	@PYTHONPATH=python $(PYTHON) -m demo $(DEMO_ARGS)
+	@PYTHONPATH=../clients/python/support $(PYTHON) -m demo $(DEMO_ARGS)
 
 server:
 	@../scripts/setup.sh server
@@ -32,7 +36,7 @@ server:
 .venv/installed: requirements.txt
 	@../scripts/setup.sh python
 	python3 -m venv .venv
-	$(PIP_INSTALL) -r requirements.txt
+	$(PIP_INSTALL) -r requirements.txt --editable ../clients/python
 	@touch $@
 
 .venv/dev-installed: requirements-dev.txt .venv/installed

@@ -61,7 +61,7 @@ def guarded(redis: Connections, database: Database, case: Case, query_ms: int) -
     )
     return Handlers(
         lambda goods_id: cache.get_or_load(f"goods:{goods_id}", lambda: database.query(goods_id)),
-        lambda goods_id: redis.send("CACHE.INVALIDATE", f"goods:{goods_id}"),
+        lambda goods_id: cache.invalidate(f"goods:{goods_id}"),
     )
 
 

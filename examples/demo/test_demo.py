@@ -39,7 +39,7 @@ def run_demo(*arguments: str, database_url: str = "") -> subprocess.CompletedPro
     return subprocess.run(
         [sys.executable, "-m", "demo", *arguments],
         cwd=EXAMPLES,
-        env=os.environ | {"PYTHONPATH": "python", "DATABASE_URL": database_url},
+        env=os.environ | {"PYTHONPATH": "../clients/python/support", "DATABASE_URL": database_url},
         capture_output=True,
         text=True,
     )

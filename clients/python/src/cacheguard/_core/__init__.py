@@ -1,0 +1,1 @@
+"""What reads, writes, gates and locks do. It waits only through a Runtime, blocking or not."""

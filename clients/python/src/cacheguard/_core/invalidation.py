@@ -1,0 +1,82 @@
+"""Invalidations that go to every primary: of a tag, and of a prefix."""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+from .._io.commands import Argument, Command, code_of
+from .._io.node import Node
+from .._io.router import Router
+from .._io.runtime import Runtime
+
+_SCAN_COUNT = 1000
+# A lock is a plain string, so only its value tells it from a cached one. The libraries use UUIDs.
+_LOCK_OWNER = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+class _ToEveryPrimary:
+    def __init__(self, identity: Hashable, prefix: str) -> None:
+        self.key: str | None = None
+        self.identity = identity
+        self._prefix = prefix
+        self._reached: set[Node] = set()
+
+    async def send(self, io: Runtime, router: Router) -> None:
+        failure = None
+        for node in await router.primaries(io):
+            try:
+                if node not in self._reached:
+                    await self._send_to(io, router, node)
+                    self._reached.add(node)
+            except Exception as error:
+                failure = error
+        if failure is not None:
+            raise failure
+
+    async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
+        raise NotImplementedError
+
+    def outdates(self, key: str, node: Node | None) -> bool:
+        return node not in self._reached and str(key).startswith(self._prefix)
+
+
+def _checked(replies: list[Any]) -> list[Any]:
+    """A key of another type, such as a filter, is no cached value."""
+    for reply in replies:
+        if isinstance(reply, Exception) and code_of(reply) != "WRONGTYPE":
+            raise reply
+    return replies
+
+
+class TagLetter(_ToEveryPrimary):
+    def __init__(self, tag: str, options: tuple[Argument, ...]) -> None:
+        self._command: Command = (b"CACHE.INVALIDATETAG", tag, *options)
+        super().__init__(self._command, "")
+
+    async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
+        _checked(await router.send_to(io, node, [self._command]))
+
+
+class PrefixLetter(_ToEveryPrimary):
+    def __init__(self, prefix: str, options: tuple[Argument, ...], spare_locks: bool) -> None:
+        super().__init__((prefix, options, spare_locks), prefix)
+        self._pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+        self._options = options
+        self._spare_locks = spare_locks
+
+    async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
+        cursor = b"0"
+        while True:
+            scan = (b"SCAN", cursor, b"MATCH", self._pattern, b"COUNT", _SCAN_COUNT)
+            ((cursor, keys),) = _checked(await router.send_to(io, node, [scan]))
+            if self._spare_locks:
+                starts = await router.send_all(io, [(b"GETRANGE", key, 0, 36) for key in keys])
+                keys = [
+                    key
+                    for key, start in zip(keys, _checked(starts), strict=True)
+                    if not (isinstance(start, bytes) and _LOCK_OWNER.fullmatch(start))
+                ]
+            commands = [(b"CACHE.INVALIDATE", key, *self._options) for key in keys]
+            _checked(await router.send_all(io, commands))
+            if cursor == b"0":
+                return

@@ -1,0 +1,166 @@
+"""The writes that Redis was down for. They are sent when it is back, before what they bear on."""
+
+import enum
+import threading
+from collections.abc import Hashable
+from concurrent.futures import Future
+from typing import Protocol
+
+from redis import exceptions
+
+from .._io.background import Timers, log, start_thread
+from .._io.commands import Command, is_outage
+from .._io.node import Node
+from .._io.router import Router
+from .._io.runtime import BLOCKING, Runtime, drive
+
+_RETRY_S = 0.1
+
+
+class Delivery(enum.Enum):
+    SENT = "sent"
+    #: Redis is down. It is sent when Redis is back, unless this process ends first.
+    QUEUED = "queued"
+
+
+class Letter(Protocol):
+    """A write that is safe to repeat."""
+
+    #: The one key that it bears on; None if it may bear on many.
+    key: str | None
+    #: Tells it from others with that key.
+    identity: Hashable
+
+    async def send(self, io: Runtime, router: Router) -> None: ...
+
+    def outdates(self, key: str, node: Node | None) -> bool:
+        """Whether, until it is sent, this key on this node may hold an old value."""
+
+
+class KeyLetter:
+    def __init__(self, key: str, command: Command) -> None:
+        self.key: str | None = key
+        self.identity: Hashable = tuple(command)
+        self.command = command
+
+    async def send(self, io: Runtime, router: Router) -> None:
+        await router.send(io, self.command)
+
+    def outdates(self, key: str, node: Node | None) -> bool:
+        return True
+
+
+class Outbox:
+    def __init__(self, router: Router, timers: Timers, capacity: int) -> None:
+        self._router = router
+        self._timers = timers
+        self._capacity = capacity
+        self._mutex = threading.Lock()
+        self._letters: dict[str | None, dict[Hashable, Letter]] = {}
+        self._flush: Future[None] | None = None
+        self._is_retry_due = False
+        self._failure: Exception = exceptions.ConnectionError("Redis is down")
+        self.size = 0
+        self.is_closed = False
+
+    async def post(self, io: Runtime, letter: Letter) -> Delivery:
+        try:
+            await letter.send(io, self._router)
+        except Exception as error:
+            return self.keep_despite(error, letter)
+        except BaseException:
+            # The change that it follows is committed, whatever became of the caller.
+            self.keep(letter)
+            raise
+        return Delivery.SENT
+
+    def keep_despite(self, error: Exception, letter: Letter) -> Delivery:
+        """Raises the error, unless it is an outage and there is room for the letter."""
+        if not is_outage(error) or self.is_closed:
+            raise error
+        self._failure = error.with_traceback(None)
+        if not self.keep(letter):
+            error.add_note(f"{self._capacity} invalidations wait already, so this one is lost.")
+            raise error
+        return Delivery.QUEUED
+
+    def keep(self, letter: Letter) -> bool:
+        with self._mutex:
+            is_new = letter.identity not in self._letters.get(letter.key, ())
+            if is_new and self.size >= self._capacity:
+                return False
+            self._letters.setdefault(letter.key, {})[letter.identity] = letter
+            self.size += is_new
+            self._retry_later()
+        return True
+
+    def has_letter_to(self, key: str) -> bool:
+        return key in self._letters
+
+    def has_any_for(self, key: str) -> bool:
+        node = self._router.topology.node_of(key)
+        with self._mutex:
+            broad = self._letters.get(None, {}).values()
+            return key in self._letters or any(each.outdates(key, node) for each in broad)
+
+    async def send_for(self, io: Runtime, key: str) -> None:
+        """Raises if something that bears on the key still can't be sent."""
+        # A round that is under way may have begun before the letter came, or Redis came back.
+        for _ in range(2):
+            if self.has_any_for(key):
+                await io.wait(self.flush(), self._router.timeout)
+        if self.has_any_for(key):
+            raise self.failure()
+
+    def failure(self) -> Exception:
+        return exceptions.ConnectionError(f"An invalidation is still queued: {self._failure}")
+
+    def flush(self) -> Future[None]:
+        with self._mutex:
+            if self._flush is None:
+                done: Future[None] = Future()
+                start_thread(lambda: self._send_all(done))
+                self._flush = done
+            return self._flush
+
+    def _retry_later(self) -> None:
+        def retry() -> None:
+            self._is_retry_due = False
+            self.flush()
+
+        if self.size and not self._is_retry_due and not self.is_closed:
+            self._is_retry_due = True
+            self._timers.after(_RETRY_S, retry)
+
+    def _send_all(self, done: Future[None]) -> None:
+        with self._mutex:
+            letters = [letter for each in self._letters.values() for letter in each.values()]
+        # Thousands of letters needn't each find out that their server is still down.
+        down: set[Node | None] = set()
+        topology = self._router.topology
+        for letter in letters:
+            node = None if letter.key is None else topology.node_of(letter.key)
+            if node not in down and not self._send(letter):
+                down.update([node] if letter.key is not None or not topology.is_cluster else [])
+        with self._mutex:
+            self._flush = None
+            self._retry_later()
+        done.set_result(None)
+
+    def _send(self, letter: Letter) -> bool:
+        try:
+            drive(letter.send(BLOCKING, self._router))
+        except Exception as error:
+            if is_outage(error):
+                self._failure = error.with_traceback(None)
+                return False
+            log.warning("Redis refused a write that was queued: %s", error)
+        with self._mutex:
+            # An equal one that came meanwhile must still be sent.
+            same_key = self._letters.get(letter.key, {})
+            if same_key.get(letter.identity) is letter:
+                del same_key[letter.identity]
+                self.size -= 1
+                if not same_key:
+                    del self._letters[letter.key]
+        return True

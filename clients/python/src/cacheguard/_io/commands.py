@@ -1,0 +1,67 @@
+"""Commands, and what their errors mean."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from redis import exceptions
+
+from ..errors import ModuleMissing
+
+Argument = str | bytes | int
+Command = Sequence[Argument]
+#: Hears of a reply whose caller has gone, since it may hold a lease or a lock.
+Orphan = Callable[[Command, Any], None]
+
+_WRITES_REFUSED = {"READONLY", "MISCONF", "NOREPLICAS", "OOM"}
+_CANT_SERVE = {"CLUSTERDOWN", "MASTERDOWN", "BUSY", "TRYAGAIN", "UNBLOCKED", "ASK"}
+_BAD_CREDENTIALS = (exceptions.AuthenticationError, exceptions.AuthorizationError)
+
+
+def code_of(error: object) -> str | None:
+    return error.status_code if isinstance(error, exceptions.ResponseError) else None
+
+
+def refuses_writes(error: object) -> bool:
+    return code_of(error) in _WRITES_REFUSED
+
+
+def is_lost_connection(error: object) -> bool:
+    return isinstance(error, exceptions.ConnectionError) and not isinstance(error, _BAD_CREDENTIALS)
+
+
+def is_outage(error: object) -> bool:
+    """Whether the command may well work later, with nothing changed on our side."""
+    return (
+        is_lost_connection(error)
+        or isinstance(error, exceptions.TimeoutError)
+        or refuses_writes(error)
+        or code_of(error) in _CANT_SERVE
+    )
+
+
+def explained(error: Exception) -> Exception:
+    """Says how to mend a mistake in the set-up."""
+    if code_of(error) == "ERR" and str(error).upper().startswith(
+        ("UNKNOWN COMMAND 'CACHE.", "UNKNOWN COMMAND 'LOCK.")
+    ):
+        return ModuleMissing(
+            "This Redis lacks the cacheguard module, or has an older one. Add "
+            "'loadmodule /path/to/libcacheguard.so' to redis.conf on every node",
+            status_code="ERR",
+        )
+    if isinstance(error, exceptions.MovedError):
+        error.add_note("The key is on another node. If this is a cluster, pass cluster=True.")
+    return error
+
+
+def without_gate(command: Command) -> Command:
+    """A slot that is moving refuses a command with two keys. Without its gate it costs a query."""
+    if command[0] == b"CACHE.GETORMARKIF":
+        return (b"CACHE.GETORMARK", command[1], *command[4:])
+    return command
+
+
+def report_orphans(orphan: Orphan | None, commands: Sequence[Command], replies: list[Any]) -> None:
+    for command, reply in zip(commands, replies, strict=False):
+        if orphan is not None and not isinstance(reply, Exception):
+            orphan(command, reply)

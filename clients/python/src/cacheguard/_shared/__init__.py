@@ -1,0 +1,1 @@
+"""What the blocking and the asyncio classes have in common."""

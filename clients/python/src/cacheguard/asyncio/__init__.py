@@ -1,0 +1,33 @@
+"""The API of `cacheguard`, for an event loop."""
+
+from .._core.load import LoadControl, current_load
+from .._core.outbox import Delivery
+from .._core.stats import Stats
+from ..codecs import BYTES, JSON, TEXT, Codec
+from ..errors import CodecError, LockBusy, LockLost, ModuleMissing, SelfRead, Unavailable
+from .cache import Cache
+from .connections import Connections
+from .gate import Gate
+from .lock import Lock, hold_lock
+
+__all__ = [
+    "BYTES",
+    "JSON",
+    "TEXT",
+    "Cache",
+    "Codec",
+    "CodecError",
+    "Connections",
+    "Delivery",
+    "Gate",
+    "LoadControl",
+    "Lock",
+    "LockBusy",
+    "LockLost",
+    "ModuleMissing",
+    "SelfRead",
+    "Stats",
+    "Unavailable",
+    "current_load",
+    "hold_lock",
+]

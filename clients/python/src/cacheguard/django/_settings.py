@@ -1,0 +1,83 @@
+"""From a cache's settings to its Store, which a process's threads and tasks share."""
+
+import inspect
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import fields
+from typing import Any
+
+import redis
+from django import db
+from django.core.exceptions import ImproperlyConfigured
+
+from .._core.cache import CacheCore
+from .._core.options import Options
+from ..codecs import BYTES
+from ..connections import Connections
+from ._store import Store
+
+# A stock back end would run the query, however long that takes.
+_WAIT_MS = 30_000
+_OF_CONNECTIONS = set(inspect.signature(Connections).parameters) - {"url", "max_wait_ms"}
+_OF_CACHE = {field.name for field in fields(Options)} - {"ttl_ms", "null_ttl_ms", "codec"}
+_DATABASE_FAULTS = (db.OperationalError, db.InterfaceError, ConnectionError, TimeoutError)
+
+_stores: dict[str, Store] = {}
+_mutex = threading.Lock()
+
+
+class _Boxed:
+    """Django stores None like any other value, so each travels in a tuple."""
+
+    def __init__(self, serializer: Any) -> None:
+        self._serializer = serializer
+
+    def encode(self, box: tuple[Any]) -> bytes:
+        return BYTES.encode(self._serializer.dumps(box[0]))
+
+    def decode(self, data: bytes) -> tuple[Any]:
+        return (self._serializer.loads(data),)
+
+
+def store_for(servers: list[str], params: Mapping[str, Any], stock: Callable[[], Any]) -> Store:
+    """`stock` gives Django's own client, which knows what LOCATION and OPTIONS mean."""
+    settings = params.get("CACHEGUARD", {})
+    identity = repr((servers, params.get("OPTIONS"), params.get("KEY_PREFIX"), settings))
+    if identity not in _stores:
+        with _mutex:
+            if identity not in _stores:
+                try:
+                    _stores[identity] = _store(stock(), settings)
+                except (TypeError, ValueError) as error:
+                    raise ImproperlyConfigured(f"In this cache's settings, {error}") from error
+    return _stores[identity]
+
+
+def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
+    settings = {name.lower(): value for name, value in settings.items()}
+    if unknown := settings.keys() - _OF_CONNECTIONS - _OF_CACHE:
+        known = ", ".join(sorted(_OF_CONNECTIONS | _OF_CACHE))
+        raise ValueError(f"CACHEGUARD has {min(unknown)!r}, which is not one of: {known}")
+    if stock._pool_options.get("decode_responses"):
+        raise ValueError("decode_responses is set, but pickled values are not text")
+    defaults: dict[str, Any] = {
+        "wait_ms": _WAIT_MS,
+        "is_failure": lambda error: isinstance(error, _DATABASE_FAULTS),
+        # Another thread would open a database connection that Django never closes.
+        "refresh_in_background": False,
+    }
+    chosen = {name: settings[name] for name in settings.keys() & _OF_CACHE}
+    options = Options(ttl_ms=None, codec=_Boxed(stock._serializer), **defaults | chosen)
+    options.check()
+
+    limits = {name: settings[name] for name in settings.keys() & _OF_CONNECTIONS}
+    if seconds := stock._pool_options.get("socket_timeout"):
+        limits.setdefault("timeout_ms", max(1, round(seconds * 1000)))
+    sources: list[Any] = [" ".join(stock._servers)]
+    if not limits.get("cluster") and not limits.get("sentinel"):
+        pools = (stock._pool_class.from_url(url, **stock._pool_options) for url in stock._servers)
+        sources = [redis.Redis(connection_pool=pool) for pool in pools]
+    primary, *replicas = (
+        CacheCore(Connections(source, **limits)._client, options) for source in sources
+    )
+    return Store(primary, replicas)

@@ -1,0 +1,216 @@
+"""A `cache_page` that runs the view once for each missing page.
+
+Django's middleware still decides the keys, and what may be cached. It keeps two values for a URL:
+the list of the headers that the page varies on, and under a key made from those, the page. Here it
+runs against a stand-in for its cache, and what it asks for is then done under leases.
+"""
+
+import copy
+import functools
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar, cast
+
+from asgiref.sync import iscoroutinefunction
+from django.core.cache import DEFAULT_CACHE_ALIAS, caches
+from django.http import HttpRequest
+from django.middleware.cache import CacheMiddleware
+from django.views.decorators import cache as stock
+from redis import exceptions
+
+from .._core.cache import NOTHING
+from .._core.load import Query
+from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
+from ..errors import SelfRead, Unavailable
+from .backend import CacheguardCache
+from .middleware import refusal_response
+
+View = TypeVar("View", bound=Callable[..., Any])
+
+
+def cache_page(
+    timeout: float | None, *, cache: str | None = None, key_prefix: str | None = None
+) -> Callable[[View], View]:
+    """Takes the arguments of Django's own, and shares its pages. A shed request gets 503."""
+
+    def decorate(view: View) -> View:
+        unprotected = stock.cache_page(timeout, cache=cache, key_prefix=key_prefix)(view)
+        middleware = _Middleware(
+            view, page_timeout=timeout, cache_alias=cache, key_prefix=key_prefix
+        )
+
+        async def serve(io: Runtime, request: HttpRequest, args: Any, kwargs: Any) -> Any:
+            backend = caches[cache or DEFAULT_CACHE_ALIAS]
+            if isinstance(backend, CacheguardCache) and not backend._store.core.options.passive:
+                page = _Page(backend, middleware, request)
+                with suppress(_Nested):
+                    return await page.serve(io, lambda: view(request, *args, **kwargs))
+            return await io.call(lambda: unprotected(request, *args, **kwargs))
+
+        def sync_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            return drive(serve(BLOCKING, request, args, kwargs))
+
+        async def async_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+            return await serve(ASYNCIO, request, args, kwargs)
+
+        wrapper = async_view if iscoroutinefunction(view) else sync_view
+        return cast(View, functools.wraps(view)(wrapper))
+
+    return decorate
+
+
+class _Nested(Exception):
+    """An outer `cache_page` is loading this very page."""
+
+
+class _Needs(Exception):
+    """The middleware has asked for a key that isn't read yet."""
+
+
+class _StandIn:
+    def __init__(self) -> None:
+        self.read: dict[str, Any] = {}
+        self.written: list[tuple[str, Any, float]] = []
+
+    def get(self, key: str) -> Any:
+        if key not in self.read:
+            raise _Needs(key)
+        return self.read[key]
+
+    def set(self, key: str, value: Any, timeout: float) -> None:
+        self.written.append((key, value, timeout))
+
+
+class _Middleware(CacheMiddleware):
+    cache: Any = None
+
+
+@functools.cache
+def _watched(kind: Any) -> type:
+    """A subclass for one call of `render`. A wrapper on the object would keep the object alive."""
+
+    def render(response: Any) -> Any:
+        response.__class__, query = kind, vars(response).pop("cacheguard_query")
+        try:
+            with query.running():
+                return response.render()
+        except BaseException as error:
+            drive(query.fail(BLOCKING, error))
+            raise
+
+    return type(kind.__name__, (kind,), {"render": render})
+
+
+class _Page:
+    def __init__(self, backend: CacheguardCache, middleware: Any, request: HttpRequest) -> None:
+        self._backend = backend
+        self._store = backend._store
+        self._core = backend._store.core
+        self._request = request
+        self._middleware = copy.copy(middleware)
+        self._cache = self._middleware.cache = _StandIn()
+
+    async def serve(self, io: Runtime, view: Callable[[], Any]) -> Any:
+        try:
+            cached, query = await self._look_up(io)
+        except Unavailable as refusal:
+            return refusal_response(refusal)
+        if query is None:
+            return cached if cached is not None else await io.call(view)
+        try:
+            with query.running():
+                response = await io.call(view)
+            if callable(getattr(response, "render", None)) and not response.is_rendered:
+                self._finish_after_render(query, response)
+                return response
+        except BaseException as error:
+            await query.fail(io, error)
+            raise
+        return await self._finish(io, query, response)
+
+    async def _look_up(self, io: Runtime) -> tuple[Any, Query | None]:
+        query, read = None, self._cache.read
+        while True:
+            try:
+                return self._middleware.process_request(self._request), query
+            except _Needs as need:
+                name = need.args[0]
+            key = self._backend.make_and_validate_key(name)
+            # HEAD is served from GET's page if there is one, but doesn't make it.
+            if self._request.method == "HEAD" and len(read) == 1:
+                read[name] = await self._store.get(io, key, None)
+                continue
+            box = self._core.find_locally(key)
+            if box is NOTHING:
+                try:
+                    lookup = await self._core.look_up(io, key, None)
+                except SelfRead:
+                    raise _Nested from None
+                if lookup.load is not None:
+                    query = Query(self._core, [lookup.load], None)
+                box = None if query else lookup.value
+            read[name] = box and box[0]
+
+    def _finish_after_render(self, query: Query, response: Any) -> None:
+        """A template runs its queries only when the handler renders it, and may fail then."""
+        response.__class__, response.cacheguard_query = _watched(response.__class__), query
+        response.add_post_render_callback(lambda done: drive(self._finish(BLOCKING, query, done)))
+        # A middleware may answer with another response, and never render this one.
+        weakref.finalize(response, query.cancel)
+
+    async def _finish(self, io: Runtime, query: Query, response: Any) -> Any:
+        try:
+            response = self._middleware.process_response(self._request, response)
+            if not await self._write(io, query):
+                query.control.do_not_cache()
+                await query.store(io, {})
+        except BaseException as error:
+            await query.fail(io, error)
+            raise
+        return response
+
+    async def _write(self, io: Runtime, query: Query) -> bool:
+        """False if nothing is to be stored under the lease."""
+        (leased,) = query.loads
+        if not self._cache.written or not query.is_cacheable(leased):
+            return False
+        (list_name, headers, timeout), (page_name, page, _) = self._cache.written
+        list_key, page_key = map(self._backend.make_and_validate_key, (list_name, page_name))
+        if not (seconds := self._backend._seconds(timeout)):
+            return False
+        query.control.set_ttl(seconds * 1000)
+        if leased == list_key:
+            await self._write_both(io, query, {list_key: (headers,)}, page_key, page, seconds)
+            return True
+        if leased == page_key:
+            await query.store(io, {page_key: (page,)})
+        # The list must outlast the page. If it has changed, the next request stores the page.
+        with suppress(exceptions.RedisError):
+            await self._store.set_many(io, {list_key: headers}, seconds)
+        return leased == page_key
+
+    async def _write_both(
+        self, io: Runtime, query: Query, rows: dict[str, Any], key: str, page: Any, seconds: int
+    ) -> None:
+        """The page's key was unknown until now, so the list's lease has stood guard for it.
+
+        It is leased before the list is filled, which wakes the waiters. The list carries the page's
+        tags, so if one of those was invalidated meanwhile, its fill is refused.
+        """
+        load = None
+        # As part of the list's load, it needs no permit of its own.
+        with suppress(Unavailable, exceptions.RedisError), query.running():
+            load = (await self._core.look_up(io, key, None, waits=False)).load
+        if load is None:
+            await query.store(io, rows)
+            return
+        page_query = Query(self._core, [load], seconds * 1000)
+        try:
+            page_query.control.tag(*query.tags_of(*rows))
+            if (await query.store(io, rows))[1]:
+                await page_query.store(io, {key: (page,)})
+            else:
+                await page_query.give_up(io)
+        finally:
+            page_query.cancel()

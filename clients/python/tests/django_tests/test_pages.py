@@ -1,0 +1,123 @@
+"""The protected cache_page."""
+
+import itertools
+
+import pytest
+from django.http import Http404, HttpResponse, StreamingHttpResponse
+from django.template import engines
+from django.template.response import TemplateResponse
+from django.test import RequestFactory
+from django.views.decorators import cache as stock
+from django.views.decorators.vary import vary_on_headers
+
+from cacheguard import Cache, Connections, current_load
+from cacheguard.django import UnavailableMiddleware, cache_page
+from helpers import no_query, refusal, take_lease
+from local_server import wait_until
+
+
+def call(view, method="get", **headers):
+    return view(getattr(RequestFactory(), method)("/page", headers=headers))
+
+
+def counting(respond=HttpResponse):
+    numbers = itertools.count(1)
+    return lambda request: respond(str(next(numbers)))
+
+
+def test_pages_are_shared_with_the_stock_decorator(cache):
+    theirs = stock.cache_page(60, cache="stock", key_prefix="a")(counting())
+    assert call(theirs).content == call(cache_page(60, key_prefix="a")(no_query)).content
+    response = call(cache_page(60)(counting()))
+    assert response["Cache-Control"] == "max-age=60"
+    assert call(stock.cache_page(60, cache="stock")(no_query)).content == response.content
+
+
+def test_each_variant_is_cached_apart(cache):
+    view = cache_page(60)(vary_on_headers("Team")(counting()))
+    assert [call(view, Team=team).content for team in "abab"] == [b"1", b"2", b"1", b"2"]
+
+
+def test_a_page_that_begins_to_vary_is_not_served_to_others(cache):
+    call(cache_page(60)(vary_on_headers("Team")(counting())), Team="a")
+    view = cache_page(60)(vary_on_headers("Team", "User")(counting()))
+    assert [call(view, Team="b", User=user).content for user in "xyy"] == [b"1", b"2", b"2"]
+
+
+def test_head_uses_gets_page_and_other_methods_none(cache, standalone):
+    view = cache_page(60)(counting())
+    methods = ["head", "head", "get", "get", "head", "post", "post"]
+    assert [int(call(view, method).content) for method in methods] == [1, 1, 2, 2, 2, 3, 4]
+    assert standalone.leases() == 0
+
+
+@pytest.mark.parametrize(
+    "respond",
+    [
+        lambda text: HttpResponse(text, status=404),
+        lambda text: HttpResponse(text, headers={"Cache-Control": "private"}),
+        lambda text: current_load().do_not_cache() or HttpResponse(text),
+        StreamingHttpResponse,
+    ],
+)
+def test_what_django_would_not_cache_is_not_cached(cache, standalone, respond):
+    view = cache_page(60)(counting(respond))
+    assert [call(view).getvalue() for _ in range(2)] == [b"1", b"2"]
+    assert standalone.leases() == 0
+
+
+@pytest.mark.parametrize("is_cold", [True, False])
+def test_a_tag_ends_a_page_even_during_its_load(cache, is_cold):
+    def respond(text):
+        current_load().tag("goods")
+        if text == "1":
+            cache.invalidate(tags=["goods"])
+        return HttpResponse(text)
+
+    if not is_cold:
+        call(cache_page(60)(vary_on_headers("Team")(counting())), Team="other")
+    view = cache_page(60)(vary_on_headers("Team")(counting(respond)))
+    assert [call(view).content for _ in range(3)] == [b"1", b"2", b"2"]
+    cache.invalidate(tags=["goods"])
+    assert call(view).content == b"3"
+
+
+@pytest.mark.parametrize("end", ["view fails", "render fails", "never rendered"])
+def test_no_lease_outlives_its_request(cache, standalone, end):
+    def missing():
+        raise Http404
+
+    @cache_page(60)
+    def view(request):
+        if end == "view fails":
+            missing()
+        return TemplateResponse(request, engines["django"].from_string("{{ x }}"), {"x": missing})
+
+    if end == "never rendered":
+        call(view)
+    else:
+        with pytest.raises(Http404):
+            call(view).render()
+    wait_until(lambda: standalone.leases() == 0, seconds=10)
+
+
+def test_two_layers_and_other_back_ends_work(configure):
+    for chosen in ({}, {"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}):
+        configure(**chosen)
+        view = cache_page(60)(cache_page(60)(counting()))
+        assert [call(view).content for _ in range(2)] == [b"1", b"1"]
+
+
+def test_a_shed_request_is_told_when_to_retry(cache, server):
+    server.send("CACHE.POLICY", "SET", ":1:", "RATE", 0)
+    assert call(cache_page(60)(no_query)).status_code == 503
+    server.send("CACHE.DENY", "ADD", "scraper")
+    with Connections(server.url) as redis:
+        plain = Cache(redis, ttl_ms=1_000, wait_ms=0, lease_ms=30_000)
+        take_lease(redis, "k")
+        errors = [refusal(plain, "k"), refusal(plain, "k", "scraper"), ValueError()]
+    waited, denied, other = (
+        UnavailableMiddleware(no_query).process_exception(None, error) for error in errors
+    )
+    assert (waited.status_code, denied.status_code, other) == (503, 429, None)
+    assert int(waited["Retry-After"]) >= 1
