@@ -2,10 +2,11 @@ package cacheguard.spring;
 
 import cacheguard.Lookup;
 import cacheguard.transport.Futures;
+import cacheguard.transport.Threads;
 import java.lang.reflect.Method;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Executor;
+import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicBoolean;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.core.KotlinDetector;
@@ -13,12 +14,17 @@ import org.springframework.core.ReactiveAdapter;
 import org.springframework.core.ReactiveAdapterRegistry;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
+import reactor.core.scheduler.Scheduler;
 import reactor.core.scheduler.Schedulers;
 
 /** Ends the call of a method that returns a future or a publisher, when that ends. */
 final class AsyncResults {
-    /** For steps that wait for Redis, or run the application's code. */
-    static final Executor BLOCKING = step -> Schedulers.boundedElastic().schedule(step);
+    /**
+     * For steps that wait for Redis, or run the application's code. In Reactor's shared pool, one could be queued
+     * behind the very caller that waits for it.
+     */
+    static final Scheduler BLOCKING =
+            Schedulers.fromExecutor(Executors.newCachedThreadPool(Threads.daemons("cacheguard-spring")));
 
     private static final ClassValue<Boolean> IS_ASYNC = new ClassValue<>() {
         @Override
@@ -63,16 +69,16 @@ final class AsyncResults {
     Object ofMethod(Object result) {
         if (result instanceof CompletableFuture<?> future) {
             return call.writes() && !future.isDone()
-                    ? future.whenCompleteAsync((value, error) -> {}, BLOCKING)
+                    ? future.whenCompleteAsync((value, error) -> {}, BLOCKING::schedule)
                     : future;
         }
         if (result instanceof Mono<?> mono) {
             Mono<?> nested = mono.contextWrite(context -> context.put(Call.class, call));
-            return call.writes() ? nested.publishOn(Schedulers.boundedElastic()) : nested;
+            return call.writes() ? nested.publishOn(BLOCKING) : nested;
         }
         if (result instanceof Flux<?> flux) {
             Flux<?> nested = flux.contextWrite(context -> context.put(Call.class, call));
-            return (call.writes() ? nested.publishOn(Schedulers.boundedElastic()) : nested)
+            return (call.writes() ? nested.publishOn(BLOCKING) : nested)
                     .doFirst(() -> isFluxRunning = true)
                     .doOnError(fluxEnd::complete)
                     .doOnCancel(() -> fluxEnd.complete(new CancellationException()))

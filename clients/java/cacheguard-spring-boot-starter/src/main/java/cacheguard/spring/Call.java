@@ -12,6 +12,7 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 import reactor.util.context.ContextView;
@@ -30,6 +31,7 @@ final class Call {
     private Transaction transaction = ThreadTransactions.current();
     private List<Load<Object>> loads = List.of();
     private List<Future<?>> lookups = List.of();
+    private List<Consumer<Transaction>> earlyEvictions = List.of();
     private Set<String> tags;
     private Lookup<Object> old;
     private boolean writes;
@@ -81,11 +83,29 @@ final class Call {
 
     /** A subscriber's context stands for the thread-locals that a blocking call has. */
     void wantIn(ContextView context) {
+        // A retry subscribes again, and makes its writes in a new transaction.
+        Transaction reactive = writes || !wanted.isDone() ? ReactiveTransactions.in(context) : null;
+        if (reactive != null) {
+            transaction = reactive;
+            earlyEvictions.forEach(eviction -> eviction.accept(reactive));
+        }
         if (!wanted.isDone()) {
-            Transaction reactive = ReactiveTransactions.in(context);
-            transaction = reactive != null ? reactive : transaction;
             outer = context.getOrDefault(Call.class, outer);
             want();
+        }
+    }
+
+    /** An eviction before the method can come before the method's transaction too, or before the subscriber's. */
+    synchronized void repeatAtCommit(Consumer<Transaction> eviction) {
+        earlyEvictions = plus(earlyEvictions, eviction);
+    }
+
+    /** Only the method's first transaction repeats them, or each of a batch would undo the puts of the one before. */
+    synchronized void hasBegun(Transaction own) {
+        earlyEvictions.forEach(eviction -> eviction.accept(own));
+        earlyEvictions = List.of();
+        if (outer != null) {
+            outer.hasBegun(own);
         }
     }
 
@@ -98,7 +118,9 @@ final class Call {
         return tags == null ? List.of() : List.copyOf(tags);
     }
 
-    /** Its result may hold a row that was rolled back, and so may those of the calls that it is part of. */
+    /**
+     * Its result may hold a fallback or a row that was rolled back, and so may those of the calls that it is part of.
+     */
     synchronized void distrustResult() {
         isDistrusted = true;
         if (outer != null) {
@@ -110,14 +132,14 @@ final class Call {
         return isDistrusted;
     }
 
-    /** Whether this call, or one that it is part of, is loading the key, as when two layers cache one result. */
-    synchronized boolean isLoading(String key) {
+    /** This call or one that it is part of, if it is loading the key, as when two layers cache one result. */
+    synchronized Call loaderOf(String key) {
         for (int index = 0; index < loads.size(); index++) {
             if (loads.get(index).key().equals(key)) {
-                return true;
+                return this;
             }
         }
-        return outer != null && outer.isLoading(key);
+        return outer == null ? null : outer.loaderOf(key);
     }
 
     synchronized boolean hasLoad() {

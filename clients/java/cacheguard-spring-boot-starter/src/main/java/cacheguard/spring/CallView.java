@@ -10,7 +10,6 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
 
@@ -25,6 +24,8 @@ final class CallView implements Cache {
     private final CallView next;
 
     private volatile Load<Object> load;
+    /** The call that was loading the key already, and will store this one's result. Null for none. */
+    private Call outerLayer;
 
     CallView(CacheguardCache cache, Call call, boolean isRead, CallView next) {
         this.next = next;
@@ -57,9 +58,16 @@ final class CallView implements Cache {
 
     /** As {@link Transaction#seen}. */
     private CompletableFuture<Lookup<Object>> withoutRedis(String name) {
-        return call.isLoading(name)
+        outerLayer = call.loaderOf(name);
+        return outerLayer != null
                 ? CompletableFuture.completedFuture(Lookup.miss())
                 : cache.seenBy(call.transaction(), name);
+    }
+
+    private Lookup<Object> despite(Object key, Throwable error) {
+        Lookup<Object> fallback = cache.despite(key, error);
+        call.distrustResult();
+        return fallback;
     }
 
     /** The caller that wins a refresh sees a miss, and so reloads on its own thread, with its own context. */
@@ -84,7 +92,7 @@ final class CallView implements Cache {
                         : call.asParent(() -> cache.guarded().lookUp(name));
             }
         } catch (CacheguardException error) {
-            lookup = cache.despite(key, error);
+            lookup = despite(key, error);
         }
         return adopt(key, name, lookup);
     }
@@ -107,7 +115,7 @@ final class CallView implements Cache {
         Futures.forward(
                 call.wanted()
                         .thenCompose(now -> orElse(withoutRedis(name), () -> lookUpAsync(name)))
-                        .exceptionally(error -> cache.despite(key, error))
+                        .exceptionally(error -> despite(key, error))
                         .thenApply(lookup -> adopt(key, name, lookup))
                         .thenCompose(value -> load == null || leaseLater == null
                                 ? CompletableFuture.completedFuture(value)
@@ -165,11 +173,20 @@ final class CallView implements Cache {
 
     @Override
     public void put(Object key, Object value) {
-        if (!isRead) {
+        if (isRead) {
+            store(key, value);
+        } else if (call.isDistrusted()) {
+            evict(key);
+        } else {
             cache.put(key, value, call.tags(), call.transaction());
-            return;
         }
+    }
+
+    private void store(Object key, Object value) {
         cache.format().checkNullIsAllowed(value);
+        if (outerLayer != null) {
+            outerLayer.addTags(call.tags());
+        }
         Load<Object> own = load;
         // Without a lease, nothing shows that the value is still current.
         if (own == null || call.isDistrusted()) {
@@ -220,7 +237,7 @@ final class CallView implements Cache {
 
     @Override
     public boolean evictIfPresent(Object key) {
-        inReactiveTransaction(transaction -> cache.evict(key, transaction));
+        call.repeatAtCommit(transaction -> cache.evict(key, transaction));
         return cache.evictIfPresent(key);
     }
 
@@ -231,15 +248,8 @@ final class CallView implements Cache {
 
     @Override
     public boolean invalidate() {
-        inReactiveTransaction(cache::clear);
+        call.repeatAtCommit(cache::clear);
         return cache.invalidate();
-    }
-
-    /** An eviction before the method comes before the subscription too, and only that shows the transaction. */
-    private void inReactiveTransaction(Consumer<Transaction> repeat) {
-        if (!call.mayBlock()) {
-            call.wanted().thenRun(() -> Optional.ofNullable(call.transaction()).ifPresent(repeat));
-        }
     }
 
     @Override

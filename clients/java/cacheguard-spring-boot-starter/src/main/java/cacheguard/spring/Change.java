@@ -94,7 +94,7 @@ sealed interface Change {
             return load.isCurrent()
                     .thenApplyAsync(
                             isCurrent -> !isCurrent ? null : hasTags ? Lookup.miss() : Lookup.found(value.get()),
-                            AsyncResults.BLOCKING);
+                            AsyncResults.BLOCKING::schedule);
         }
 
         @Override

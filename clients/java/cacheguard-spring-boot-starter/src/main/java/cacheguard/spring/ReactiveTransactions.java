@@ -5,13 +5,11 @@ import org.springframework.transaction.reactive.TransactionContext;
 import org.springframework.transaction.reactive.TransactionSynchronization;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Schedulers;
 import reactor.util.context.ContextView;
 
 /** Follows a transaction that is bound to a subscriber's context. */
 final class ReactiveTransactions implements TransactionSynchronization, Ordered {
     private final Transaction transaction;
-    private volatile boolean isCommitting;
 
     private ReactiveTransactions(Transaction transaction) {
         this.transaction = transaction;
@@ -50,14 +48,10 @@ final class ReactiveTransactions implements TransactionSynchronization, Ordered 
         return Mono.fromRunnable(transaction::suspend);
     }
 
-    @Override
-    public Mono<Void> beforeCommit(boolean readOnly) {
-        return Mono.fromRunnable(() -> isCommitting = true);
-    }
-
+    /** As {@link ThreadTransactions#beforeCompletion}. */
     @Override
     public Mono<Void> beforeCompletion() {
-        return Mono.defer(() -> isCommitting ? Mono.fromFuture(transaction.prepare()) : Mono.empty());
+        return Mono.fromFuture(transaction::prepare);
     }
 
     @Override
@@ -72,6 +66,6 @@ final class ReactiveTransactions implements TransactionSynchronization, Ordered 
 
     private Mono<Void> end(boolean commits) {
         Mono<Void> ending = Mono.fromRunnable(() -> transaction.end(commits));
-        return Mono.defer(() -> transaction.hasWorkLeft() ? ending.subscribeOn(Schedulers.boundedElastic()) : ending);
+        return Mono.defer(() -> transaction.hasWorkLeft() ? ending.subscribeOn(AsyncResults.BLOCKING) : ending);
     }
 }

@@ -5,7 +5,6 @@ import java.util.stream.Stream;
 import org.springframework.cache.CacheManager;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import reactor.core.publisher.Mono;
-import reactor.core.scheduler.Schedulers;
 
 /** The bean that evicts every cached result that has a tag, in all caches. */
 public final class TagEvictions {
@@ -27,7 +26,7 @@ public final class TagEvictions {
     public Mono<Void> evictReactive(String... tags) {
         return Mono.deferContextual(context -> {
             Transaction transaction = ReactiveTransactions.in(context);
-            return Mono.<Void>fromRunnable(() -> evict(tags, transaction)).subscribeOn(Schedulers.boundedElastic());
+            return Mono.<Void>fromRunnable(() -> evict(tags, transaction)).subscribeOn(AsyncResults.BLOCKING);
         });
     }
 

@@ -1,5 +1,6 @@
 package cacheguard.spring;
 
+import java.util.Optional;
 import org.springframework.transaction.TransactionExecution;
 import org.springframework.transaction.TransactionExecutionListener;
 import org.springframework.transaction.support.TransactionSynchronization;
@@ -7,11 +8,17 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 
 /** Follows a transaction that is bound to a thread. */
 final class ThreadTransactions implements TransactionSynchronization {
-    /**
-     * A transaction that began within a cached method is over before its result is stored. One that throws gives the
-     * method no row, but one that is only marked for rollback does.
-     */
+    /** A transaction that begins within a cached method is over before Spring stores the result. */
     static final TransactionExecutionListener WITHIN_METHODS = new TransactionExecutionListener() {
+        @Override
+        public void afterBegin(TransactionExecution execution, Throwable failure) {
+            Call call = Call.running();
+            if (call != null && failure == null && execution.isNewTransaction() && !execution.isReadOnly()) {
+                Optional.ofNullable(current()).ifPresent(call::hasBegun);
+            }
+        }
+
+        /** One that throws gives the method no row, but one that is only marked for rollback does. */
         @Override
         public void beforeRollback(TransactionExecution execution) {
             Call call = Call.running();
@@ -23,7 +30,6 @@ final class ThreadTransactions implements TransactionSynchronization {
 
     private final Transaction transaction =
             new Transaction(TransactionSynchronizationManager.isCurrentTransactionReadOnly());
-    private boolean isCommitting;
 
     private ThreadTransactions() {}
 
@@ -65,17 +71,13 @@ final class ThreadTransactions implements TransactionSynchronization {
         return HIGHEST_PRECEDENCE;
     }
 
-    @Override
-    public void beforeCommit(boolean readOnly) {
-        isCommitting = true;
-    }
-
-    /** By now the application's own {@code beforeCommit} has made its puts too. */
+    /**
+     * By now the application's own {@code beforeCommit} has made its puts too. If that is what registered this, nothing
+     * tells a commit from a rollback, so it prepares for both.
+     */
     @Override
     public void beforeCompletion() {
-        if (isCommitting) {
-            transaction.prepare().join();
-        }
+        transaction.prepare().join();
     }
 
     @Override

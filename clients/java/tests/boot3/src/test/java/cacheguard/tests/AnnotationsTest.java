@@ -8,6 +8,7 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import cacheguard.UnavailableException;
+import cacheguard.spring.CacheFallback;
 import cacheguard.spring.CacheTags;
 import cacheguard.spring.TagEvictions;
 import cacheguard.testing.RedisServer;
@@ -34,6 +35,7 @@ import org.springframework.cache.annotation.CachingConfigurer;
 import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.interceptor.LoggingCacheErrorHandler;
 import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
 import org.springframework.dao.DataAccessResourceFailureException;
 import org.springframework.data.redis.cache.CacheStatistics;
 import org.springframework.data.redis.cache.RedisCache;
@@ -229,6 +231,40 @@ class AnnotationsTest {
         context.getBean(TagEvictions.class).evict("product:2");
         assertThat(List.of(server.state("rows::listing"), server.state("rows::other")))
                 .containsExactly("absent", "fresh");
+    }
+
+    @Test
+    void whereLayersCacheOneKeyTheInnerOnesTagsCount() throws Exception {
+        rows.plain(
+                "k",
+                () -> rows.sync(
+                        "k",
+                        () -> rows.plain("k", () -> {
+                            CacheTags.add("t");
+                            return "v";
+                        })));
+        assertThat(server.state("rows::k")).isEqualTo("fresh");
+        context.getBean(TagEvictions.class).evict("t");
+        assertThat(server.text("CACHE.GET rows::k")).isEqualTo("miss");
+    }
+
+    static class WithFallback {
+        @Bean
+        CacheFallback busy() {
+            return new CacheFallback("rows", (key, refusal) -> "busy");
+        }
+    }
+
+    @Test
+    void aResultThatIsMadeFromAFallbackIsNotCached() {
+        Rows degrading = apps.with(WithFallback.class).getBean(Rows.class);
+        server.call("CACHE.POLICY SET rows::shed RATE 0");
+        for (Style inner : Style.values()) {
+            assertThat(Style.PLAIN.read(degrading, "page", () -> inner.read(degrading, "shed", Apps.NEVER)))
+                    .isEqualTo("busy");
+            assertThat(server.text("CACHE.GET rows::page")).isEqualTo("miss");
+        }
+        server.call("CACHE.POLICY DEL rows::shed");
     }
 
     @Test

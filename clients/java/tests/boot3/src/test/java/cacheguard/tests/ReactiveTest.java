@@ -6,7 +6,11 @@ import static org.assertj.core.api.Assertions.assertThat;
 import cacheguard.spring.CacheTags;
 import cacheguard.spring.TagEvictions;
 import cacheguard.testing.RedisServer;
+import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.CyclicBarrier;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.BeforeEach;
@@ -14,11 +18,13 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.data.redis.core.ReactiveStringRedisTemplate;
+import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.reactive.AbstractReactiveTransactionManager;
 import org.springframework.transaction.reactive.GenericReactiveTransaction;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import org.springframework.transaction.reactive.TransactionalOperator;
+import org.springframework.transaction.support.TransactionTemplate;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
@@ -158,5 +164,52 @@ class ReactiveTest {
             waitUntil("its load has ended", () -> server.stat("loads_in_flight") == 0);
             assertThat(server.state("rows::k")).isEqualTo(commits ? "fresh" : "absent");
         }
+    }
+
+    @Test
+    void aWriteThatIsRetriedTakesEffectAtTheCommitOfItsNewTransaction() {
+        List<Function<Mono<String>, Mono<String>>> writes =
+                List.of(update -> rows.evictAfter("k", update), update -> rows.evictBefore("k", update));
+        for (Function<Mono<String>, Mono<String>> write : writes) {
+            apps.reset();
+            AtomicInteger tries = new AtomicInteger();
+            write.apply(Mono.just("done")
+                            .filter(done -> tries.incrementAndGet() > 1)
+                            .single())
+                    .then(readElsewhere("old"))
+                    .as(TransactionalOperator.create(new Manager())::transactional)
+                    .retry(1)
+                    .block();
+            assertThat(read("new")).isEqualTo("new");
+        }
+    }
+
+    @Test
+    void callersMayBlockEveryThreadOfReactorsSharedPool() {
+        int threads = Schedulers.DEFAULT_BOUNDED_ELASTIC_SIZE;
+        CyclicBarrier together = new CyclicBarrier(threads);
+        TransactionTemplate blocking = new TransactionTemplate(context.getBean(PlatformTransactionManager.class));
+        Flux.range(0, threads)
+                .map(String::valueOf)
+                .flatMap(
+                        id -> Mono.fromCallable(() -> {
+                                    together.await();
+                                    blocking.executeWithoutResult(status -> {
+                                        Style.PLAIN.read(rows, id, () -> "v");
+                                        Style.PLAIN.read(rows, id, Apps.NEVER);
+                                    });
+                                    inTransaction(
+                                            true,
+                                            () -> rows.evictAfter(id, Mono.just("done"))
+                                                    .flux());
+                                    context.getBean(TagEvictions.class)
+                                            .evictReactive("t")
+                                            .block();
+                                    return together.await();
+                                })
+                                .subscribeOn(Schedulers.boundedElastic()),
+                        threads)
+                .blockLast(Duration.ofMinutes(1));
+        assertThat(server.text("DBSIZE")).isEqualTo("0");
     }
 }

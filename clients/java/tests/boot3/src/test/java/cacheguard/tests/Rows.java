@@ -81,11 +81,26 @@ public class Rows {
         return row;
     }
 
+    @CachePut(cacheNames = "rows", key = "#id")
+    public String putAfter(String id, Callable<String> update) throws Exception {
+        return update.call();
+    }
+
     @CacheEvict(cacheNames = "rows", key = "#id")
     public void evict(String id) {}
 
     @CacheEvict(cacheNames = "rows", key = "#id", beforeInvocation = true)
     public void evictFirst(String id) {}
+
+    @CacheEvict(cacheNames = "rows", key = "#id", beforeInvocation = true)
+    public void evictFirst(String id, Runnable update) {
+        update.run();
+    }
+
+    @CacheEvict(cacheNames = "rows", allEntries = true, beforeInvocation = true)
+    public void evictAllFirst(Runnable update) {
+        update.run();
+    }
 
     @CacheEvict(cacheNames = "rows", allEntries = true)
     public void evictAll() {}

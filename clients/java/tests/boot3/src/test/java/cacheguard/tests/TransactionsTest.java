@@ -105,6 +105,17 @@ class TransactionsTest {
         assertThat(read("k", "new")).isEqualTo("new");
     }
 
+    @Test
+    void anEvictionBeforeTheMethodIsRepeatedAtTheCommitOfTheMethodsOwnTransaction() {
+        Runnable update = () -> inTransaction(true, () -> readElsewhere("k", "old"));
+        for (Runnable write : List.<Runnable>of(() -> rows.evictFirst("k", update), () -> rows.evictAllFirst(update))) {
+            write.run();
+            assertThat(read("k", "new")).isEqualTo("new");
+        }
+        rows.evictAllFirst(() -> List.of("a", "b").forEach(id -> inTransaction(true, () -> rows.put(id, "put"))));
+        assertThat(List.of(read("a", "unused"), read("b", "unused"))).containsOnly("put");
+    }
+
     @ParameterizedTest
     @EnumSource
     void aRowIsCachedOnlyOnceItIsCommittedAndItsTransactionNeverWaitsForIt(Style style) {
@@ -212,6 +223,20 @@ class TransactionsTest {
     }
 
     @Test
+    void norCanAPutThatIsMadeJustBeforeTheCommit() {
+        inTransaction(true, () -> {
+            TransactionSynchronizationManager.registerSynchronization(new JustAfterTheCommit(() -> rows.evict("k")));
+            TransactionSynchronizationManager.registerSynchronization(new TransactionSynchronization() {
+                @Override
+                public void beforeCommit(boolean readOnly) {
+                    rows.put("k", "earlier");
+                }
+            });
+        });
+        assertThat(read("k", "later")).isEqualTo("later");
+    }
+
+    @Test
     void aPutIsStoredThoughLoadsAreRefused() {
         server.call("CACHE.POLICY SET rows:: RATE 0");
         inTransaction(true, () -> rows.put("k", "v"));
@@ -234,5 +259,15 @@ class TransactionsTest {
                         }))
                         .getMessage());
         assertThat(read("caught", "unused")).isEqualTo("no such row");
+    }
+
+    @Test
+    void aPutThatItsMethodsOwnTransactionQuietlyRolledBackEvicts() throws Exception {
+        read("k", "old");
+        rows.putAfter("k", () -> {
+            inTransaction(false, () -> {});
+            return "undone";
+        });
+        assertThat(read("k", "real")).isEqualTo("real");
     }
 }
