@@ -19,6 +19,7 @@ import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.support.GenericApplicationContext;
 
@@ -46,6 +47,12 @@ record Contender(String name, UnaryOperator<String> read, Consumer<String> evict
                 jetCache(port, database),
                 new Contender("cacheguard", guarded::read, guarded::evict),
                 new Contender("cacheguard, local level", local::read, local::evict));
+    }
+
+    /** What Spring's proxy costs by itself. No other process shares it, so it is only for hits. */
+    static Contender inMemory(int port, Database database) {
+        SpringService map = spring(port, database, new ConcurrentMapCacheManager(), "cacheguard.enabled=false");
+        return new Contender("`ConcurrentMapCacheManager`, local only", map::read, null);
     }
 
     /** A local level decodes such a value for each caller, so that none can alter another's. */

@@ -113,10 +113,10 @@ final class Hits {
     static void print(RedisServer server, Database database, List<Contender> contenders) {
         database.reset(0);
         String row = database.query();
-        List<Work> works = Stream.concat(
-                        Stream.concat(contenders.stream(), Contender.withMutableValues(server.port, database).stream())
-                                .map(it -> through(it, row)),
-                        withoutSpring(server, row).stream())
+        List<Contender> all = new ArrayList<>(contenders);
+        all.add(Contender.inMemory(server.port, database));
+        all.addAll(Contender.withMutableValues(server.port, database));
+        List<Work> works = Stream.concat(all.stream().map(it -> through(it, row)), withoutSpring(server, row).stream())
                 .toList();
         IntStream.range(0, WARM_UP_ROUNDS).forEach(round -> works.forEach(Hits::microsOfACall));
         long queries = database.queries();
