@@ -12,8 +12,10 @@ from django.core.cache import caches
 from django.core.cache.utils import make_template_fragment_key
 from django.core.exceptions import ImproperlyConfigured
 from django.db import OperationalError, transaction
+from django.db.models import QuerySet
 from django.http import Http404
 from django.template import TemplateSyntaxError, engines
+from django.utils.asyncio import async_unsafe
 from redis import exceptions
 
 from cacheguard import Connections, Delivery, Unavailable, current_load, hold_lock
@@ -29,6 +31,17 @@ def tagged(value, *tags):
         return value
 
     return load
+
+
+class LazyRows(QuerySet):
+    """Like any QuerySet it runs its query when it is pickled, and not on an event loop."""
+
+    def __init__(self, find):
+        self.find = find
+
+    @async_unsafe
+    def __reduce__(self):
+        return list, (self.find(),)
 
 
 def random_call(dice):
@@ -130,16 +143,71 @@ def test_a_loader_throws_what_it_threw_before(cache):
     assert cache.get_or_set("k", lambda: cache.get_or_set("k", lambda: "inner")) == "inner"
 
 
-def test_a_database_fault_backs_off(configure):
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_a_database_fault_backs_off(configure, is_lazy):
     cache = configure(CACHEGUARD={"retry_ms": LONG_MS})
 
     def load():
         raise OperationalError
 
     with pytest.raises(OperationalError):
-        cache.get_or_set("k", load)
+        cache.get_or_set("k", lambda: LazyRows(load) if is_lazy else load())
     with pytest.raises(Unavailable):
         cache.get_or_set("k", no_query)
+
+
+def test_a_query_set_is_a_loader_too(cache):
+    assert cache.get_or_set("k", LazyRows(lambda: [cache.delete("k")])) == [False]
+    assert "k" not in cache
+
+
+@pytest.mark.parametrize("passive", [False, True])
+def test_async_methods_store_a_value_that_queries_when_it_is_pickled(configure, passive):
+    cache, rows = configure(CACHEGUARD={"passive": passive}), LazyRows(lambda: [1])
+
+    async def store():
+        await cache.aset("a", rows)
+        await cache.aset_many({"b": rows})
+        await cache.aadd("c", rows)
+        return await cache.aget_or_set("d", rows), await cache.aget_or_set("e", lambda: rows)
+
+    assert asyncio.run(store()) == ([1], [1])
+    assert cache.get_many("abcde") == {key: [1] for key in "abcde"}
+
+
+@pytest.mark.parametrize("passive", [False, True])
+def test_a_loader_says_whether_and_how_long_its_result_is_kept(configure, server, passive):
+    cache, secret = configure(CACHEGUARD={"passive": passive}), threading.Lock()
+    assert cache.get_or_set("k", lambda: current_load().do_not_cache() or secret) is secret
+    assert cache.get_or_set("k", lambda: current_load().set_ttl(LONG_MS) or 1, None) == 1
+    assert 0 < server.send("PTTL", ":1:k") <= 2 * LONG_MS
+
+
+def test_a_blocking_call_does_not_wait_for_a_task_of_the_loop_that_it_holds_up(configure):
+    cache = configure(CACHEGUARD={"wait_ms": 1_000})
+
+    async def both():
+        begun, may_end = asyncio.Event(), asyncio.Event()
+
+        async def load():
+            begun.set()
+            await may_end.wait()
+            return "task's"
+
+        task = asyncio.create_task(cache.aget_or_set("k", load))
+        await begun.wait()
+        own = cache.get_or_set("k", lambda: "own")
+        may_end.set()
+        return own, await task, cache.get_or_set("k", no_query)
+
+    assert asyncio.run(both()) == ("own", "task's", "task's")
+
+
+@pytest.mark.parametrize("keys", [["k"], {"k": 1}.keys(), iter("k")], ids=type)
+def test_several_keys_are_not_taken_for_one(cache, keys):
+    for invalidate in (cache.invalidate, invalidate_on_commit):
+        with pytest.raises(TypeError, match="argument of its own"):
+            invalidate(keys)
 
 
 @pytest.mark.parametrize("keys", [{}, {"KEY_FUNCTION": lambda key, *_: key}], ids=["usual", "bare"])
@@ -250,7 +318,9 @@ def test_a_cluster_is_a_setting(configure, cluster):
         ({"CACHEGUARD": {"stale": 1}}, "'stale', which is not one of.*stale_ms"),
         ({"CACHEGUARD": {"stale_ms": "1"}}, "whole number"),
         ({"CACHEGUARD": {"passive": "false"}}, "True or False"),
+        ({"CACHEGUARD": {"wait_ms": "1"}}, "whole number"),
         ({"OPTIONS": {"decode_responses": True}}, "not text"),
+        ({"OPTIONS": {"db": 1}, "CACHEGUARD": {"sentinel": "main"}}, "db.*LOCATION"),
     ],
 )
 def test_bad_settings_are_named(configure, chosen, message):

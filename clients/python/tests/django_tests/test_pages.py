@@ -1,17 +1,22 @@
 """The protected cache_page."""
 
+import asyncio
 import itertools
 
 import pytest
+from asgiref.sync import sync_to_async
+from django.core.signals import request_finished
 from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
 from django.test import RequestFactory
+from django.utils.cache import _generate_cache_header_key
 from django.views.decorators import cache as stock
 from django.views.decorators.vary import vary_on_headers
 
 from cacheguard import Cache, Connections, current_load
 from cacheguard.django import UnavailableMiddleware, cache_page
+from deployment import LONG_MS
 from helpers import no_query, refusal, take_lease
 from local_server import wait_until
 
@@ -23,6 +28,10 @@ def call(view, method="get", **headers):
 def counting(respond=HttpResponse):
     numbers = itertools.count(1)
     return lambda request: respond(str(next(numbers)))
+
+
+def unrendered(value):
+    return TemplateResponse(None, engines["django"].from_string("{{ x }}"), {"x": value})
 
 
 def test_pages_are_shared_with_the_stock_decorator(cache):
@@ -91,7 +100,7 @@ def test_no_lease_outlives_its_request(cache, standalone, end):
     def view(request):
         if end == "view fails":
             missing()
-        return TemplateResponse(request, engines["django"].from_string("{{ x }}"), {"x": missing})
+        return unrendered(missing)
 
     if end == "never rendered":
         call(view)
@@ -99,6 +108,66 @@ def test_no_lease_outlives_its_request(cache, standalone, end):
         with pytest.raises(Http404):
             call(view).render()
     wait_until(lambda: standalone.leases() == 0, seconds=10)
+
+
+@pytest.mark.parametrize("end", ["content is set", "request ends", "request ends under ASGI"])
+def test_a_response_that_is_kept_but_not_rendered_gives_its_lease_back(configure, standalone, end):
+    configure(CACHEGUARD={"lease_ms": LONG_MS})
+    view = cache_page(60)(counting(unrendered))
+
+    async def handle():
+        response = await sync_to_async(call)(view)
+        await sync_to_async(request_finished.send)(None)
+        return response
+
+    response = asyncio.run(handle()) if "ASGI" in end else call(view)
+    if end == "content is set":
+        response.content = "other"
+        response.render()
+    elif end == "request ends":
+        request_finished.send(None)
+    wait_until(lambda: standalone.leases() == 0, seconds=10)
+
+
+@pytest.mark.parametrize("passive", [False, True])
+def test_a_page_is_replaced_once_its_list_of_headers_is_gone(configure, passive):
+    cache = configure(CACHEGUARD={"passive": passive})
+    view = cache_page(60)(counting())
+    call(view)
+    assert cache.delete(_generate_cache_header_key("", RequestFactory().get("/page")))
+    assert [call(view).content for _ in range(2)] == [b"2", b"2"]
+
+
+def test_a_passive_cache_keeps_only_the_pages_that_it_may(configure, server):
+    def respond(text):
+        current_load().tag("goods")
+        if text == "1":
+            current_load().do_not_cache()
+        return HttpResponse(text)
+
+    configure(CACHEGUARD={"passive": True, "stale_ms": LONG_MS})
+    view = cache_page(60)(counting(respond))
+    assert [call(view).content for _ in range(3)] == [b"1", b"2", b"2"]
+    assert [server.send("TYPE", key) for key in server.send("KEYS", "*")] == [b"string"] * 2
+
+
+def test_layers_with_keys_of_their_own_each_keep_a_template_response(cache, standalone):
+    inner = cache_page(60, key_prefix="inner")(counting(unrendered))
+    assert call(cache_page(60)(inner)).render().content == b"1"
+    assert call(inner).content == call(cache_page(60)(no_query)).content == b"1"
+    assert standalone.leases() == 0
+
+
+@pytest.mark.parametrize("kind", [HttpResponse, unrendered])
+def test_a_tag_ends_a_page_under_two_layers(cache, kind):
+    inner = cache_page(30)(counting(lambda text: current_load().tag("goods") or kind(text)))
+    for expected in (b"1", b"2"):
+        for _ in range(2):
+            response = call(cache_page(60)(inner))
+            if kind is unrendered:
+                response.render()
+            assert (response.content, response["Cache-Control"]) == (expected, "max-age=30")
+        cache.invalidate(tags=["goods"])
 
 
 def test_two_layers_and_other_back_ends_work(configure):

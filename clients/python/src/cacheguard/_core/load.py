@@ -147,6 +147,10 @@ class Query:
     def tags_of(self, key: str) -> set[str]:
         return self.control._tags | self.controls.get(key, self.control)._tags
 
+    def ttl_of(self, key: str) -> int | None:
+        """None unless the loader has set one."""
+        return self.controls.get(key, self.control)._ttl_ms or self.control._ttl_ms
+
     def is_cacheable(self, key: str) -> bool:
         own = self.controls.get(key, self.control)
         is_allowed = own._is_cacheable and self.control._is_cacheable
@@ -176,8 +180,7 @@ class Query:
 
     def _fill(self, load: Load, data: bytes | None) -> Command | None:
         options = self._cache.options
-        ttl_ms = self.controls.get(load.key, self.control)._ttl_ms or self.control._ttl_ms
-        ttl_ms = ttl_ms or (options.null_ttl_ms if data is None else self._ttl_ms)
+        ttl_ms = self.ttl_of(load.key) or (options.null_ttl_ms if data is None else self._ttl_ms)
         write = options.write(load.key, data, ttl_ms, self.tags_of(load.key))
         if load.token is not None:
             return *write, b"TOKEN", load.token

@@ -11,7 +11,9 @@ from django import db
 from django.core.exceptions import ImproperlyConfigured
 
 from .._core.cache import CacheCore
+from .._core.checks import check_whole
 from .._core.options import Options
+from .._io.target import Login
 from ..codecs import BYTES
 from ..connections import Connections
 from ._store import Store
@@ -32,8 +34,9 @@ class _Boxed:
     def __init__(self, serializer: Any) -> None:
         self._serializer = serializer
 
-    def encode(self, box: tuple[Any]) -> bytes:
-        return BYTES.encode(self._serializer.dumps(box[0]))
+    def encode(self, box: tuple[Any] | bytes) -> bytes:
+        """Bytes are a box that is encoded already."""
+        return box if isinstance(box, bytes) else BYTES.encode(self._serializer.dumps(box[0]))
 
     def decode(self, data: bytes) -> tuple[Any]:
         return (self._serializer.loads(data),)
@@ -69,6 +72,7 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
     chosen = {name: settings[name] for name in settings.keys() & _OF_CACHE}
     options = Options(ttl_ms=None, codec=_Boxed(stock._serializer), **defaults | chosen)
     options.check()
+    check_whole(0, wait_ms=options.wait_ms)
 
     limits = {name: settings[name] for name in settings.keys() & _OF_CONNECTIONS}
     if seconds := stock._pool_options.get("socket_timeout"):
@@ -77,6 +81,8 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
     if not limits.get("cluster") and not limits.get("sentinel"):
         pools = (stock._pool_class.from_url(url, **stock._pool_options) for url in stock._servers)
         sources = [redis.Redis(connection_pool=pool) for pool in pools]
+    elif login := Login.of(stock._pool_options).settings:
+        raise ValueError(f"with cluster or sentinel, {min(login)!r} goes in LOCATION, not OPTIONS")
     primary, *replicas = (
         CacheCore(Connections(source, **limits)._client, options) for source in sources
     )

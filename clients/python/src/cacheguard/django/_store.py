@@ -3,20 +3,27 @@
 Only `get_or_set` takes leases. To the rest, a key without a fresh value is missing.
 """
 
+import asyncio
+import math
 import random
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
+from asgiref.sync import sync_to_async
+from django.core.exceptions import SynchronousOnlyOperation
 from redis import exceptions
 
 from .._core import writes
 from .._core.cache import NOTHING, CacheCore
 from .._core.invalidation import PrefixLetter
+from .._core.load import RUNNING, Query
 from .._core.outbox import Delivery, KeyLetter
 from .._core.page import read_fresh
 from .._io.commands import Argument, Command, code_of
-from .._io.runtime import Runtime
-from ..errors import CodecError, SelfRead
+from .._io.runtime import ASYNCIO, Runtime
+from ..errors import CodecError, SelfRead, Unavailable
 
 Box = tuple[Any]
 
@@ -45,6 +52,8 @@ class Store:
         self._client = core.client
         self._codec = core.options.codec
         self._invalidation = core.options.of_invalidation(None, None)
+        #: How many of each event loop's tasks are reading or loading each key.
+        self._awaited: Counter[tuple[object, str]] = Counter()
 
     async def get_or_set(
         self, io: Runtime, key: str, default: Callable[[], Any], timeout: int | None
@@ -52,12 +61,34 @@ class Store:
         box = self.core.find_locally(key)
         if box is not NOTHING:
             return box and box[0]
+        if io is not ASYNCIO:
+            # The lease may be with a task that can't go on until this call returns.
+            waits = not self._awaited or (_running_loop(), key) not in self._awaited
+            return await self._read_through(io, key, default, timeout, waits)
+        place = asyncio.get_running_loop(), key
+        self._awaited[place] += 1
+        try:
+            return await self._read_through(io, key, default, timeout, waits=True)
+        finally:
+            self._awaited[place] -= 1
+            if not self._awaited[place]:
+                del self._awaited[place]
 
-        async def load(_: list[str]) -> dict[str, Box]:
-            return {key: (await io.call(default),)}
+    async def _read_through(
+        self, io: Runtime, key: str, default: Callable[[], Any], timeout: int | None, waits: bool
+    ) -> Any:
+        async def load(_: list[str]) -> dict[str, Box | bytes]:
+            value, query = await io.call(default), RUNNING.get()
+            # A QuerySet runs its query only when it is pickled, so that is part of the load.
+            is_kept = query is not None and query.is_cacheable(key)
+            return {key: await self._encode(io, value) if is_kept else (value,)}
 
         try:
-            lookup = await self.core.look_up(io, key, None)
+            lookup = await self.core.look_up(io, key, None, waits)
+        except Unavailable as refusal:
+            if waits or refusal.status != "wait":
+                raise
+            return await io.call(default)
         except SelfRead:
             # Two layers cache under one key, as the stock back end lets them. The outer one stores.
             return await io.call(default)
@@ -74,7 +105,20 @@ class Store:
         """Without a lease, for when there is no query to save or nothing to store."""
         if (value := await self.get(io, key, NOTHING)) is not NOTHING:
             return value
-        value = await io.call(default) if callable(default) else default
+        value = default
+        if callable(default):
+            query = Query(self.core, [], to_ms(timeout))
+            try:
+                with query.running():
+                    value = await io.call(default)
+            except BaseException:
+                query.cancel()
+                raise
+            await query.store(io, {})
+            if not query.is_cacheable(key):
+                return value
+            if timeout != 0 and (ttl_ms := query.ttl_of(key)):
+                timeout = math.ceil(ttl_ms / 1000)
         try:
             await self.add(io, key, value, timeout)
         except exceptions.RedisError as error:
@@ -128,8 +172,17 @@ class Store:
         finally:
             self._client.forget(key)
 
-    def _value(self, value: Any, timeout: int | None) -> tuple[Argument, ...]:
-        data = self._codec.encode((value,))
+    async def _encode(self, io: Runtime, value: Any) -> bytes:
+        try:
+            return self._codec.encode((value,))
+        except SynchronousOnlyOperation:
+            if io is not ASYNCIO:
+                raise
+        # It holds a QuerySet, which can't run its query on an event loop.
+        return await sync_to_async(self._codec.encode)((value,))
+
+    async def _value(self, io: Runtime, value: Any, timeout: int | None) -> tuple[Argument, ...]:
+        data = await self._encode(io, value)
         return (data,) if timeout is None else (data, b"EX", timeout)
 
     async def set_many(self, io: Runtime, values: Mapping[str, Any], timeout: int | None) -> bool:
@@ -137,7 +190,9 @@ class Store:
         if timeout == 0:
             await self.delete_many(io, list(values), ())
             return True
-        commands = [(b"SET", key, *self._value(value, timeout)) for key, value in values.items()]
+        commands = [
+            (b"SET", key, *await self._value(io, value, timeout)) for key, value in values.items()
+        ]
         try:
             for key in values if self._client.outbox.size else ():
                 await self._client.outbox.send_for(io, key)
@@ -166,7 +221,7 @@ class Store:
     async def add(self, io: Runtime, key: str, value: Any, timeout: int | None) -> bool:
         if timeout == 0:
             return not await self.has_key(io, key)
-        arguments = self._value(value, timeout)
+        arguments = await self._value(io, value, timeout)
         if await self._send(io, key, b"SET", key, *arguments, b"NX", once=True):
             return True
         if await self._send(io, key, b"TYPE", key) != _ENTRY:
@@ -227,6 +282,12 @@ class Store:
         """The stock back end raises, and its callers have no other way to tell."""
         if delivery is Delivery.QUEUED and self.core.options.on_outage == "raise":
             raise self._client.outbox.failure()
+
+
+def _running_loop() -> asyncio.AbstractEventLoop | None:
+    with suppress(RuntimeError):
+        return asyncio.get_running_loop()
+    return None
 
 
 def to_ms(timeout: int | None) -> int | None:

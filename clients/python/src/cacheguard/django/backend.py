@@ -5,12 +5,21 @@ from typing import Any
 
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, default_key_func
 from django.core.cache.backends.redis import RedisCache
+from django.db.models import QuerySet
+from django.utils.functional import Promise
 
 from .._core.checks import check_several, check_tag
 from .._core.outbox import Delivery
 from .._core.stats import Stats
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
 from ._settings import store_for
+
+
+def check_keys(keys: Iterable[Any]) -> None:
+    """Django makes a key of any object's text, so a list would invalidate nothing."""
+    for key in keys:
+        if isinstance(key, Iterable) and not isinstance(key, str | bytes | tuple | Promise):
+            raise TypeError("give each key as an argument of its own, as with *keys")
 
 
 class CacheguardCache(RedisCache):
@@ -46,8 +55,11 @@ class CacheguardCache(RedisCache):
         self, io: Runtime, key: Any, default: Any, timeout: Any, version: int | None
     ) -> Any:
         key, seconds = self._key(key, version), self._seconds(timeout)
-        if callable(default) and seconds != 0 and not self._store.core.options.passive:
-            return await self._store.get_or_set(io, key, default, seconds)
+        if seconds != 0 and not self._store.core.options.passive:
+            if callable(default):
+                return await self._store.get_or_set(io, key, default, seconds)
+            if isinstance(default, QuerySet):
+                return await self._store.get_or_set(io, key, lambda: default, seconds)
         return await self._store.get_or_add(io, key, default, seconds)
 
     def get(self, key: Any, default: Any = None, version: int | None = None) -> Any:
@@ -165,5 +177,6 @@ class CacheguardCache(RedisCache):
         self, io: Runtime, keys: Iterable[Any], tags: Iterable[str], version: int | None
     ) -> Delivery:
         check_several("tags", tags)
+        check_keys(keys)
         names = [self._key(key, version) for key in keys]
         return await self._store.invalidate(io, names, [check_tag(tag) for tag in tags])

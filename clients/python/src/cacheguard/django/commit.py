@@ -7,7 +7,7 @@ from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.db import transaction
 
 from .._core.checks import check_several, check_tag
-from .backend import CacheguardCache
+from .backend import CacheguardCache, check_keys
 
 
 def invalidate_on_commit(
@@ -23,8 +23,7 @@ def invalidate_on_commit(
     Under another back end, as in tests, the keys are deleted, and a tag clears the whole cache.
     """
     check_several("tags", tags)
-    if any(isinstance(key, list | set) for key in keys):
-        raise TypeError("give each key as an argument of its own: invalidate_on_commit(*keys)")
+    check_keys(keys)
     checked, backend = [check_tag(tag) for tag in tags], caches[cache]
 
     def invalidate() -> None:

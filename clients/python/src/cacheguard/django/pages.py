@@ -10,10 +10,13 @@ import functools
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
 
 from asgiref.sync import iscoroutinefunction
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
+from django.core.signals import request_finished
+from django.dispatch import receiver
 from django.http import HttpRequest
 from django.middleware.cache import CacheMiddleware
 from django.views.decorators import cache as stock
@@ -27,6 +30,8 @@ from .backend import CacheguardCache
 from .middleware import refusal_response
 
 View = TypeVar("View", bound=Callable[..., Any])
+
+_UNRENDERED: ContextVar[tuple[Query, ...]] = ContextVar("cacheguard pages", default=())
 
 
 def cache_page(
@@ -42,10 +47,9 @@ def cache_page(
 
         async def serve(io: Runtime, request: HttpRequest, args: Any, kwargs: Any) -> Any:
             backend = caches[cache or DEFAULT_CACHE_ALIAS]
-            if isinstance(backend, CacheguardCache) and not backend._store.core.options.passive:
+            if isinstance(backend, CacheguardCache):
                 page = _Page(backend, middleware, request)
-                with suppress(_Nested):
-                    return await page.serve(io, lambda: view(request, *args, **kwargs))
+                return await page.serve(io, lambda: view(request, *args, **kwargs))
             return await io.call(lambda: unprotected(request, *args, **kwargs))
 
         def sync_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -58,10 +62,6 @@ def cache_page(
         return cast(View, functools.wraps(view)(wrapper))
 
     return decorate
-
-
-class _Nested(Exception):
-    """An outer `cache_page` is loading this very page."""
 
 
 class _Needs(Exception):
@@ -91,15 +91,29 @@ def _watched(kind: Any) -> type:
     """A subclass for one call of `render`. A wrapper on the object would keep the object alive."""
 
     def render(response: Any) -> Any:
-        response.__class__, query = kind, vars(response).pop("cacheguard_query")
+        # Each layer of `cache_page` adds a subclass and a query, and the last is called first.
+        response.__class__, query = kind, response.cacheguard_queries.pop()
+        if not response.cacheguard_queries:
+            del response.cacheguard_queries
         try:
             with query.running():
                 return response.render()
         except BaseException as error:
             drive(query.fail(BLOCKING, error))
             raise
+        finally:
+            # If its content was set meanwhile, no callback has run.
+            query.cancel()
 
     return type(kind.__name__, (kind,), {"render": render})
+
+
+@receiver(request_finished)
+def _give_up_unrendered(**_: Any) -> None:
+    """A middleware may answer with another response, and never render the view's."""
+    for query in _UNRENDERED.get():
+        query.cancel()
+    _UNRENDERED.set(())
 
 
 class _Page:
@@ -116,6 +130,8 @@ class _Page:
             cached, query = await self._look_up(io)
         except Unavailable as refusal:
             return refusal_response(refusal)
+        except SelfRead:
+            return self._with_headers(await io.call(view))
         if query is None:
             return cached if cached is not None else await io.call(view)
         try:
@@ -128,6 +144,14 @@ class _Page:
             await query.fail(io, error)
             raise
         return await self._finish(io, query, response)
+
+    def _with_headers(self, response: Any) -> Any:
+        """An outer `cache_page` is loading this very page, and a write would void its lease."""
+        patch = functools.partial(self._middleware.process_response, self._request)
+        if not callable(getattr(response, "render", None)):
+            return patch(response)
+        response.add_post_render_callback(patch)
+        return response
 
     async def _look_up(self, io: Runtime) -> tuple[Any, Query | None]:
         query, read = None, self._cache.read
@@ -143,10 +167,7 @@ class _Page:
                 continue
             box = self._core.find_locally(key)
             if box is NOTHING:
-                try:
-                    lookup = await self._core.look_up(io, key, None)
-                except SelfRead:
-                    raise _Nested from None
+                lookup = await self._core.look_up(io, key, None)
                 if lookup.load is not None:
                     query = Query(self._core, [lookup.load], None)
                 box = None if query else lookup.value
@@ -154,9 +175,11 @@ class _Page:
 
     def _finish_after_render(self, query: Query, response: Any) -> None:
         """A template runs its queries only when the handler renders it, and may fail then."""
-        response.__class__, response.cacheguard_query = _watched(response.__class__), query
+        response.__class__ = _watched(response.__class__)
+        vars(response).setdefault("cacheguard_queries", []).append(query)
         response.add_post_render_callback(lambda done: drive(self._finish(BLOCKING, query, done)))
-        # A middleware may answer with another response, and never render this one.
+        _UNRENDERED.set((*(each for each in _UNRENDERED.get() if not each.has_ended), query))
+        # Under ASGI, the signal for a client that has gone comes from another context.
         weakref.finalize(response, query.cancel)
 
     async def _finish(self, io: Runtime, query: Query, response: Any) -> Any:
@@ -202,6 +225,10 @@ class _Page:
         # As part of the list's load, it needs no permit of its own.
         with suppress(Unavailable, exceptions.RedisError), query.running():
             load = (await self._core.look_up(io, key, None, waits=False)).load
+            if load is None:
+                # An older page has outlasted its list, which may have been deleted to end it.
+                await self._store.delete(io, key, ())
+                load = (await self._core.look_up(io, key, None, waits=False)).load
         if load is None:
             await query.store(io, rows)
             return
