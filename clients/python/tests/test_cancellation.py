@@ -1,12 +1,15 @@
 """A loading caller is cancelled or interrupted."""
 
 import asyncio
+import gc
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import cacheguard
+from cacheguard._io.background import Timers
 from cacheguard.asyncio import Cache, Connections, hold_lock
 from deployment import LONG_MS
 from local_server import wait_until
@@ -104,3 +107,25 @@ def test_a_waiter_takes_over_from_an_interrupted_thread(servers, interruption):
             cache.get_or_load("k", load)
         signal.signal(signal.SIGUSR1, before)
         assert {waiter.result() for waiter in waiters} == {b"row"}
+
+
+def test_timers_go_on_when_the_collector_cancels_one():
+    """It ends an abandoned load at any moment and on any thread, that of the timers included."""
+    timers, thresholds = Timers(), gc.get_threshold()
+    cancels = [timers.after(LONG_MS / 1000, list) for _ in range(2_000)]
+
+    def collect(phase, _):
+        if cancels and phase == "start" and threading.current_thread().name == "cacheguard":
+            cancels.pop()()
+
+    gc.callbacks.append(collect)
+    gc.set_threshold(1)
+    try:
+        for _ in range(20):
+            timers.after(0, (rung := threading.Event()).set)
+            assert rung.wait(10)
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(collect)
+        for cancel in cancels:
+            cancel()

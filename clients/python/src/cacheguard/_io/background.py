@@ -94,15 +94,17 @@ class Timers:
     def _work(self) -> None:
         while True:
             with self._changed:
-                if not self._due:
+                # Copies, since the collector can end an abandoned load, and so cancel a timer.
+                if not (due := self._due.copy()):
                     self._wakes_at = None
                     return
                 now = time.monotonic()
                 # It also wakes now and then, so that it ends soon after its last timer.
-                self._wakes_at = min(now + 5, *(when for when, _ in self._due.values()))
+                self._wakes_at = min(now + 5, *(when for when, _ in due.values()))
+                due.clear()  # Or the wait would keep cancelled jobs alive.
                 self._changed.wait(self._wakes_at - now)
                 self._wakes_at, now = -math.inf, time.monotonic()
-                over = [timer for timer, (when, _) in self._due.items() if when <= now]
-                jobs = [self._due.pop(timer)[1] for timer in over]
+                over = [timer for timer, (when, _) in self._due.copy().items() if when <= now]
+                jobs = [each[1] for timer in over if (each := self._due.pop(timer, None))]
             while jobs:
                 _attempt(jobs.pop(0))
