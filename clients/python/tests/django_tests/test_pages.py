@@ -2,14 +2,18 @@
 
 import asyncio
 import itertools
+import threading
+from types import ModuleType
 
 import pytest
 from asgiref.sync import sync_to_async
+from django.core.handlers.asgi import ASGIHandler
 from django.core.signals import request_finished
 from django.http import Http404, HttpResponse, StreamingHttpResponse
 from django.template import engines
 from django.template.response import TemplateResponse
-from django.test import RequestFactory
+from django.test import RequestFactory, override_settings
+from django.urls import path
 from django.utils.cache import _generate_cache_header_key
 from django.views.decorators import cache as stock
 from django.views.decorators.vary import vary_on_headers
@@ -110,22 +114,60 @@ def test_no_lease_outlives_its_request(cache, standalone, end):
     wait_until(lambda: standalone.leases() == 0, seconds=10)
 
 
-@pytest.mark.parametrize("end", ["content is set", "request ends", "request ends under ASGI"])
+@pytest.mark.parametrize("end", ["content is set", "request ends", "async request ends"])
 def test_a_response_that_is_kept_but_not_rendered_gives_its_lease_back(configure, standalone, end):
     configure(CACHEGUARD={"lease_ms": LONG_MS})
     view = cache_page(60)(counting(unrendered))
 
+    @cache_page(60)
+    async def async_view(request):
+        return unrendered("")
+
     async def handle():
-        response = await sync_to_async(call)(view)
+        response = await call(async_view)
         await sync_to_async(request_finished.send)(None)
         return response
 
-    response = asyncio.run(handle()) if "ASGI" in end else call(view)
+    response = asyncio.run(handle()) if "async" in end else call(view)
     if end == "content is set":
         response.content = "other"
         response.render()
     elif end == "request ends":
         request_finished.send(None)
+    wait_until(lambda: standalone.leases() == 0, seconds=10)
+
+
+def test_a_client_that_hangs_up_under_asgi_leaves_no_lease(configure, standalone):
+    configure(CACHEGUARD={"lease_ms": LONG_MS})
+    begun, gone = threading.Event(), threading.Event()
+    # Kept, as a REST framework's response is by its cycles until the collector runs.
+    response = unrendered("")
+
+    def view(request):
+        begun.set()
+        gone.wait(30)
+        return response
+
+    messages = [{"type": "http.request"}]
+
+    async def receive():
+        if messages:
+            return messages.pop()
+        await asyncio.to_thread(begun.wait, 30)
+        return {"type": "http.disconnect"}
+
+    class Handler(ASGIHandler):
+        async def run_get_response(self, request):
+            try:
+                return await super().run_get_response(request)
+            finally:
+                gone.set()
+
+    urls = ModuleType("urls")
+    urls.urlpatterns = [path("", cache_page(60)(view))]
+    with override_settings(ROOT_URLCONF=urls):
+        asyncio.run(Handler()({"type": "http", "method": "GET", "path": "/"}, receive, no_query))
+    assert begun.is_set()
     wait_until(lambda: standalone.leases() == 0, seconds=10)
 
 

@@ -7,6 +7,7 @@ runs against a stand-in for its cache, and what it asks for is then done under l
 
 import copy
 import functools
+import threading
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
@@ -31,7 +32,10 @@ from .middleware import refusal_response
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-_UNRENDERED: ContextVar[tuple[Query, ...]] = ContextVar("cacheguard pages", default=())
+# The queries of a request's responses that are yet to be rendered. A sync view's are kept by its
+# thread, since ASGI drops its context if the client hangs up, but ends the request on that thread.
+_OF_TASK: ContextVar[tuple[Query, ...]] = ContextVar("cacheguard pages", default=())
+_of_thread = threading.local()
 
 
 def cache_page(
@@ -108,12 +112,20 @@ def _watched(kind: Any) -> type:
     return type(kind.__name__, (kind,), {"render": render})
 
 
+def _note_unrendered(io: Runtime, query: Query) -> None:
+    earlier = _OF_TASK.get() if io is ASYNCIO else getattr(_of_thread, "queries", ())
+    queries = (*(each for each in earlier if not each.has_ended), query)
+    if io is ASYNCIO:
+        _OF_TASK.set(queries)
+    else:
+        _of_thread.queries = queries
+
+
 @receiver(request_finished)
 def _give_up_unrendered(**_: Any) -> None:
     """A middleware may answer with another response, and never render the view's."""
-    for query in _UNRENDERED.get():
+    for query in (*_OF_TASK.get(), *vars(_of_thread).pop("queries", ())):
         query.cancel()
-    _UNRENDERED.set(())
 
 
 class _Page:
@@ -139,6 +151,7 @@ class _Page:
                 response = await io.call(view)
             if callable(getattr(response, "render", None)) and not response.is_rendered:
                 self._finish_after_render(query, response)
+                _note_unrendered(io, query)
                 return response
         except BaseException as error:
             await query.fail(io, error)
@@ -178,8 +191,7 @@ class _Page:
         response.__class__ = _watched(response.__class__)
         vars(response).setdefault("cacheguard_queries", []).append(query)
         response.add_post_render_callback(lambda done: drive(self._finish(BLOCKING, query, done)))
-        _UNRENDERED.set((*(each for each in _UNRENDERED.get() if not each.has_ended), query))
-        # Under ASGI, the signal for a client that has gone comes from another context.
+        # For a view that is called outside a request, or on a thread of its own.
         weakref.finalize(response, query.cancel)
 
     async def _finish(self, io: Runtime, query: Query, response: Any) -> Any:
