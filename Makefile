@@ -16,7 +16,7 @@ export CACHEGUARD_LIB := $(LIBRARY)
 
 MAVEN := mvn --quiet -f clients/java
 
-.PHONY: build help run demo shop test test-module test-java test-python test-matrix soak fuzz lint lint-java bench bench-java bench-python dist install
+.PHONY: build help run demo shop test test-module test-java test-python test-node test-matrix soak fuzz lint lint-java bench bench-java bench-python bench-node dist install
 
 build: ## Build target/release/libcacheguard.so
 	@scripts/setup.sh build
@@ -38,8 +38,8 @@ shop: ## Start the Spring Boot example on port 8080, beside `make run` (PORT=, S
 	$(MAVEN) -Ptests -DskipTests --projects :spring-shop --also-make package
 	@exec java -jar examples/spring-shop/target/spring-shop.jar --spring.data.redis.port=$(PORT) $(SHOP_ARGS)
 
-test: test-module test-java test-python ## Run every test (REDIS_SERVER=)
-	@$(MAKE) --no-print-directory -C examples test-demo test-node
+test: test-module test-java test-python test-node ## Run every test (REDIS_SERVER=)
+	@$(MAKE) --no-print-directory -C examples test-demo
 
 test-module: build ## Run the module's tests
 	@scripts/setup.sh server git
@@ -48,6 +48,10 @@ test-module: build ## Run the module's tests
 test-python: build ## Run the tests of the Python library
 	@scripts/setup.sh server git openssl
 	@$(MAKE) --no-print-directory -C clients/python test
+
+test-node: build ## Run the tests of the Node library
+	@scripts/setup.sh server openssl
+	@$(MAKE) --no-print-directory -C clients/node test
 
 test-java: build ## Run the tests of the Java libraries and the shop
 	@scripts/setup.sh server java openssl
@@ -80,6 +84,7 @@ lint: ## Check formatting, lints and types, as CI does
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint
 	@$(MAKE) --no-print-directory -C clients/python lint
+	@$(MAKE) --no-print-directory -C clients/node lint
 	@$(MAKE) --no-print-directory lint-java
 
 lint-java:
@@ -100,6 +105,10 @@ bench-java: build ## Measure the Java libraries against Spring's own cache, Redi
 bench-python: build ## Measure the Python library against redis-py, dogpile.cache and cashews
 	@scripts/setup.sh server
 	@$(MAKE) --no-print-directory -C clients/python bench
+
+bench-node: build ## Measure the Node library against node-redis, cache-manager and BentoCache
+	@scripts/setup.sh server
+	@$(MAKE) --no-print-directory -C clients/node bench
 
 dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
 	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"

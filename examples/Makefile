@@ -4,7 +4,6 @@ export REDIS_SERVER CACHEGUARD_LIB
 
 PYTHON := .venv/bin/python
 PIP_INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
-NODE_MODULES := node/node_modules/.package-lock.json
 
 .PHONY: test test-python test-demo test-node lint demo server
 
@@ -18,14 +17,14 @@ test-demo: .venv/dev-installed server
 	@../scripts/setup.sh postgresql
 	$(PYTHON) -m pytest --quiet
 
-test-node: $(NODE_MODULES) server
-	cd node && npm test
+test-node: server
+	@../scripts/setup.sh openssl
+	@$(MAKE) --no-print-directory -C ../clients/node test
 
-lint: .venv/dev-installed $(NODE_MODULES)
+lint: .venv/dev-installed
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
-	cd node && npm run lint
 
 demo: .venv/installed server
 	@PYTHONPATH=../clients/python/support $(PYTHON) -m demo $(DEMO_ARGS)
@@ -42,7 +41,3 @@ server:
 .venv/dev-installed: requirements-dev.txt .venv/installed
 	$(PIP_INSTALL) -r requirements-dev.txt
 	@touch $@
-
-$(NODE_MODULES): node/package.json node/package-lock.json
-	@../scripts/setup.sh node
-	cd node && npm ci --no-audit --no-fund

@@ -1,0 +1,21 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+
+/** A value that follows a call through its awaits. */
+export class Ambient<T> {
+  readonly #storage = new AsyncLocalStorage<T>();
+  #running = 0;
+
+  get(): T | undefined {
+    return this.#storage.getStore();
+  }
+
+  async run<R>(value: T, work: () => R | Promise<R>): Promise<R> {
+    this.#running++;
+    try {
+      return await this.#storage.run(value, async () => work());
+    } finally {
+      // Before Node 24, a storage that is in use slows every promise of the process.
+      if (--this.#running === 0) this.#storage.disable();
+    }
+  }
+}

@@ -1,0 +1,132 @@
+// Reads through the cache, so that of all the callers that miss a key, one queries.
+
+import { checkKey, checkSeveral, checkTag } from "./checks.js";
+import type { Connections } from "./connections.js";
+import { CacheCore } from "./core/cache-core.js";
+import { keyLetter, prefixLetter, tagLetter } from "./core/letters.js";
+import { type CacheOptions, checkTtl, invalidationWords, resolve } from "./core/options.js";
+import { writeCommand } from "./core/options.js";
+import type { Delivery, Letter } from "./core/outbox.js";
+import { readPage } from "./core/page.js";
+import type { Stats } from "./core/stats.js";
+import { invalidate, put } from "./core/writes.js";
+import type { Unavailable } from "./errors.js";
+import { abortable } from "./waiting.js";
+
+/** Gives null or undefined if there is no such row. */
+export type Loader<V = string> = () => Promise<V | null | undefined> | V | null | undefined;
+
+/** Leaves out, or maps to null, the keys that have no row. */
+export type BatchLoader<V = string> = (keys: string[]) => Promise<ReadonlyMap<string, V | null>>;
+
+export interface CallOptions {
+  /** Ends the wait. A load is handed to the next waiter, but a write still happens. */
+  signal?: AbortSignal;
+}
+
+export interface ReadOptions extends CallOptions {
+  /** Who asks, for CALLERRATE and the deny list. */
+  caller?: string;
+}
+
+export interface PutOptions extends CallOptions {
+  ttlMs?: number;
+  tags?: Iterable<string>;
+}
+
+export interface InvalidateOptions extends CallOptions {
+  softMs?: number;
+  lagMs?: number;
+}
+
+const NO_OPTIONS: ReadOptions = {};
+
+export class Cache<V = string> {
+  /** @internal */
+  readonly core: CacheCore<V>;
+
+  constructor(redis: Connections, options: CacheOptions<V>) {
+    if (!(redis as Partial<Connections>).client?.router) {
+      throw new TypeError("a cache takes a Connections: use await Connections.open({ url })");
+    }
+    this.core = new CacheCore(redis.client, resolve(options));
+  }
+
+  get stats(): Stats {
+    return this.core.stats;
+  }
+
+  /** The value, or null if there is no such row. Throws Unavailable, or what `loader` does. */
+  getOrLoad(key: string, loader: Loader<V>, options?: string | ReadOptions): Promise<V | null> {
+    if (options === undefined && typeof key === "string") {
+      return this.core.get(key, loader, NO_OPTIONS);
+    }
+    const ask = askOf(options);
+    return abortable(ask.signal, async () => this.core.get(checkKey(key), loader, ask));
+  }
+
+  /** Loads all the misses with one call of `loader`, then waits for other callers' loads. */
+  getOrLoadMany(
+    keys: Iterable<string>,
+    loader: BatchLoader<V>,
+    options?: string | ReadOptions,
+  ): Promise<Map<string, V | null | Unavailable>> {
+    const ask = askOf(options);
+    return abortable(ask.signal, async () =>
+      readPage(this.core, checkSeveral("keys", keys).map(checkKey), loader, ask),
+    );
+  }
+
+  /** Voids a load that is under way. If Redis is down, an invalidation is queued instead. */
+  async put(
+    key: string,
+    row: V | null,
+    { ttlMs, tags = [], signal }: PutOptions = {},
+  ): Promise<Delivery> {
+    const { client, options } = this.core;
+    checkTtl(ttlMs);
+    const name = checkKey(key);
+    const checked = new Set(checkSeveral("tags", tags).map(checkTag));
+    const write = writeCommand(options, name, this.core.roundTrip(name, row)[0], ttlMs, checked);
+    return awaited(put(client, name, write), signal);
+  }
+
+  /** Call it after the change is committed. A load that is under way can't undo it. */
+  async invalidate(
+    keys: string | Iterable<string>,
+    options: InvalidateOptions = {},
+  ): Promise<Delivery> {
+    const names = (typeof keys === "object" ? [...keys] : [keys]).map(checkKey);
+    return this.#invalidate(options, (how) =>
+      names.map((key) => keyLetter("CACHE.INVALIDATE", key, ...how)),
+    );
+  }
+
+  invalidateTag(tag: string, options: InvalidateOptions = {}): Promise<Delivery> {
+    return this.#invalidate(options, (how) => [tagLetter(checkTag(tag), how)]);
+  }
+
+  /** Scans every key of the server, so prefer a tag. */
+  async invalidatePrefix(prefix: string, options: InvalidateOptions = {}): Promise<Delivery> {
+    if (!checkKey(prefix))
+      throw new RangeError("the prefix is empty, which would remove every key");
+    return this.#invalidate(options, (how) => [prefixLetter(prefix, how)]);
+  }
+
+  async #invalidate(options: InvalidateOptions, letters: (how: string[]) => Letter[]) {
+    if (typeof options !== "object") throw new TypeError("give several keys as one array");
+    const how = invalidationWords(this.core.options, options);
+    return awaited(invalidate(this.core.client, letters(how)), options.signal);
+  }
+}
+
+function askOf(options: string | ReadOptions | undefined): ReadOptions {
+  if (typeof options !== "object") return { caller: options };
+  return { caller: options.caller, signal: options.signal };
+}
+
+/** The change that a write follows is committed, whatever became of the caller. */
+function awaited(write: Promise<Delivery>, signal: AbortSignal | undefined): Promise<Delivery> {
+  if (signal?.aborted) write.catch(() => undefined);
+  return abortable(signal, () => write);
+}

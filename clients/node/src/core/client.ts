@@ -1,0 +1,125 @@
+// What the caches, gates and locks of one Connections share.
+
+import type { Words } from "../transport/commands.js";
+import { Router } from "../transport/router.js";
+import type { Target } from "../transport/target.js";
+import { Topology } from "../transport/topology.js";
+import { until } from "../waiting.js";
+import type { Load } from "./load.js";
+import type { LocalLevel } from "./local.js";
+import { OutageLoads } from "./outage.js";
+import { Outbox } from "./outbox.js";
+import { MergedWaits } from "./waits.js";
+
+export interface Limits {
+  timeoutMs: number;
+  maxWaiters: number;
+  maxRefreshes: number;
+  maxOutageLoads: number;
+  maxQueued: number;
+  onError: (error: unknown) => void;
+}
+
+export class Client {
+  /** The same for two clients of one database. */
+  readonly place: string;
+  readonly router: Router;
+  readonly outbox: Outbox;
+  readonly waits: MergedWaits;
+  readonly outageLoads: OutageLoads;
+  isClosed = false;
+  readonly #levels = new Set<WeakRef<LocalLevel>>();
+  /** Each background refresh, with a way to cancel it. */
+  readonly #refreshes = new Map<Promise<unknown>, () => void>();
+  readonly #chores = new Set<Promise<unknown>>();
+
+  constructor(
+    target: Target,
+    private readonly limits: Limits,
+  ) {
+    const { timeoutMs } = limits;
+    const settings = {
+      login: target.login,
+      timeoutMs,
+      onChange: this.forget,
+      onError: this.report,
+    };
+    this.place = JSON.stringify([target.seeds, target.sentinel, target.login.database ?? 0]);
+    this.router = new Router(new Topology(target, settings), timeoutMs, limits.maxWaiters);
+    this.outbox = new Outbox(this.router, limits.maxQueued, this.report);
+    this.waits = new MergedWaits(this.router, this.giveBack);
+    this.outageLoads = new OutageLoads(limits.maxOutageLoads);
+  }
+
+  /** For a failure that no caller is waiting for. */
+  readonly report = (error: unknown): void => {
+    try {
+      this.limits.onError(error);
+    } catch (own) {
+      // Thrown from the background, it would end the process.
+      console.error(own);
+    }
+  };
+
+  register(level: LocalLevel): LocalLevel {
+    this.#levels.add(new WeakRef(level));
+    return level;
+  }
+
+  /** In every local level. Null is every key. */
+  readonly forget = (key: string | null): void => {
+    for (const reference of this.#levels) {
+      const level = reference.deref();
+      if (level) level.forget(key);
+      else this.#levels.delete(reference);
+    }
+  };
+
+  /** Work that nobody awaits, except `close`. */
+  chore(work: Promise<unknown>): Promise<unknown> {
+    const done: Promise<unknown> = work.catch(this.report).then(() => this.#chores.delete(done));
+    this.#chores.add(done);
+    return done;
+  }
+
+  /** Only reports a failure: the caller still gets its rows, and a lease ends by itself. */
+  tell(command: Words): Promise<unknown> {
+    return this.chore(this.router.send(command));
+  }
+
+  /** Hands loads that won't run to the next waiters. */
+  readonly giveBack = (loads: Load[]): void => {
+    for (const load of loads) {
+      const abort = load.abort();
+      if (abort) void this.tell(abort);
+      load.handOver();
+    }
+  };
+
+  get mayRefresh(): boolean {
+    return !this.isClosed && this.#refreshes.size < this.limits.maxRefreshes;
+  }
+
+  noteRefresh(work: Promise<unknown>, cancel: () => void): void {
+    const done: Promise<unknown> = work.catch(this.report).then(() => this.#refreshes.delete(done));
+    this.#refreshes.set(done, cancel);
+  }
+
+  /** Waits for what runs in the background, but not for long. */
+  async close(signal?: AbortSignal): Promise<void> {
+    const finish = (work: Iterable<Promise<unknown>>) =>
+      until(Promise.all(work), performance.now() + this.limits.timeoutMs, signal);
+    this.isClosed = true;
+    if (this.#refreshes.size > 0) await finish(this.#refreshes.keys());
+    for (const cancel of this.#refreshes.values()) cancel();
+    this.outbox.isClosed = true;
+    if (this.outbox.size + this.#chores.size > 0) {
+      await finish([this.outbox.flush(), ...this.#chores]);
+    }
+    if (this.outbox.size > 0) {
+      this.report(new Error(`Closing with ${this.outbox.size} invalidations unsent`));
+    }
+    this.router.topology.close();
+    this.forget(null);
+  }
+}

@@ -1,0 +1,77 @@
+// The writes that an outbox can keep: to a key, and to every primary for a tag or a prefix.
+
+import { codeOf, type Words } from "../transport/commands.js";
+import type { Node } from "../transport/node.js";
+import type { Router } from "../transport/router.js";
+import type { Letter } from "./outbox.js";
+
+// A lock is a plain string, so only its value tells it from a cached one. The libraries use UUIDs.
+const LOCK_OWNER = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+
+export function keyLetter(name: string, key: string, ...rest: string[]): Letter {
+  return {
+    key,
+    identity: JSON.stringify([name, rest]),
+    send: (router) => router.send([name, key, ...rest]),
+    outdates: () => true,
+  };
+}
+
+export function tagLetter(tag: string, options: string[]): Letter {
+  const command: Words = ["CACHE.INVALIDATETAG", tag, ...options];
+  return toEveryPrimary(command, "", (router, node) => router.sendTo(node, command));
+}
+
+/** `spares` leaves some keys alone, and with it locks are left alone too. */
+export function prefixLetter(
+  prefix: string,
+  options: string[],
+  spares?: (key: string) => boolean,
+): Letter {
+  const pattern = `${prefix.replace(/[\\*?[\]]/g, "\\$&")}*`;
+
+  async function invalidate(router: Router, key: Buffer): Promise<void> {
+    try {
+      if (spares?.(key.toString())) return;
+      const start = spares && (await router.send(["GETRANGE", key, "0", "36"]).catch(ifOtherType));
+      if (start instanceof Buffer && LOCK_OWNER.test(start.toString())) return;
+      await router.send(["CACHE.INVALIDATE", key, ...options]);
+    } catch (error) {
+      ifOtherType(error);
+    }
+  }
+
+  return toEveryPrimary([prefix, options, !spares], prefix, async (router, node) => {
+    let cursor = "0";
+    do {
+      const page = await router.sendTo(node, ["SCAN", cursor, "MATCH", pattern, "COUNT", "1000"]);
+      const [next, keys] = page as [Buffer, Buffer[]];
+      await Promise.all(keys.map((key) => invalidate(router, key)));
+      cursor = next.toString();
+    } while (cursor !== "0");
+  });
+}
+
+/** A key of another type, such as a filter, is no cached value. */
+function ifOtherType(error: unknown): undefined {
+  if (codeOf(error) !== "WRONGTYPE") throw error;
+}
+
+function toEveryPrimary(
+  identity: unknown,
+  prefix: string,
+  sendTo: (router: Router, node: Node) => Promise<unknown>,
+): Letter {
+  const reached = new Set<Node | undefined>();
+  return {
+    key: null,
+    identity: JSON.stringify(identity),
+    async send(router) {
+      const left = (await router.primaries()).filter((node) => !reached.has(node));
+      const sent = left.map((node) => sendTo(router, node).then(() => reached.add(node)));
+      await Promise.allSettled(sent);
+      await Promise.all(sent);
+    },
+    outdates: (key, node) => !reached.has(node) && key.startsWith(prefix),
+  };
+}

@@ -1,0 +1,34 @@
+// The right and duty to load one key.
+
+import type { Words } from "../transport/commands.js";
+import { Deferred } from "../waiting.js";
+import type { Reply } from "./reply.js";
+
+/** What the callers that were merged with a load do if it gives them no row: ask again. */
+export type Retry = "together" | "alone";
+
+export class Load {
+  /** For the callers that were merged with this one. */
+  readonly outcome = new Deferred<Reply | Retry>();
+
+  constructor(
+    readonly key: string,
+    readonly grant: Reply,
+  ) {}
+
+  abort(...how: string[]): Words | undefined {
+    const { token } = this.grant;
+    return token === null ? undefined : ["CACHE.ABORT", this.key, token, ...how];
+  }
+
+  handOver(): void {
+    this.outcome.settle("together");
+  }
+}
+
+/** Whoever is given a Load must end it. An error is given back, so that no other is abandoned. */
+export type Answer = Reply | Load | Error;
+
+export function isReply(answer: Answer): answer is Reply {
+  return !(answer instanceof Load || answer instanceof Error);
+}

@@ -1,0 +1,126 @@
+// The options of a cache, and the commands that follow from them.
+
+import { checkWholeNumbers, withDefaults } from "../checks.js";
+import { Codec } from "../codecs.js";
+import type { Words } from "../transport/commands.js";
+
+/** Gives, for a cache key, the gate's key and the item to look for in it; null if it has none. */
+export type Gate = (key: string) => [gateKey: string, item: string | number] | null;
+
+export interface LoadOptions {
+  /** The fresh time, before the server's jitter. Infinity is for ever. */
+  ttlMs: number;
+  /** How long past that an old value is served while it reloads. */
+  staleMs: number;
+  /** The lease, extended every third of it. */
+  leaseMs: number;
+  /** When extending stops, so that a hung loader frees its keys. */
+  maxLoadMs: number;
+  /** The back-off after a failed load; 0 is none. */
+  retryMs: number;
+}
+
+export interface CacheOptions<V = string> extends Partial<LoadOptions> {
+  ttlMs: number;
+  codec?: Codec<V>;
+  /** Reload once this little fresh time is left. */
+  refreshMs?: number;
+  /** The longest wait for another caller's load, or for a permit. */
+  waitMs?: number;
+  gate?: Gate;
+  /** How long "no such row" is kept, and the jitter. By default they are the server's. */
+  nullTtlMs?: number;
+  jitterPercent?: number;
+  /** An invalidation keeps the value as stale for this long, and is repeated after this long. */
+  softMs?: number;
+  lagMs?: number;
+  /** With "load", a read runs its loader while Redis is down, a few at a time. */
+  onOutage?: "raise" | "load";
+  /** Write only plain strings, to share keys with code that uses GET and SET. */
+  passive?: boolean;
+  /** Also keep this many values in memory, each for at most so long. */
+  localEntries?: number;
+  localMaxAgeMs?: number;
+  /** Whether the database may be to blame for a loader's error. By default it always is. */
+  isFailure?: (error: unknown) => boolean;
+  /** If false, the caller that wins a refresh reloads within its call. */
+  refreshInBackground?: boolean;
+}
+
+export const SERVER_LEASE_MS = 3_000;
+/** It is shorter than a lease, so unlike a wait that was chosen it may outlast a dead loader. */
+export const DEFAULT_WAIT_MS = 2_000;
+
+const DEFAULTS = {
+  staleMs: 0,
+  refreshMs: 0,
+  leaseMs: SERVER_LEASE_MS,
+  maxLoadMs: 30_000,
+  retryMs: 1_000,
+  softMs: 0,
+  lagMs: 0,
+  localEntries: 0,
+  localMaxAgeMs: 60_000,
+};
+
+export type Options<V> = CacheOptions<V> & typeof DEFAULTS & { codec: Codec<V> };
+
+export function checkTtl(ttlMs: number | undefined): void {
+  if (ttlMs !== Infinity) checkWholeNumbers(1, { ttlMs });
+}
+
+export function resolve<V>(given: CacheOptions<V>): Options<V> {
+  const options = withDefaults({ ...DEFAULTS, codec: Codec.text() as Codec<V> }, given);
+  const { leaseMs, maxLoadMs, nullTtlMs, localMaxAgeMs, staleMs, refreshMs, waitMs } = options;
+  const { retryMs, softMs, lagMs, localEntries, jitterPercent } = options;
+  checkTtl(options.ttlMs || 0);
+  checkWholeNumbers(1, { leaseMs, maxLoadMs, nullTtlMs, localMaxAgeMs });
+  checkWholeNumbers(0, { staleMs, refreshMs, waitMs, retryMs, softMs, lagMs });
+  checkWholeNumbers(0, { localEntries, jitterPercent });
+  if (![undefined, "raise", "load"].includes(options.onOutage)) {
+    throw new RangeError('onOutage must be "raise" or "load"');
+  }
+  for (const name of ["passive", "refreshInBackground"] as const) {
+    // The text "false", as from the environment, would count as true.
+    if (![undefined, true, false].includes(options[name])) {
+      throw new TypeError(`${name} must be true or false`);
+    }
+  }
+  if (typeof options.codec.decode !== "function") {
+    throw new TypeError("codec must have an encode and a decode method, as Codec.json() has");
+  }
+  return options;
+}
+
+/** A passive cache has none, since they would leave entries behind. */
+export function invalidationWords(
+  options: Options<unknown>,
+  { softMs = options.softMs, lagMs = options.lagMs }: { softMs?: number; lagMs?: number },
+): string[] {
+  checkWholeNumbers(0, { softMs, lagMs });
+  if (options.passive) return [];
+  return [...(softMs ? ["SOFT", `${softMs}`] : []), ...(lagMs ? ["LAG", `${lagMs}`] : [])];
+}
+
+/** Without `chosenMs`, the TTL is the cache's, for a row or for a null. */
+export function writeCommand(
+  options: Options<unknown>,
+  key: string,
+  data: Buffer | null,
+  chosenMs: number | undefined,
+  tags: ReadonlySet<string>,
+): Words {
+  const { passive, staleMs, jitterPercent } = options;
+  if (data === null && passive) return ["CACHE.INVALIDATE", key];
+  const command: Words = data === null ? ["CACHE.SETNULL", key] : ["CACHE.SETJ", key, data];
+  const ttlMs = chosenMs ?? (data === null ? options.nullTtlMs : options.ttlMs);
+  if (ttlMs !== undefined && ttlMs !== Infinity) {
+    command.push("PX", `${ttlMs}`);
+    if (jitterPercent !== undefined) command.push("JITTER", `${jitterPercent}%`);
+    if (data !== null && staleMs && !passive) command.push("STALE", `${staleMs}`);
+  } else if (data !== null) {
+    command.push("PERSIST");
+  }
+  if (tags.size > 0 && !passive) command.push("TAGS", `${tags.size}`, ...tags);
+  return command;
+}

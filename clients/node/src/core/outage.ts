@@ -1,0 +1,59 @@
+// Bounds the loads that run while Redis is down: a few at once, and one for each key.
+
+import { Deferred, until } from "../waiting.js";
+import { type Answer, Load } from "./load.js";
+import { running } from "./query.js";
+import { NO_LEASE, type Reply } from "./reply.js";
+
+/** For a caller whose turn didn't come in time. */
+const BUSY: Reply = { status: "shed", value: null, token: null, ms: 1_000 };
+
+interface Turn {
+  loads: Load[];
+  begun: Deferred<boolean>;
+}
+
+/** Callers share only a load that has yet to begin, so none gets a row older than its call. */
+export class OutageLoads {
+  readonly #queued = new Map<string, Turn>();
+  readonly #running = new Set<string>();
+
+  constructor(private readonly most: number) {}
+
+  /** The keys are one query. It answers them in their order. */
+  async take(keys: string[], deadline: number, signal?: AbortSignal): Promise<Answer[]> {
+    const loads = keys.map((key) => new Load(key, NO_LEASE));
+    const parent = running.get();
+    // Otherwise outer loads could hold every place while each waits for one more.
+    if (parent?.isAwaited && !parent.hasEnded) return loads;
+    const name = JSON.stringify(keys);
+    for (let first = this.#queued.get(name); first; first = this.#queued.get(name)) {
+      const all = Promise.all(first.loads.map(({ outcome }) => outcome.promise));
+      const outcomes = await until(all, deadline, signal);
+      if (!outcomes) return keys.map(() => BUSY);
+      if (outcomes.every((outcome) => typeof outcome === "object")) return outcomes;
+    }
+    const turn = { loads, begun: new Deferred<boolean>() };
+    this.#queued.set(name, turn);
+    this.#beginNext();
+    await until(turn.begun.promise, deadline, signal);
+    if (turn.begun.isSettled) return loads;
+    this.#queued.delete(name);
+    for (const load of loads) load.handOver();
+    return keys.map(() => BUSY);
+  }
+
+  #beginNext(): void {
+    for (const [name, { loads, begun }] of this.#queued) {
+      if (this.#running.size >= this.most) return;
+      if (this.#running.has(name)) continue;
+      this.#queued.delete(name);
+      this.#running.add(name);
+      begun.settle(true);
+      void loads[0]?.outcome.promise.then(() => {
+        this.#running.delete(name);
+        this.#beginNext();
+      });
+    }
+  }
+}

@@ -1,0 +1,136 @@
+// The writes that Redis was down for. They are sent when it is back, before what they bear on.
+
+import { asError, RedisDown } from "../errors.js";
+import { isOutage } from "../transport/commands.js";
+import type { Node } from "../transport/node.js";
+import type { Router } from "../transport/router.js";
+import { after, until } from "../waiting.js";
+
+const RETRY_MS = 100;
+
+/** "queued": Redis is down. It is sent when Redis is back, unless this process ends first. */
+export type Delivery = "sent" | "queued";
+
+/** A write that is safe to repeat. */
+export interface Letter {
+  /** The one key that it bears on; null if it may bear on many. */
+  key: string | null;
+  /** Tells it from others with that key. */
+  identity: string;
+  send(router: Router): Promise<unknown>;
+  /** Whether, until it is sent, this key on this node may hold an old value. */
+  outdates(key: string, node: Node | undefined): boolean;
+}
+
+export class Outbox {
+  size = 0;
+  isClosed = false;
+  readonly #letters = new Map<string | null, Map<string, Letter>>();
+  #flush: Promise<void> | undefined;
+  #isRetryDue = false;
+  #why = "";
+
+  constructor(
+    private readonly router: Router,
+    private readonly capacity: number,
+    private readonly onError: (error: unknown) => void,
+  ) {}
+
+  async post(letter: Letter): Promise<Delivery> {
+    try {
+      await letter.send(this.router);
+      return "sent";
+    } catch (error) {
+      return this.keepDespite(error, letter);
+    }
+  }
+
+  /** Throws the error, unless it is an outage and there is room for the letter. */
+  keepDespite(cause: unknown, letter: Letter): Delivery {
+    if (!isOutage(cause) || this.isClosed) throw cause;
+    this.#why = asError(cause).message;
+    const sameKey = this.#letters.get(letter.key) ?? new Map<string, Letter>();
+    if (!sameKey.has(letter.identity)) {
+      if (this.size >= this.capacity) {
+        const loss = `${this.capacity} invalidations wait already, so this one is lost`;
+        throw new RedisDown(`${loss}: ${this.#why}`, { cause });
+      }
+      this.size++;
+    }
+    this.#letters.set(letter.key, sameKey.set(letter.identity, letter));
+    this.#retryLater();
+    return "queued";
+  }
+
+  hasLetterTo(key: string): boolean {
+    return this.#letters.has(key);
+  }
+
+  /** Throws if something that bears on the key still can't be sent. */
+  async sendFor(key: string): Promise<void> {
+    // A round that is under way may have begun before the letter came, or Redis came back.
+    for (let round = 0; this.#hasAnyFor(key); round++) {
+      if (round === 2) throw new RedisDown(`An invalidation is still queued: ${this.#why}`);
+      await until(this.flush(), performance.now() + this.router.timeoutMs);
+    }
+  }
+
+  flush(): Promise<void> {
+    return (this.#flush ??= this.#sendAll().finally(() => {
+      this.#flush = undefined;
+      this.#retryLater();
+    }));
+  }
+
+  #hasAnyFor(key: string): boolean {
+    const node = this.router.topology.nodeOf(key);
+    const broad = [...(this.#letters.get(null)?.values() ?? [])];
+    return this.#letters.has(key) || broad.some((letter) => letter.outdates(key, node));
+  }
+
+  #retryLater(): void {
+    if (this.size === 0 || this.#isRetryDue || this.isClosed) return;
+    this.#isRetryDue = true;
+    after(RETRY_MS, () => {
+      this.#isRetryDue = false;
+      void this.flush();
+    });
+  }
+
+  async #sendAll(): Promise<void> {
+    const byNode = new Map<Node | null | undefined, Letter[]>();
+    for (const [key, letters] of this.#letters) {
+      const node = key === null ? null : this.router.topology.nodeOf(key);
+      const group = byNode.get(node) ?? [];
+      for (const letter of letters.values()) group.push(letter);
+      byNode.set(node, group);
+    }
+    const rounds = [...byNode].map(async ([node, [first, ...others]]) => {
+      // Thousands of letters needn't each find out that their server is still down. Those that go
+      // to every primary are tried all the same, since some of a cluster's may be up.
+      const isUp = first && (await this.#send(first));
+      if (isUp || (node === null && this.router.topology.target.cluster)) {
+        await Promise.all(others.map((letter) => this.#send(letter)));
+      }
+    });
+    await Promise.all(rounds);
+  }
+
+  async #send(letter: Letter): Promise<boolean> {
+    try {
+      await letter.send(this.router);
+    } catch (error) {
+      this.#why = asError(error).message;
+      if (isOutage(error)) return false;
+      this.onError(error);
+    }
+    // An equal one that came meanwhile must still be sent.
+    const sameKey = this.#letters.get(letter.key);
+    if (sameKey?.get(letter.identity) === letter) {
+      sameKey.delete(letter.identity);
+      this.size--;
+      if (sameKey.size === 0) this.#letters.delete(letter.key);
+    }
+    return true;
+  }
+}

@@ -1,0 +1,54 @@
+// The library's own errors. A server's error reply, and a loader's error, reach the caller unchanged.
+
+/** There is no value, and this caller may not query: degrade, or refuse if `denied`. */
+export class Unavailable extends Error {
+  override readonly name = "Unavailable";
+  readonly key: string;
+  readonly status: string;
+  /** The policy's FALLBACK, as it was set; the codec doesn't see it. */
+  readonly fallback: string | null;
+  /** When to ask again; -1 if never. */
+  readonly retryMs: number;
+
+  constructor(key: string, reply: { status: string; value: Buffer | string | null; ms: number }) {
+    super(`${key} is unavailable: ${reply.status}`);
+    this.key = key;
+    this.status = reply.status;
+    this.fallback = reply.value?.toString() ?? null;
+    this.retryMs = reply.ms;
+  }
+}
+
+/** Redis can't be reached, or has gone silent. */
+export class RedisDown extends Error {
+  override readonly name = "RedisDown";
+}
+
+/** The server doesn't know cacheguard's commands. */
+export class ModuleMissing extends Error {
+  override readonly name = "ModuleMissing";
+}
+
+/** A loader read the key that it is loading, and would have waited for itself. */
+export class SelfRead extends Error {
+  override readonly name = "SelfRead";
+}
+
+/** A row can't be stored in a form that a hit would give back. */
+export class CodecError extends Error {
+  override readonly name = "CodecError";
+}
+
+/** Someone else held the lock for the whole wait. */
+export class LockBusy extends Error {
+  override readonly name = "LockBusy";
+}
+
+/** The lock ended, or may have, before the work did. */
+export class LockLost extends Error {
+  override readonly name = "LockLost";
+}
+
+export function asError(thrown: unknown): Error {
+  return thrown instanceof Error ? thrown : new Error(String(thrown), { cause: thrown });
+}

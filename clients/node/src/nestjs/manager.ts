@@ -1,0 +1,217 @@
+// cache-manager's methods, with a `wrap` that runs one query for each missing key.
+
+import { defaultDeserialize, defaultSerialize } from "@keyv/serialize";
+import { Cache } from "../cache.js";
+import { checkKey, withDefaults } from "../checks.js";
+import type { Codec } from "../codecs.js";
+import type { Connections } from "../connections.js";
+import { prefixLetter } from "../core/letters.js";
+import { type CacheOptions, invalidationWords, writeCommand } from "../core/options.js";
+import type { Delivery } from "../core/outbox.js";
+import { readFresh } from "../core/page.js";
+import { currentLoad } from "../core/query.js";
+import { isFresh } from "../core/reply.js";
+import type { Stats } from "../core/stats.js";
+import { invalidate, put } from "../core/writes.js";
+import { CodecError, SelfRead } from "../errors.js";
+import { isDatabaseFault } from "./faults.js";
+
+/** What Keyv stores, so that its values stay hits. */
+interface Stored<T = unknown> {
+  value: T;
+  expires?: number;
+}
+
+type PerValue<T> = number | ((value: T) => number);
+
+export interface WrapOptions<T> {
+  ttl?: PerValue<T>;
+  refreshThreshold?: PerValue<T>;
+}
+
+export interface CacheManagerOptions extends Omit<CacheOptions, "ttlMs" | "codec" | "refreshMs"> {
+  /** In ms. By default, or with 0, values never expire. */
+  ttl?: number;
+  refreshThreshold?: number;
+  /** What Keyv puts before each key, such as "shop::" for the namespace "shop". */
+  keyPrefix?: string;
+}
+
+// cache-manager would run the query, however long that takes and whether or not Redis is up.
+const DEFAULTS = { waitMs: 30_000, onOutage: "load" as const, isFailure: isDatabaseFault };
+
+const KEYV: Codec<Stored> = {
+  encode: (stored) => defaultSerialize(stored),
+  decode(data) {
+    const stored = defaultDeserialize<Partial<Stored> | null>(data.toString());
+    if (stored?.value === undefined) throw new TypeError("it has no value");
+    return stored as Stored;
+  },
+};
+
+export class CacheManager {
+  readonly #cache: Cache<Stored>;
+  readonly #options: CacheManagerOptions;
+
+  constructor(redis: Connections, options: CacheManagerOptions = {}) {
+    this.#options = options;
+    const ttlMs = wholeMs(options.ttl);
+    this.#cache = new Cache(redis, { ...withDefaults(DEFAULTS, options), ttlMs, codec: KEYV });
+  }
+
+  get stats(): Stats {
+    return this.#cache.stats;
+  }
+
+  wrap<T>(
+    key: string,
+    fnc: () => T | Promise<T>,
+    options: WrapOptions<T> & { raw: true },
+  ): Promise<Stored<T>>;
+  wrap<T>(key: string, fnc: () => T | Promise<T>, options: WrapOptions<T>): Promise<T>;
+  wrap<T>(
+    key: string,
+    fnc: () => T | Promise<T>,
+    ttl?: PerValue<T>,
+    refreshThreshold?: PerValue<T>,
+  ): Promise<T>;
+  async wrap<T>(
+    key: string,
+    fnc: () => T | Promise<T>,
+    first?: PerValue<T> | (WrapOptions<T> & { raw?: boolean }) | null,
+    refreshThreshold?: PerValue<T>,
+  ): Promise<T | Stored<T>> {
+    const options = typeof first === "object" && first ? first : { ttl: first, refreshThreshold };
+    const stored = await this.through(key, fnc, options as WrapOptions<T>, false);
+    return "raw" in options && options.raw ? stored : stored.value;
+  }
+
+  /** @internal */
+  async through<T>(
+    key: string,
+    fnc: () => T | Promise<T>,
+    { ttl, refreshThreshold = this.#options.refreshThreshold }: WrapOptions<T>,
+    isRoute: boolean,
+  ): Promise<Stored<T>> {
+    const { core } = this.#cache;
+    const name = this.#name(key);
+    const own: { hasRun?: true; stored?: Stored<T> } = {};
+    const load = async () => {
+      own.hasRun = true;
+      const value = await fnc();
+      const ttlMs = wholeMs((typeof ttl === "function" ? ttl(value) : ttl) ?? this.#options.ttl);
+      if ((value as unknown) === undefined) currentLoad().doNotCache();
+      if (ttl !== undefined) currentLoad().setTtl(ttlMs);
+      return (own.stored = stored(value, ttlMs));
+    };
+    // A route's handler can't run once its response has been sent.
+    const refreshInBackground = isRoute ? false : undefined;
+    const read = (refreshMs = 0) =>
+      core.get(name, load, { refreshMs: Math.max(0, Math.ceil(refreshMs)), refreshInBackground });
+    let found: Stored | null;
+    try {
+      found = await read(typeof refreshThreshold === "function" ? 0 : refreshThreshold);
+    } catch (error) {
+      // Two layers cache under one key. The outer one stores.
+      if (error instanceof SelfRead && !own.hasRun) return { value: await fnc() };
+      // A route's result reaches its client even if it can't be stored.
+      if (!isRoute || !(error instanceof CodecError) || !own.stored) throw error;
+      core.client.report(error);
+      return own.stored;
+    }
+    // Without a value, a gate has ruled the key out.
+    const result = (found ?? { value: null }) as Stored<T>;
+    if (typeof refreshThreshold === "function" && !own.hasRun && result.expires) {
+      const ms = refreshThreshold(result.value);
+      if (result.expires - Date.now() < ms) read(ms).catch(core.client.report);
+    }
+    // As with cache-manager, the caller that ran the function gets the very object that it made.
+    return own.stored ?? result;
+  }
+
+  async get<T>(key: string): Promise<T | undefined> {
+    return (await this.#peek(key))?.value as T | undefined;
+  }
+
+  async mget<T>(keys: string[]): Promise<(T | undefined)[]> {
+    const { core } = this.#cache;
+    const names = keys.map((key) => this.#name(key));
+    const found =
+      core.client.outbox.size > 0 ? null : await readFresh(core, names).catch(() => null);
+    // A read of one key knows what to do in an outage.
+    if (!found) return Promise.all(keys.map((key) => this.get<T>(key)));
+    return found.map((each) => each?.value as T | undefined);
+  }
+
+  /** When the value expires, as a Date.now() value. */
+  async ttl(key: string): Promise<number | undefined> {
+    return (await this.#peek(key))?.expires;
+  }
+
+  /** It adds no jitter and no stale window, so a code or a session ends when it should. */
+  async set<T>(key: string, value: T, ttl = this.#options.ttl): Promise<T> {
+    const { core } = this.#cache;
+    const [name, ttlMs] = [this.#name(key), wholeMs(ttl)];
+    const data = Buffer.from(KEYV.encode(stored(value, ttlMs)));
+    const exact = { ...core.options, jitterPercent: 0, staleMs: 0 };
+    await put(core.client, name, writeCommand(exact, name, data, ttlMs, new Set()));
+    return value;
+  }
+
+  // eslint-disable-next-line @typescript-eslint/no-unnecessary-type-parameters -- As in cache-manager.
+  async mset<T>(list: { key: string; value: T; ttl?: number }[]): Promise<typeof list> {
+    await Promise.all(list.map(({ key, value, ttl }) => this.set(key, value, ttl)));
+    return list;
+  }
+
+  del(key: string): Promise<boolean> {
+    return this.mdel([key]);
+  }
+
+  async mdel(keys: string[]): Promise<boolean> {
+    await this.#cache.invalidate(keys.map((key) => this.#name(key)));
+    return true;
+  }
+
+  invalidateTag(tag: string): Promise<Delivery> {
+    return this.#cache.invalidateTag(tag);
+  }
+
+  /** Without a prefix it leaves the keys of Keyv's namespaces, as Keyv does. Locks stay. */
+  async clear(): Promise<boolean> {
+    const { client, options } = this.#cache.core;
+    const { keyPrefix = "" } = this.#options;
+    const how = invalidationWords(options, { softMs: 0 });
+    await invalidate(client, [
+      prefixLetter(keyPrefix, how, (key) => !keyPrefix && key.includes("::")),
+    ]);
+    return true;
+  }
+
+  #name(key: string): string {
+    return (this.#options.keyPrefix ?? "") + checkKey(key);
+  }
+
+  async #peek(key: string): Promise<Stored | null | undefined> {
+    const { core } = this.#cache;
+    const name = this.#name(key);
+    const kept = core.findLocally(name);
+    if (kept !== undefined) return kept;
+    try {
+      const reply = await core.reader.peek(name);
+      if (isFresh(reply)) return core.decode(reply.status, reply.value);
+    } catch (error) {
+      if (!core.reader.loadsDespite(error)) throw error;
+    }
+    core.stats.count("miss");
+    return undefined;
+  }
+}
+
+function wholeMs(ttl: number | undefined): number {
+  return ttl ? Math.max(1, Math.ceil(ttl)) : Infinity;
+}
+
+function stored<T>(value: T, ttlMs: number): Stored<T> {
+  return { value, expires: ttlMs === Infinity ? undefined : Date.now() + ttlMs };
+}

@@ -1,0 +1,146 @@
+// What goes on between calls: refreshes, gates and the local level.
+
+import assert from "node:assert/strict";
+import { AsyncLocalStorage } from "node:async_hooks";
+import { describe, it } from "node:test";
+import { type Cache, Codec, currentLoad, keepGate } from "../src/index.js";
+import { Deployment, LONG_MS } from "./deployment.js";
+import { forEver, noQuery, returning, times } from "./loaders.js";
+import { waitUntil } from "./servers.js";
+
+for (const cluster of [false, true]) {
+  const where = cluster ? "on a cluster" : "on one server";
+
+  describe(`Refreshes ${where}`, () => {
+    const servers = new Deployment(cluster);
+
+    it("are bounded, and the rest give their leases back", async () => {
+      const cache = servers.cache({}, await servers.connect({ maxRefreshes: 3 }));
+      await times(500, (number) => servers.storeStale(`k${number}`));
+      let started = 0;
+      for (let number = 0; number < 500; number++) {
+        assert.equal(await cache.getOrLoad(`k${number}`, () => (started++, forEver())), "old");
+      }
+      await waitUntil(async () => (await servers.leases()) === 3, LONG_MS / 2);
+      assert.equal(started, 3);
+    });
+
+    it("see their caller's context, and closing waits for them", async () => {
+      await servers.storeStale("k");
+      const [redis, tenant] = [await servers.connect(), new AsyncLocalStorage<string>()];
+      const load = () => waitUntil(() => redis.client.isClosed).then(() => tenant.getStore());
+      await tenant.run("acme", () => servers.cache({}, redis).getOrLoad("k", load));
+      await redis.close();
+      assert.equal(await servers.redis.send("GET", "k"), "acme");
+    });
+
+    it("don't hold up closing for long", async () => {
+      await servers.storeStale("k");
+      const redis = await servers.connect({ timeoutMs: 1_000 });
+      await servers.cache({}, redis).getOrLoad("k", forEver);
+      await redis.close();
+      assert.equal(await servers.leases(), 0);
+    });
+  });
+
+  describe(`A gate ${where}`, () => {
+    const servers = new Deployment(cluster);
+    const sized = { expectedIds: 100_000 };
+
+    it("is built once, and again after a flush", async () => {
+      let listings = 0;
+      const listIds = () => (listings++, Array(2_500).keys());
+      keepGate(await servers.connect(), "ids", listIds, sized);
+      const gate = keepGate(servers.redis, "ids", listIds, sized);
+      for (const builds of [1, 2]) {
+        await waitUntil(() => gate.isReady());
+        assert.equal(
+          await servers.cache({ gate }).getOrLoad("goods:2499", returning("row")),
+          "row",
+        );
+        assert.equal(await servers.cache({ gate }).getOrLoad("goods:made-up", noQuery), null);
+        assert.equal(listings, builds);
+        await servers.sendToAll("FLUSHALL");
+      }
+    });
+
+    it("misses no id that is committed during a build", async () => {
+      let [isListed, isCommitted] = [false, false];
+      async function* listIds() {
+        isListed = true;
+        await waitUntil(() => isCommitted);
+        yield 1;
+      }
+      const gate = keepGate(servers.redis, "ids", listIds, sized);
+      await waitUntil(() => isListed);
+      await gate.adding(2, () => servers.sendToAll("FLUSHALL"));
+      isCommitted = true;
+      await waitUntil(() => gate.isReady());
+      for (const key of ["goods:1", "goods:2"]) {
+        assert.equal(await servers.cache({ gate }).getOrLoad(key, returning("row")), "row");
+      }
+    });
+
+    it("hides nothing if it is given rows in place of ids", async () => {
+      const gate = keepGate(servers.redis, "ids", () => [{ id: 1 } as never], sized);
+      await waitUntil(() => String(servers.reported).includes("Could not build the gate ids"));
+      assert.equal(await servers.cache({ gate }).getOrLoad("goods:1", returning("row")), "row");
+    });
+  });
+
+  describe(`The local level ${where}`, () => {
+    const servers = new Deployment(cluster);
+    const localEntries = 100;
+
+    async function keep<V>(cache: Cache<V>, row: V) {
+      const before = cache.stats.reads.local;
+      const load = () => (currentLoad().tag("t"), row);
+      await waitUntil(() =>
+        cache.getOrLoad("k", load).then(() => cache.stats.reads.local !== before),
+      );
+    }
+
+    const isReplaced = async (cache: Cache) => (await cache.getOrLoad("k", () => "new")) === "new";
+
+    for (const [how, invalidate] of Object.entries<(cache: Cache) => Promise<unknown>>({
+      key: (cache) => cache.invalidate("k"),
+      tag: (cache) => cache.invalidateTag("t"),
+      prefix: (cache) => cache.invalidatePrefix("k"),
+      put: (cache) => cache.put("k", "new"),
+    })) {
+      it(`forgets by ${how} at once here, and soon elsewhere`, async () => {
+        const here = servers.cache({ localEntries });
+        const elsewhere = servers.cache({ localEntries }, await servers.connect());
+        for (const cache of [here, elsewhere]) await keep(cache, "old");
+        await invalidate(servers.cache());
+        assert(await isReplaced(here));
+        await waitUntil(() => isReplaced(elsewhere), LONG_MS / 2);
+      });
+    }
+
+    it("still refreshes a hot key early", async () => {
+      const cache = servers.cache({ localEntries, jitterPercent: 0, refreshMs: LONG_MS - 1_000 });
+      await keep(cache, "old");
+      await waitUntil(() => isReplaced(cache), LONG_MS / 2);
+      assert.equal(cache.stats.reads.lease, 1);
+    });
+
+    it("lets no caller alter another's value", async () => {
+      const cache = servers.cache({ localEntries, codec: Codec.bytes() });
+      await keep(cache, Buffer.from("row"));
+      (await cache.getOrLoad("k", noQuery))?.fill(0);
+      assert.equal(String(await cache.getOrLoad("k", noQuery)), "row");
+    });
+
+    if (cluster) {
+      it("follows a slot that moves", async () => {
+        const cache = servers.cache({ localEntries }, await servers.connect());
+        await keep(cache, "old");
+        await servers.migrate("k", () => Promise.resolve());
+        await servers.cache().invalidate("k");
+        await waitUntil(() => isReplaced(cache), LONG_MS / 2);
+        await keep(cache, "new");
+      });
+    }
+  });
+}

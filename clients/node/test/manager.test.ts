@@ -1,0 +1,134 @@
+// The stand-in for cache-manager, beside the real one.
+
+import assert from "node:assert/strict";
+import { describe, it, type TestContext } from "node:test";
+import { setImmediate as tick } from "node:timers/promises";
+import { createKeyv } from "@keyv/redis";
+import { createCache } from "cache-manager";
+import { currentLoad, withLock } from "../src/index.js";
+import { CacheManager, type CacheManagerOptions } from "../src/nestjs/index.js";
+import { Deployment, LONG_MS } from "./deployment.js";
+import { noQuery, times } from "./loaders.js";
+import { waitUntil } from "./servers.js";
+
+describe("CacheManager", () => {
+  const servers = new Deployment(false);
+  const manager = (options: CacheManagerOptions = {}) => new CacheManager(servers.redis, options);
+
+  function stock(test: TestContext, namespace?: string) {
+    const keyv = createKeyv(servers.redis.options.url, { namespace });
+    const errors: unknown[] = [];
+    keyv.on("error", (error) => errors.push(error));
+    test.after(() => keyv.disconnect());
+    return Object.assign(createCache({ stores: [keyv] }), { errors });
+  }
+
+  it("gives what cache-manager gives for random calls", async (test) => {
+    const pair = [stock(test, "theirs"), manager({ keyPrefix: "ours::", staleMs: LONG_MS })];
+    const values = [null, undefined, 0, "", ":colon", Buffer.from("b"), { at: new Date(0) }, [1]];
+    let seed = 1;
+    const pick = <T>(choices: T[]) =>
+      choices[(seed = (seed * 48_271) % 2_147_483_647) % choices.length] as T;
+    for (let step = 0; step < 2_000; step++) {
+      const [key, value, ttl] = [
+        pick(["a", "b"]),
+        pick(values),
+        pick([undefined, 0, 10 * LONG_MS]),
+      ];
+      const call = pick<
+        (
+          cache: Pick<CacheManager, "get" | "mget" | "set" | "del" | "wrap" | "clear">,
+        ) => Promise<unknown>
+      >([
+        (cache) => cache.get(key),
+        (cache) => cache.mget(["a", "b"]),
+        (cache) => cache.set(key, value, ttl),
+        (cache) => cache.del(key),
+        (cache) => cache.wrap(key, () => value, ttl),
+        (cache) => cache.wrap(key, () => value, { ttl: () => ttl ?? 0 }),
+        (cache) => cache.clear(),
+      ]);
+      const [expected, actual] = await Promise.all(
+        pair.map((cache) => call(cache as CacheManager)),
+      );
+      assert.deepEqual(actual, expected, `step ${step}: ${String(call)}`);
+    }
+  });
+
+  it("shares keys with cache-manager while passive, and with a protected one", async (test) => {
+    const [theirs, passive] = [
+      stock(test, "shop"),
+      manager({ keyPrefix: "shop::", passive: true }),
+    ];
+    await theirs.set("stored", { row: 1 }, LONG_MS);
+    assert.deepEqual(await passive.wrap("stored", noQuery), { row: 1 });
+    assert.equal(await passive.ttl("stored"), await theirs.ttl("stored"));
+    const guarded = manager({ keyPrefix: "shop::", staleMs: LONG_MS });
+    for (const [step, [one, other]] of [
+      [passive, theirs] as const,
+      [guarded, passive] as const,
+    ].entries()) {
+      const load = async () => (currentLoad().tag("t"), (await other.get(`${step}`)) ?? "row");
+      const rows = await times(20, (number) =>
+        number % 2 ? one.wrap(`${step}`, load, LONG_MS) : other.wrap(`${step}`, load, LONG_MS),
+      );
+      assert.deepEqual([new Set(rows), await other.get(`${step}`)], [new Set(["row"]), "row"]);
+    }
+    assert.deepEqual(theirs.errors, []);
+  });
+
+  it("lets no load undo a del", async () => {
+    const cache = manager();
+    assert.equal(await cache.wrap("k", () => cache.del("k").then(() => "old")), "old");
+    assert.equal(await cache.get("k"), undefined);
+  });
+
+  for (const threshold of [10 * LONG_MS, () => 10 * LONG_MS]) {
+    it(`refreshes in the background under a threshold that is a ${typeof threshold}`, async () => {
+      const cache = manager();
+      await cache.wrap("k", () => "old", LONG_MS);
+      assert.equal(await cache.wrap("k", () => tick("new"), 100 * LONG_MS, threshold), "old");
+      await waitUntil(async () => (await cache.get("k")) === "new");
+      const { value, expires = 0 } = await cache.wrap("k", noQuery, { raw: true });
+      assert.deepEqual([value, expires > Date.now() + 99 * LONG_MS], ["new", true]);
+    });
+  }
+
+  it("backs off only after the database's faults", async () => {
+    const cache = manager({ retryMs: LONG_MS });
+    for (let turn = 0; turn < 2; turn++) {
+      await assert.rejects(
+        cache.wrap("k", () => Promise.reject(new Error("no such user"))),
+        /no such user/,
+      );
+    }
+    const cause = Object.assign(new Error("refused"), { code: "ECONNREFUSED" });
+    await assert.rejects(
+      cache.wrap("down", () => Promise.reject(new Error("query", { cause }))),
+      /query/,
+    );
+    await assert.rejects(cache.wrap("down", noQuery), { status: "shed" });
+    assert.equal(await cache.wrap("twice", () => cache.wrap("twice", () => "inner")), "inner");
+  });
+
+  it("goes on while Redis is down, and deletes when it is back", async () => {
+    const [redis, proxy] = await servers.proxied();
+    const cache = new CacheManager(redis);
+    await cache.set("k", "old");
+    proxy.go("down");
+    assert.deepEqual([await cache.del("k"), await cache.mget(["k"])], [true, [undefined]]);
+    assert.equal(await cache.wrap("k", () => "row"), "row");
+    proxy.go("up");
+    assert.equal(await cache.get("k"), undefined);
+  });
+
+  it("clears its own values, but no lock, filter or other namespace", async () => {
+    await manager().wrap("k", () => (currentLoad().tag("t"), "row"));
+    await manager({ keyPrefix: "other::" }).set("k", "row");
+    await servers.redis.send("CACHE.BF.ADD", "filter", "id");
+    await withLock(servers.redis, "lock", async () => {
+      await manager().clear();
+      assert.deepEqual(await servers.keys(), ["filter", "lock", "other::k"]);
+    });
+  });
+});

@@ -1,0 +1,186 @@
+// Codecs, a loader's say in what is stored, and writes.
+
+import assert from "node:assert/strict";
+import { describe, it } from "node:test";
+import { Registry } from "prom-client";
+import { Codec, currentLoad } from "../src/index.js";
+import { registerCacheMetrics } from "../src/prometheus.js";
+import { Deployment, LONG_MS } from "./deployment.js";
+import { brokenQuery, KEYS, noQuery, returning, table, times } from "./loaders.js";
+
+const BINARY = Buffer.from([0xff, 0, 0xfe]);
+
+for (const cluster of [false, true]) {
+  describe(`Values ${cluster ? "on a cluster" : "on one server"}`, () => {
+    const servers = new Deployment(cluster);
+    const withCodec = (codec: Codec<unknown>) => servers.cache({ codec });
+
+    it("gives from a miss what a hit will", async () => {
+      const cases: [Codec<unknown>, unknown, unknown][] = [
+        [Codec.text(), 42, "42"],
+        [Codec.text(), "\uFEFF\uFFFD😀", "\uFEFF\uFFFD😀"],
+        [Codec.text(), undefined, null],
+        [Codec.bytes(), BINARY, BINARY],
+        [Codec.json(), { at: new Date(0), no: undefined }, { at: "1970-01-01T00:00:00.000Z" }],
+        [Codec.json(), false, false],
+        [Codec.json(), [[1]], [[1]]],
+      ];
+      for (const [index, [codec, row, result]] of cases.entries()) {
+        const [cache, key] = [withCodec(codec), `${index}`];
+        assert.deepEqual(await cache.getOrLoad(key, returning(row)), result);
+        assert.deepEqual(await cache.getOrLoad(key, noQuery), result);
+        assert.deepEqual([...(await cache.getOrLoadMany([key], noQuery))], [[key, result]]);
+      }
+    });
+
+    it("refuses what the codec would mangle", async () => {
+      const cases: [Codec<unknown>, unknown][] = [
+        [Codec.text(), {}],
+        [Codec.text(), BINARY],
+        [Codec.text(), "\uD800"],
+        [Codec.bytes(), "text"],
+        [Codec.json(), 1n],
+        [Codec.json(), noQuery],
+      ];
+      for (const [codec, row] of cases) {
+        const read = withCodec(codec).getOrLoad("goods:1", returning(row));
+        await assert.rejects(read, { name: "CodecError", message: /goods:1/ });
+      }
+      assert.equal(await servers.leases(), 0);
+    });
+
+    it("names a batch's one bad row, and stores the rest", async () => {
+      const load = async (keys: string[]) => (await table()(keys)).set("goods:3", "\uD800");
+      await assert.rejects(servers.cache().getOrLoadMany(KEYS, load), /goods:3/);
+      const queries: string[][] = [];
+      await servers.cache().getOrLoadMany(KEYS, table(queries));
+      assert.deepEqual(queries, [["goods:3"]]);
+    });
+
+    it("loads a value that can't be decoded again, once", async () => {
+      const cache = servers.cache();
+      await servers.redis.send("SET", "endless", BINARY);
+      for (const key of ["k", "page"]) await servers.redis.send("SET", key, BINARY, "PX", LONG_MS);
+      for (const key of ["k", "endless"]) {
+        const rows = await times(20, () => cache.getOrLoad(key, returning("row")));
+        assert.deepEqual(new Set(rows), new Set(["row"]));
+      }
+      assert.equal(cache.stats.loads, 2);
+      const page = await cache.getOrLoadMany(["k", "page"], table());
+      assert.deepEqual([...page.values()], ["row", "page"]);
+    });
+
+    it("takes a TTL and tags from the loader", async () => {
+      const [cache, queries] = [servers.cache(), new Array<string[]>()];
+      await cache.getOrLoadMany(KEYS, (keys) => {
+        currentLoad().tag("all");
+        currentLoad("goods:1").tag("first");
+        currentLoad("goods:2").setTtl(100 * LONG_MS);
+        return table()(keys);
+      });
+      assert(Number(await servers.inspect("goods:1", "fresh_ms")) < 2 * LONG_MS);
+      assert(Number(await servers.inspect("goods:2", "fresh_ms")) > 99 * LONG_MS);
+      for (const tag of ["first", "all"]) {
+        assert.equal(await cache.invalidateTag(tag), "sent");
+        await cache.getOrLoadMany(KEYS, table(queries));
+      }
+      assert.deepEqual(queries, [["goods:1"], KEYS.filter((key) => key !== "goods:1")]);
+    });
+
+    for (const ttlMs of [Infinity, 400 * 86_400_000]) {
+      it(`overflows no timer with a TTL of ${ttlMs} and waits as long`, async () => {
+        const longMs = 400 * 86_400_000;
+        const redis = await servers.connect({ timeoutMs: longMs });
+        const cache = servers.cache({ ttlMs, waitMs: longMs, maxLoadMs: longMs }, redis);
+        const token = await servers.takeLease("k");
+        const waiter = cache.getOrLoad("k", returning("row"));
+        await servers.waitForStat("waiters", 1);
+        await servers.redis.send("CACHE.ABORT", "k", token);
+        assert.equal(await waiter, "row");
+        const left = Number(await servers.redis.send("PTTL", "k"));
+        assert(ttlMs === Infinity ? left === -1 : left > ttlMs - LONG_MS);
+      });
+    }
+
+    it("lets a put beat a load that is under way", async () => {
+      const cache = servers.cache();
+      await cache.getOrLoad("k", () =>
+        cache.put("k", "new", { tags: ["t"] }).then(returning("old")),
+      );
+      assert.equal(await cache.getOrLoad("k", noQuery), "new");
+      await cache.invalidateTag("t");
+      assert.equal(await cache.getOrLoad("k", returning("newer")), "newer");
+    });
+
+    it("takes a prefix as text, on every node", async () => {
+      const cache = servers.cache();
+      for (const key of [...KEYS.map((each) => `[a]*${each}`), "a-other"])
+        await cache.put(key, "row");
+      await cache.invalidatePrefix("[a]*");
+      assert.deepEqual(await servers.keys(), ["a-other"]);
+    });
+
+    it("invalidates softly, with a lag, and for a caller that has gone", async () => {
+      const cache = servers.cache({ lagMs: LONG_MS / 2 });
+      for (const key of ["soft", "lagged"]) await cache.put(key, "old");
+      await cache.invalidate(["soft"], { softMs: LONG_MS });
+      assert.equal(await servers.inspect("soft", "state"), "stale");
+      await assert.rejects(cache.invalidate("lagged", { signal: AbortSignal.abort() }));
+      assert.equal(await cache.getOrLoad("lagged", returning("replica's")), "replica's");
+      assert(Number(await servers.inspect("lagged", "fresh_ms")) <= LONG_MS / 2);
+    });
+
+    it("writes only plain strings when passive", async () => {
+      const passive = servers.cache({ passive: true, staleMs: LONG_MS, lagMs: LONG_MS });
+      const plain = () => Promise.all(KEYS.map((key) => servers.redis.send("GET", key)));
+      await passive.getOrLoadMany(KEYS, async (keys) => {
+        currentLoad().tag("t");
+        await plain();
+        return table()(keys);
+      });
+      await Promise.all([passive.invalidate("goods:1"), passive.put("goods:2", null)]);
+      assert.deepEqual(await plain(), [null, null, null, ...KEYS.slice(3)]);
+      await servers.takeLease("theirs");
+      assert.equal(await passive.getOrLoad("theirs", returning("row")), "row");
+    });
+
+    it("sends one bare command for a hit", async () => {
+      const cache = servers.cache({ leaseMs: undefined, staleMs: LONG_MS });
+      await cache.getOrLoadMany(["{a}1", "{a}2"], table());
+      await servers.sendToAll("CONFIG", "SET", "slowlog-log-slower-than", 0);
+      await servers.sendToAll("SLOWLOG", "RESET");
+      await cache.getOrLoad("{a}1", noQuery);
+      await cache.getOrLoadMany(["{a}1", "{a}2"], noQuery);
+      const logs = (await servers.sendToAll("SLOWLOG", "GET")) as string[][][][];
+      const sent = logs.flat().map((entry) => entry[3]?.join(" "));
+      const ours = sent.filter((command) => command?.startsWith("CACHE."));
+      assert.deepEqual(ours, ["CACHE.MGET {a}1 {a}2", "CACHE.GETORMARK {a}1"]);
+    });
+
+    it("exports reads and loads", async () => {
+      const [cache, registry] = [servers.cache(), new Registry()];
+      registerCacheMetrics({ goods: cache }, registry);
+      for (let turn = 0; turn < 3; turn++) await cache.getOrLoad("k", returning("row"));
+      await assert.rejects(cache.getOrLoad("broken", brokenQuery));
+      await registry.metrics();
+      const text = await registry.metrics();
+      assert.match(text, /^cacheguard_client_reads_total{cache="goods",status="hit"} 2$/m);
+      assert.match(text, /^cacheguard_client_load_seconds_count{cache="goods"} 2$/m);
+      assert.match(text, /^cacheguard_client_failed_loads_total{cache="goods"} 1$/m);
+    });
+
+    it("changes nothing after a mistaken argument", async () => {
+      const cache = servers.cache();
+      await cache.put("k", "row");
+      await assert.rejects(cache.invalidate("k", "other" as never), /one array/);
+      await assert.rejects(cache.invalidate(["k", undefined as never]), /must be a string/);
+      await assert.rejects(cache.invalidate("k", { lagMs: -1 }), /lagMs/);
+      await assert.rejects(cache.invalidatePrefix(""), /every key/);
+      await assert.rejects(cache.put("k", "x", { tags: "tag" }), /must be a list/);
+      await assert.rejects(cache.getOrLoadMany("k", noQuery), /must be a list/);
+      await assert.rejects(cache.getOrLoadMany(["a"], returning({} as never)), /a Map/);
+      assert.throws(() => servers.cache({ passive: "false" as never }), /true or false/);
+      assert.equal(await cache.getOrLoad("k", noQuery), "row");
+    });
+  });
+}
