@@ -142,6 +142,11 @@ final class Call {
         return outer == null ? null : outer.loaderOf(key);
     }
 
+    /** It has no lease, transaction or outer call to heed. Only its own thread may ask, which spares a hit the lock. */
+    boolean isAlone() {
+        return outer == null && transaction == null && loads.isEmpty();
+    }
+
     synchronized boolean hasLoad() {
         return !loads.isEmpty();
     }

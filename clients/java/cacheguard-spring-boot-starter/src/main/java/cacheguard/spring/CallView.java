@@ -83,18 +83,24 @@ final class CallView implements Cache {
     @Override
     public ValueWrapper get(Object key) {
         String name = cache.format().key(key);
-        CompletableFuture<Lookup<Object>> seen = withoutRedis(name);
-        Lookup<Object> lookup = seen == null ? null : Futures.join(seen);
+        Lookup<Object> lookup;
         try {
-            if (lookup == null) {
-                lookup = call.hasLoad()
-                        ? Futures.join(tryLookUp(name))
-                        : call.asParent(() -> cache.guarded().lookUp(name));
-            }
+            lookup = call.isAlone() ? cache.guarded().lookUp(name) : lookUp(name);
         } catch (CacheguardException error) {
             lookup = despite(key, error);
         }
         return adopt(key, name, lookup);
+    }
+
+    private Lookup<Object> lookUp(String name) {
+        CompletableFuture<Lookup<Object>> seen = withoutRedis(name);
+        Lookup<Object> own = seen == null ? null : Futures.join(seen);
+        if (own != null) {
+            return own;
+        }
+        return call.hasLoad()
+                ? Futures.join(tryLookUp(name))
+                : call.asParent(() -> cache.guarded().lookUp(name));
     }
 
     /**

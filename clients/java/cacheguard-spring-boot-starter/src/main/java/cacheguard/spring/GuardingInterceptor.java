@@ -6,6 +6,7 @@ import cacheguard.transport.Futures;
 import java.lang.reflect.Method;
 import java.util.Arrays;
 import java.util.Collection;
+import java.util.List;
 import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
@@ -54,6 +55,10 @@ final class GuardingInterceptor extends CacheInterceptor {
             return resolved;
         }
         boolean isRead = context.getOperation() instanceof CacheableOperation;
+        // The usual case, without the arrays that would make each hit dearer.
+        if (isRead && resolved.size() == 1 && resolved.iterator().next() instanceof CacheguardCache own) {
+            return List.of(new CallView(own, call, true, null));
+        }
         Cache[] caches = resolved.toArray(new Cache[resolved.size()]);
         CallView next = null;
         for (int index = caches.length - 1; index >= 0; index--) {

@@ -57,6 +57,8 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
             case "guardedCaches" -> caches;
             default -> call.proceed();
         });
+        // Each hit passes through it, and a frozen one needn't look its advice up.
+        proxy.setFrozen(true);
         return proxy.getProxy(((ConfigurableBeanFactory) beans).getBeanClassLoader());
     }
 
