@@ -97,7 +97,10 @@ final class Connection {
     void close(String reason) {
         if (closed.complete(null)) {
             failPending(reason);
-            socket.closeAsync();
+            // The application's client closes it when it shuts down, and Lettuce warns of a second time.
+            if (!(socket instanceof RedisChannelHandler<?, ?> handler && handler.isClosed())) {
+                socket.closeAsync();
+            }
         }
     }
 

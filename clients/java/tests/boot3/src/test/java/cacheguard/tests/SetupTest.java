@@ -30,6 +30,9 @@ import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
 import org.junit.jupiter.api.Test;
+import org.junit.jupiter.api.extension.ExtendWith;
+import org.springframework.boot.test.system.CapturedOutput;
+import org.springframework.boot.test.system.OutputCaptureExtension;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.transaction.TransactionAwareCacheManagerProxy;
 import org.springframework.context.ConfigurableApplicationContext;
@@ -341,5 +344,14 @@ class SetupTest {
     void aManagerThatWrapsTheCachesLeavesThemProtected() {
         Rows rows = apps.with(WrappedManager.class).getBean(Rows.class);
         assertThat(Style.PLAIN.read(rows, "k", () -> server.state("rows::k"))).isEqualTo("loading");
+    }
+
+    @Test
+    @ExtendWith(OutputCaptureExtension.class)
+    void anApplicationStopsWithoutWarnings(CapturedOutput output) {
+        var context = apps.start();
+        Style.PLAIN.read(context.getBean(Rows.class), "k", () -> "v");
+        context.close();
+        assertThat(output).doesNotContain("already closed");
     }
 }
