@@ -13,8 +13,11 @@ import { invalidate, put } from "./core/writes.js";
 import type { Unavailable } from "./errors.js";
 import { abortable } from "./waiting.js";
 
-/** Gives null or undefined if there is no such row. */
-export type Loader<V = string> = () => Promise<V | null | undefined> | V | null | undefined;
+/** Gives null if there is no such row. */
+export type Loader<V = string> = () => Promise<V | null>;
+
+/** A read also takes one that gives its row at once, or undefined for no row. */
+export type AnyLoader<V = string> = () => Promise<V | null | undefined> | V | null | undefined;
 
 /** Leaves out, or maps to null, the keys that have no row. */
 export type BatchLoader<V = string> = (keys: string[]) => Promise<ReadonlyMap<string, V | null>>;
@@ -57,7 +60,7 @@ export class Cache<V = string> {
   }
 
   /** The value, or null if there is no such row. Throws Unavailable, or what `loader` does. */
-  getOrLoad(key: string, loader: Loader<V>, options?: string | ReadOptions): Promise<V | null> {
+  getOrLoad(key: string, loader: AnyLoader<V>, options?: string | ReadOptions): Promise<V | null> {
     if (options === undefined && typeof key === "string") {
       return this.core.get(key, loader, NO_OPTIONS);
     }
@@ -88,7 +91,7 @@ export class Cache<V = string> {
     const name = checkKey(key);
     const checked = new Set(checkSeveral("tags", tags).map(checkTag));
     const write = writeCommand(options, name, this.core.roundTrip(name, row)[0], ttlMs, checked);
-    return awaited(put(client, name, write), signal);
+    return client.awaitWrite(put(client, name, write), signal);
   }
 
   /** Call it after the change is committed. A load that is under way can't undo it. */
@@ -115,18 +118,14 @@ export class Cache<V = string> {
 
   async #invalidate(options: InvalidateOptions, letters: (how: string[]) => Letter[]) {
     if (typeof options !== "object") throw new TypeError("give several keys as one array");
+    const { client } = this.core;
     const how = invalidationWords(this.core.options, options);
-    return awaited(invalidate(this.core.client, letters(how)), options.signal);
+    return client.awaitWrite(invalidate(client, letters(how)), options.signal);
   }
 }
 
-function askOf(options: string | ReadOptions | undefined): ReadOptions {
+function askOf(options: string | ReadOptions | null | undefined): ReadOptions {
+  if (options === null) return NO_OPTIONS;
   if (typeof options !== "object") return { caller: options };
   return { caller: options.caller, signal: options.signal };
-}
-
-/** The change that a write follows is committed, whatever became of the caller. */
-function awaited(write: Promise<Delivery>, signal: AbortSignal | undefined): Promise<Delivery> {
-  if (signal?.aborted) write.catch(() => undefined);
-  return abortable(signal, () => write);
 }

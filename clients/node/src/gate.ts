@@ -46,6 +46,7 @@ export function keepGate(
   const terms = ["CAPACITY", `${expectedIds}`, "ERROR", "0.01", "ITEMS"];
   const insert = (items: string[]) => redis.send("CACHE.BF.INSERT", name, ...terms, ...items);
   const isReady = async () => (await client.router.send(["CACHE.BF.ISREADY", name])) === 1;
+  const letGo = client.keepProcessAlive();
   let isClosed = false;
 
   async function build(): Promise<void> {
@@ -78,10 +79,11 @@ export function keepGate(
     after(pauseMs, () => void check(pauseMs));
   }
 
-  async function add(ids: Id | Id[]): Promise<Delivery> {
+  async function add(ids: Id | Id[], signal?: AbortSignal): Promise<Delivery> {
     const items = [ids].flat().map(itemOf);
     if (items.length === 0) return "sent";
-    return client.outbox.post(keyLetter("CACHE.BF.INSERT", name, ...terms, ...items));
+    const letter = keyLetter("CACHE.BF.INSERT", name, ...terms, ...items);
+    return client.awaitWrite(client.outbox.post(letter), signal);
   }
 
   const gate: Gate = (key) => {
@@ -92,7 +94,7 @@ export function keepGate(
   void check(CHECK_MS);
   return Object.assign(gate, {
     isReady: (signal?: AbortSignal) => abortable(signal, isReady),
-    add: (ids: Id | Id[], signal?: AbortSignal) => abortable(signal, () => add(ids)),
+    add,
     async adding<T>(ids: Id | Id[], commit: () => Promise<T>): Promise<T> {
       await add(ids);
       try {
@@ -103,6 +105,7 @@ export function keepGate(
     },
     close() {
       isClosed = true;
+      letGo();
     },
   });
 }

@@ -1,4 +1,4 @@
-export { Cache, type BatchLoader, type Loader } from "./cache.js";
+export { Cache, type AnyLoader, type BatchLoader, type Loader } from "./cache.js";
 export type { CallOptions, InvalidateOptions, PutOptions, ReadOptions } from "./cache.js";
 export { Codec } from "./codecs.js";
 export { Connections, type Command, type ConnectionOptions } from "./connections.js";

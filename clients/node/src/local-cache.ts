@@ -1,6 +1,6 @@
 // A cache with a local level, made from one without. The option `localEntries` does the same.
 
-import type { Cache, Loader, ReadOptions } from "./cache.js";
+import type { AnyLoader, Cache, ReadOptions } from "./cache.js";
 import { checkKey, checkWholeNumbers } from "./checks.js";
 import type { Connections } from "./connections.js";
 import { CacheCore } from "./core/cache-core.js";
@@ -26,7 +26,7 @@ export class LocalCache<V = string> {
     return new LocalCache(cache, maxEntries, maxAgeMs);
   }
 
-  getOrLoad(key: string, loader: Loader<V>, options: ReadOptions = {}): Promise<V | null> {
+  getOrLoad(key: string, loader: AnyLoader<V>, options: ReadOptions = {}): Promise<V | null> {
     return abortable(options.signal, async () => this.#core.get(checkKey(key), loader, options));
   }
 

@@ -52,10 +52,12 @@ export async function withLock<T>(
     throw error;
   });
   const lock = { fence, lost: hold.lost.signal };
+  const letGo = redis.client.keepProcessAlive();
   let result: T;
   try {
     result = await held.run([...outer, { redis, key, hold, lock }], () => work(lock));
   } finally {
+    letGo();
     await hold.release();
   }
   lock.lost.throwIfAborted();

@@ -39,11 +39,26 @@ export function sleep(ms: number): Promise<void> {
   return new Promise((resolve) => after(ms, resolve, true));
 }
 
+/** One listener runs all of a signal's jobs, since Node warns of a leak at more than ten. */
+const jobsOf = new WeakMap<EventTarget, Set<() => void>>();
+
+function runJobs(this: EventTarget): void {
+  for (const job of jobsOf.get(this) ?? []) job();
+}
+
 /** Gives a function that stops listening. If it is aborted already, `job` runs now. */
 export function onAbort(signal: AbortSignal | undefined, job: () => void): () => void {
   if (signal?.aborted) job();
-  else signal?.addEventListener("abort", job, { once: true });
-  return () => signal?.removeEventListener("abort", job);
+  if (!signal || signal.aborted) return () => undefined;
+  const jobs = jobsOf.get(signal) ?? new Set();
+  if (jobs.size === 0) {
+    jobsOf.set(signal, jobs);
+    signal.addEventListener("abort", runJobs, { once: true });
+  }
+  jobs.add(job);
+  return () => {
+    if (jobs.delete(job) && jobs.size === 0) signal.removeEventListener("abort", runJobs);
+  };
 }
 
 /** Gives undefined at the deadline, or when the signal aborts. */

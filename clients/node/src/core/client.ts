@@ -4,7 +4,7 @@ import type { Words } from "../transport/commands.js";
 import { Router } from "../transport/router.js";
 import type { Target } from "../transport/target.js";
 import { Topology } from "../transport/topology.js";
-import { until } from "../waiting.js";
+import { abortable, after, onAbort, until } from "../waiting.js";
 import type { Load } from "./load.js";
 import type { LocalLevel } from "./local.js";
 import { OutageLoads } from "./outage.js";
@@ -27,7 +27,7 @@ export class Client {
   readonly outbox: Outbox;
   readonly waits: MergedWaits;
   readonly outageLoads: OutageLoads;
-  isClosed = false;
+  readonly #closing = new AbortController();
   readonly #levels = new Set<WeakRef<LocalLevel>>();
   /** Each background refresh, with a way to cancel it. */
   readonly #refreshes = new Map<Promise<unknown>, () => void>();
@@ -49,6 +49,20 @@ export class Client {
     this.outbox = new Outbox(this.router, limits.maxQueued, this.report);
     this.waits = new MergedWaits(this.router, this.giveBack);
     this.outageLoads = new OutageLoads(limits.maxOutageLoads);
+  }
+
+  get isClosed(): boolean {
+    return this.#closing.signal.aborted;
+  }
+
+  /** For a duty that outlasts a lost connection. It ends on closing, or by the function it gives. */
+  keepProcessAlive(): () => void {
+    const letGo = after(Infinity, () => undefined, true);
+    const stopListening = onAbort(this.#closing.signal, letGo);
+    return () => {
+      letGo();
+      stopListening();
+    };
   }
 
   /** For a failure that no caller is waiting for. */
@@ -82,6 +96,15 @@ export class Client {
     return done;
   }
 
+  /** The change that a write follows is committed, so it outlasts its caller's wait. */
+  awaitWrite<T>(write: Promise<T>, signal?: AbortSignal): Promise<T> {
+    const unheard = write.catch((error: unknown) => {
+      if (signal?.aborted) throw error;
+    });
+    void this.chore(unheard);
+    return abortable(signal, () => write);
+  }
+
   /** Only reports a failure: the caller still gets its rows, and a lease ends by itself. */
   tell(command: Words): Promise<unknown> {
     return this.chore(this.router.send(command));
@@ -109,7 +132,7 @@ export class Client {
   async close(signal?: AbortSignal): Promise<void> {
     const finish = (work: Iterable<Promise<unknown>>) =>
       until(Promise.all(work), performance.now() + this.limits.timeoutMs, signal);
-    this.isClosed = true;
+    this.#closing.abort();
     if (this.#refreshes.size > 0) await finish(this.#refreshes.keys());
     for (const cancel of this.#refreshes.values()) cancel();
     this.outbox.isClosed = true;

@@ -91,10 +91,12 @@ export class Outbox {
   #retryLater(): void {
     if (this.size === 0 || this.#isRetryDue || this.isClosed) return;
     this.#isRetryDue = true;
-    after(RETRY_MS, () => {
+    const retry = () => {
       this.#isRetryDue = false;
-      void this.flush();
-    });
+      if (!this.isClosed) void this.flush();
+    };
+    // With no connection left, the process could otherwise end and lose the letters unannounced.
+    after(RETRY_MS, retry, true);
   }
 
   async #sendAll(): Promise<void> {

@@ -21,8 +21,7 @@ export async function put(client: Client, key: string, write: Words): Promise<De
 /** The local levels don't know their values' tags, so a letter for many keys empties them. */
 export async function invalidate(client: Client, letters: Letter[]): Promise<Delivery> {
   const posted = letters.map((letter) => client.outbox.post(letter));
-  // Closing waits for it, even if its caller has stopped waiting.
-  await client.chore(Promise.allSettled(posted));
+  await Promise.allSettled(posted);
   // Afterwards, since a read that was under way could otherwise bring the old value back.
   for (const { key } of letters) client.forget(key);
   return (await Promise.all(posted)).includes("queued") ? "queued" : "sent";
