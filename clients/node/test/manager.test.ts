@@ -77,6 +77,15 @@ describe("CacheManager", () => {
     assert.deepEqual(theirs.errors, []);
   });
 
+  it("records the TTL that the function chose", async () => {
+    const cache = manager({ ttl: LONG_MS });
+    for (const ttl of [undefined, LONG_MS]) {
+      await cache.wrap(`${ttl}`, () => (currentLoad().setTtl(100 * LONG_MS), "row"), ttl);
+      assert(Number(await cache.ttl(`${ttl}`)) > Date.now() + 99 * LONG_MS);
+      assert(Number(await servers.redis.send("PTTL", `${ttl}`)) > 99 * LONG_MS);
+    }
+  });
+
   it("lets no load undo a del", async () => {
     const cache = manager();
     assert.equal(await cache.wrap("k", () => cache.del("k").then(() => "old")), "old");

@@ -3,7 +3,8 @@
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdirSync, mkdtempSync, readFileSync, rmSync, symlinkSync, writeFileSync } from "node:fs";
+import { existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { symlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
@@ -29,7 +30,8 @@ describe("The packed library", () => {
   function lend(...names: string[]): void {
     mkdirSync(join(folder, "node_modules/@types"), { recursive: true });
     for (const name of names) {
-      symlinkSync(join(PACKAGE, "node_modules", name), join(folder, "node_modules", name));
+      const link = join(folder, "node_modules", name);
+      if (!existsSync(link)) symlinkSync(join(PACKAGE, "node_modules", name), link);
     }
   }
 
@@ -59,6 +61,7 @@ describe("The packed library", () => {
       import { Cache, Codec, Connections, LocalCache, LockBusy, LockLost, Unavailable, withLock } from "cacheguard";
       import { CacheguardInterceptor, CacheguardModule } from "cacheguard/nestjs";
       export const names = [LocalCache, LockBusy, LockLost, Unavailable, withLock, CacheguardInterceptor];
+      export const trimmed = (loader: import("cacheguard").Loader) => loader().then((row) => row && row.trim());
       export const module_ = CacheguardModule.register({ url: "redis://127.0.0.1:6390", isGlobal: true });
       export async function read(redis: Connections): Promise<[string | null, number | undefined]> {
         const typed = new Cache(redis, { ttlMs: 1, codec: Codec.json<{ id: number }>() });
@@ -80,6 +83,58 @@ describe("The packed library", () => {
     const text = `${START} cache.getOrLoad("k", () => new Promise(() => {}))
       .then(console.log).then(() => redis.close());`;
     assert.equal((await run(process.execPath, write("hung.cjs", text))).stdout, "old\n");
+  });
+
+  it("exits if it is closed while it connects", async () => {
+    const text = `${START} cache.getOrLoad("k", () => "row").catch((error) => console.log(error.name));
+      redis.close();`;
+    assert.equal((await run(process.execPath, write("early.cjs", text))).stdout, "RedisDown\n");
+  });
+
+  // Each program loses its only connection, and with it all else that kept its process alive.
+  const CUT = `const id = await redis.send("CLIENT", "ID");
+    await redis.send("CLIENT", "KILL", "ID", id, "SKIPME", "no");`;
+  for (const [duty, program] of Object.entries({
+    "a lock": `await withLock(redis, "lock", async ({ lost }) => {
+        await redis.send("DEL", "lock"); ${CUT}
+        await new Promise((resolve) => lost.addEventListener("abort", resolve));
+      }, { ttlMs: 1500 }).catch(() => {});`,
+    "a gate": `let built;
+      const gate = keepGate(redis, "ids", () => (built?.(), [1]), { expectedIds: 10 });
+      while (!(await gate.isReady()) || (await redis.send("EXISTS", "ids:builder")));
+      const again = new Promise((resolve) => (built = resolve));
+      await redis.send("DEL", "ids"); ${CUT}
+      await again;`,
+  })) {
+    it(`stays alive without a connection while it keeps ${duty}`, async () => {
+      const text = `const { keepGate, withLock } = require("cacheguard"); ${START}
+        (async () => { ${program} await redis.close(); console.log("done"); })();`;
+      assert.equal((await run(process.execPath, write("alive.cjs", text))).stdout, "done\n");
+    });
+  }
+
+  it("stays alive for a queued invalidation, until it is closed", async () => {
+    const [, proxy] = await servers.proxied();
+    proxy.go("down");
+    const text = `${START.replace("redis://127.0.0.1:6390", proxy.url)}
+      cache.invalidate("k").then(console.log);
+      setTimeout(() => redis.close().then(() => console.log("closed")), 500).unref();`;
+    const { stdout } = await run(process.execPath, write("queued.cjs", text));
+    assert.equal(stdout, "queued\nclosed\n");
+  });
+
+  it("serves a Nest application that is an ES module and injects by class", async () => {
+    const text = `import { CacheguardModule } from "cacheguard/nestjs";
+      import { Cache } from "@nestjs/cache-manager";
+      import { NestFactory } from "@nestjs/core";
+      const imports = [CacheguardModule.register({ url: "redis://127.0.0.1:6390" })];
+      const providers = [{ provide: "row", inject: [Cache], useFactory: (cache) => cache.wrap("k", () => 1) }];
+      const root = { module: class Root {}, imports, providers };
+      const app = await NestFactory.createApplicationContext(root, { logger: ["error"] });
+      console.log(app.get("row"));
+      await app.close();`;
+    lend("@nestjs", "rxjs");
+    assert.equal((await run(process.execPath, write("nest.mjs", text))).stdout, "1\n");
   });
 
   it("outlasts a loader's process with default options", async () => {

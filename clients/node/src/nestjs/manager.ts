@@ -9,7 +9,7 @@ import { prefixLetter } from "../core/letters.js";
 import { type CacheOptions, invalidationWords, writeCommand } from "../core/options.js";
 import type { Delivery } from "../core/outbox.js";
 import { readFresh } from "../core/page.js";
-import { currentLoad } from "../core/query.js";
+import { currentLoad, running } from "../core/query.js";
 import { isFresh } from "../core/reply.js";
 import type { Stats } from "../core/stats.js";
 import { invalidate, put } from "../core/writes.js";
@@ -99,9 +99,11 @@ export class CacheManager {
     const load = async () => {
       own.hasRun = true;
       const value = await fnc();
-      const ttlMs = wholeMs((typeof ttl === "function" ? ttl(value) : ttl) ?? this.#options.ttl);
+      const chosenMs = running.get()?.controlOf(undefined).ttlMs;
+      const givenMs = typeof ttl === "function" ? ttl(value) : ttl;
+      const ttlMs = wholeMs(chosenMs ?? givenMs ?? this.#options.ttl);
       if ((value as unknown) === undefined) currentLoad().doNotCache();
-      if (ttl !== undefined) currentLoad().setTtl(ttlMs);
+      currentLoad().setTtl(ttlMs);
       return (own.stored = stored(value, ttlMs));
     };
     // A route's handler can't run once its response has been sent.
@@ -154,7 +156,8 @@ export class CacheManager {
     const [name, ttlMs] = [this.#name(key), wholeMs(ttl)];
     const data = Buffer.from(KEYV.encode(stored(value, ttlMs)));
     const exact = { ...core.options, jitterPercent: 0, staleMs: 0 };
-    await put(core.client, name, writeCommand(exact, name, data, ttlMs, new Set()));
+    const write = writeCommand(exact, name, data, ttlMs, new Set());
+    await core.client.awaitWrite(put(core.client, name, write));
     return value;
   }
 
@@ -182,9 +185,8 @@ export class CacheManager {
     const { client, options } = this.#cache.core;
     const { keyPrefix = "" } = this.#options;
     const how = invalidationWords(options, { softMs: 0 });
-    await invalidate(client, [
-      prefixLetter(keyPrefix, how, (key) => !keyPrefix && key.includes("::")),
-    ]);
+    const letter = prefixLetter(keyPrefix, how, (key) => !keyPrefix && key.includes("::"));
+    await client.awaitWrite(invalidate(client, [letter]));
     return true;
   }
 

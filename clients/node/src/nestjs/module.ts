@@ -1,10 +1,12 @@
 // In place of CacheModule: provides the connections and a protected CACHE_MANAGER.
 
+import { createRequire } from "node:module";
 import {
   ConfigurableModuleBuilder,
   Inject,
   Module,
   type OnApplicationShutdown,
+  type Type,
 } from "@nestjs/common";
 import { APP_FILTER } from "@nestjs/core";
 import { type ConnectionOptions, Connections } from "../connections.js";
@@ -13,8 +15,18 @@ import { UnavailableFilter } from "./refusals.js";
 
 export type CacheguardModuleOptions = ConnectionOptions & CacheManagerOptions;
 
-/** The token of @nestjs/cache-manager, so that `@Inject(CACHE_MANAGER)` needs no change. */
-const CACHE_MANAGER = "CACHE_MANAGER";
+/** Those of @nestjs/cache-manager, so that what injects its cache needs no change. */
+function stockTokens(): (string | Type)[] {
+  try {
+    const { Cache } = createRequire(__filename)("@nestjs/cache-manager") as { Cache?: Type };
+    if (Cache) return ["CACHE_MANAGER", Cache];
+  } catch {
+    // It isn't installed, so nothing injects by its class.
+  }
+  return ["CACHE_MANAGER"];
+}
+
+const ALIASES = stockTokens();
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   new ConfigurableModuleBuilder<CacheguardModuleOptions>()
@@ -35,10 +47,10 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
       useFactory: (redis: Connections, options: CacheguardModuleOptions) =>
         new CacheManager(redis, options),
     },
-    { provide: CACHE_MANAGER, useExisting: CacheManager },
+    ...ALIASES.map((provide) => ({ provide, useExisting: CacheManager })),
     { provide: APP_FILTER, useClass: UnavailableFilter },
   ],
-  exports: [Connections, CacheManager, CACHE_MANAGER],
+  exports: [Connections, CacheManager, ...ALIASES],
 })
 export class CacheguardModule extends ConfigurableModuleClass implements OnApplicationShutdown {
   constructor(@Inject(Connections) private readonly redis: Connections) {
