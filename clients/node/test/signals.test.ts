@@ -4,8 +4,9 @@ import assert from "node:assert/strict";
 import { getEventListeners } from "node:events";
 import { describe, it } from "node:test";
 import { type Connections, keepGate } from "../src/index.js";
+import { Deferred } from "../src/waiting.js";
 import { Deployment } from "./deployment.js";
-import { forEver, times } from "./loaders.js";
+import { forEver, noQuery, times } from "./loaders.js";
 import { waitUntil } from "./servers.js";
 
 describe("A signal", () => {
@@ -28,6 +29,29 @@ describe("A signal", () => {
     await calls;
     await waitUntil(async () => (await servers.leases()) === 0);
     assert.deepEqual([during, listeners()], [1, 0]);
+  });
+
+  it("frees no place in an outage while its loader still runs", async () => {
+    const [redis, proxy] = await servers.proxied({ maxOutageLoads: 1 });
+    const cache = servers.cache({ onOutage: "load" }, redis);
+    const [controller, query] = [new AbortController(), new Deferred<string>()];
+    proxy.go("down");
+    const loader = () => (controller.abort(), query.promise);
+    await assert.rejects(cache.getOrLoad("a", loader, { signal: controller.signal }));
+    const hasty = servers.cache({ onOutage: "load", waitMs: 0 }, redis);
+    await assert.rejects(hasty.getOrLoad("b", noQuery), { status: "shed" });
+    query.settle("row");
+    assert.equal(await cache.getOrLoad("b", () => "row"), "row");
+  });
+
+  it("frees a hung loader's place in an outage after maxLoadMs", async () => {
+    const [redis, proxy] = await servers.proxied({ maxOutageLoads: 1 });
+    const cache = servers.cache({ onOutage: "load", maxLoadMs: 50 }, redis);
+    const controller = new AbortController();
+    proxy.go("down");
+    const loader = () => (controller.abort(), forEver());
+    await assert.rejects(cache.getOrLoad("k", loader, { signal: controller.signal }));
+    assert.equal(await cache.getOrLoad("k", () => "row"), "row");
   });
 
   const gateOf = (redis: Connections) => keepGate(redis, "k", forEver, { expectedIds: 10 });

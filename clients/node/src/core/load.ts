@@ -10,6 +10,8 @@ export type Retry = "together" | "alone";
 export class Load {
   /** For the callers that were merged with this one. */
   readonly outcome = new Deferred<Reply | Retry>();
+  /** If it was cancelled while its loader ran: settles once that stops, or counts as hung. */
+  lingering: Promise<unknown> | undefined;
 
   constructor(
     readonly key: string,

@@ -17,6 +17,7 @@ interface Turn {
 export class OutageLoads {
   readonly #queued = new Map<string, Turn>();
   readonly #running = new Set<string>();
+  #placesTaken = 0;
 
   constructor(private readonly most: number) {}
 
@@ -45,15 +46,23 @@ export class OutageLoads {
 
   #beginNext(): void {
     for (const [name, { loads, begun }] of this.#queued) {
-      if (this.#running.size >= this.most) return;
+      if (this.#placesTaken >= this.most) return;
       if (this.#running.has(name)) continue;
       this.#queued.delete(name);
       this.#running.add(name);
+      this.#placesTaken++;
       begun.settle(true);
-      void loads[0]?.outcome.promise.then(() => {
-        this.#running.delete(name);
-        this.#beginNext();
-      });
+      void this.#freeAfter(name, loads[0]);
     }
+  }
+
+  /** A cancelled load frees its keys at once, but the database may still be at its query. */
+  async #freeAfter(name: string, load: Load | undefined): Promise<void> {
+    await load?.outcome.promise;
+    this.#running.delete(name);
+    this.#beginNext();
+    await load?.lingering;
+    this.#placesTaken--;
+    this.#beginNext();
   }
 }

@@ -4,7 +4,7 @@ import { Ambient } from "../ambient.js";
 import { checkTag } from "../checks.js";
 import { asError, CodecError, SelfRead, Unavailable } from "../errors.js";
 import type { Words } from "../transport/commands.js";
-import { after, onAbort } from "../waiting.js";
+import { after, Deferred, onAbort } from "../waiting.js";
 import type { CacheCore } from "./cache-core.js";
 import type { Client } from "./client.js";
 import type { Load, Retry } from "./load.js";
@@ -99,7 +99,13 @@ export class Query<V> {
     loader: (keys: string[]) => Rows<V> | Promise<Rows<V>>,
     signal?: AbortSignal,
   ): Promise<Map<string, V | null>> {
-    const stop = onAbort(signal, this.cancel);
+    const stopped = new Deferred<undefined>();
+    const stop = onAbort(signal, () => {
+      const leftMs = this.#started + this.cache.options.maxLoadMs - performance.now();
+      void stopped.promise.then(after(leftMs, () => stopped.settle(undefined)));
+      for (const load of this.loads) load.lingering = stopped.promise;
+      this.cancel();
+    });
     try {
       signal?.throwIfAborted();
       const rows = await running.run(this, () => loader(this.loads.map(({ key }) => key)));
@@ -112,6 +118,7 @@ export class Query<V> {
       throw error;
     } finally {
       stop();
+      stopped.settle(undefined);
     }
   }
 

@@ -1,6 +1,6 @@
 // One connection, which is never opened again. It ends when the server has been silent too long.
 
-import { createClient, ErrorReply, RESP_TYPES, type RedisClientOptions } from "redis";
+import { ErrorReply, RedisClient, RESP_TYPES, type RedisClientOptions } from "redis";
 import { asError, RedisDown } from "../errors.js";
 import { Deferred, LONGEST_TIMER_MS } from "../waiting.js";
 import { Silence, type Words } from "./commands.js";
@@ -9,6 +9,14 @@ import type { Address, Login } from "./target.js";
 // Silence is counted in ticks, so that an event loop that was held up doesn't blame the server.
 const TICKS = 8;
 const AS_TEXT = { typeMapping: {} };
+
+const factoryOf = (RESP: 2 | 3) => RedisClient.factory({ RESP });
+const factories: Partial<Record<2 | 3, ReturnType<typeof factoryOf>>> = {};
+
+/** node-redis's own builds a class whenever the options differ from the last, which takes 50 ms. */
+function createClient(options: Parameters<ReturnType<typeof factoryOf>>[0] & { RESP: 2 | 3 }) {
+  return (factories[options.RESP] ??= factoryOf(options.RESP))(options);
+}
 
 export interface LinkOptions {
   address: Address;
