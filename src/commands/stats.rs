@@ -5,6 +5,7 @@ use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
 use crate::domain::error::{Error, Quoted, Result, invalid};
 use crate::domain::monitoring::stats::Stats;
+use crate::domain::monitoring::top::MAX_NAME_BYTES;
 use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, InServer, Str, server};
 use crate::syntax::{options, values};
@@ -135,9 +136,14 @@ pub fn top(call: &mut Call, arguments: &[Str]) -> Result<()> {
         let names = RANKINGS.map(|(name, _)| name).join(", ");
         return Err(invalid!("unknown ranking {}; the rankings are {names}", Quoted(ranking.bytes())));
     };
-    let [count] = options::scan(options, [("COUNT", 1)])?;
+    let [count, prefix] = options::scan(options, [("COUNT", 1), ("PREFIX", 1)])?;
+    let prefix = prefix.parse(|text| match text.len() {
+        ..=MAX_NAME_BYTES => Ok(text),
+        _ => Err(invalid!("PREFIX is longer than {MAX_NAME_BYTES} bytes, where names are cut")),
+    })?;
     let count = count.parse(|text| values::count("COUNT", text, 1))?.unwrap_or(DEFAULT_TOP_COUNT);
-    let list = STATE.with(call.ctx, |state| state.top(*ranking).list(count as usize));
+    let list =
+        STATE.with(call.ctx, |state| state.top(*ranking).list(count as usize, prefix.unwrap_or_default()));
     call.reply.array(list.len());
     for (name, count) in list {
         call.reply.array(2);

@@ -279,6 +279,7 @@ const OPERATIONS: &[Command] = &[
                 &[Flag(c"HITS"), Flag(c"LOADS"), Flag(c"NULLS"), Flag(c"INVALIDATIONS"), Flag(c"CALLERS")],
             ),
             Optional(&Named(c"COUNT", &Integer(c"count"))),
+            Optional(&Named(c"PREFIX", &Text(c"prefix"))),
         ],
     ),
     command(

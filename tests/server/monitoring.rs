@@ -79,6 +79,9 @@ fn each_ranking_counts_its_own_events() {
     client.must("CACHE.GETORMARK cold CALLER prober; CACHE.INVALIDATE cold");
     client.expect("CACHE.TOP hits", "[[hot, 2], [warm, 1]]");
     client.expect("CACHE.TOP HITS count 1", "[[hot, 2]]");
+    client.expect("CACHE.TOP hits prefix w COUNT 1", "[[warm, 1]]");
+    client.expect("CACHE.TOP hits PREFIX W", "[]");
+    client.expect_error(&format!("CACHE.TOP hits PREFIX {}", "w".repeat(257)), "longer than 256");
     client.expect("CACHE.TOP loads", "[[cold, 1]]");
     client.expect("CACHE.TOP nulls", "[[none, 1]]");
     client.expect("CACHE.TOP invalidations", "[[cold, 1]]");

@@ -136,10 +136,10 @@ impl Top {
     }
 
     /// Over this window and the one before, largest first.
-    pub fn list(&self, most: usize) -> Vec<(Vec<u8>, u64)> {
+    pub fn list(&self, most: usize, prefix: &[u8]) -> Vec<(Vec<u8>, u64)> {
         let earlier = self.previous_window.iter().map(|(name, count)| (name.as_slice(), *count));
         let mut totals = BTreeMap::<&[u8], u64>::new();
-        for (name, count) in self.leaders().chain(earlier) {
+        for (name, count) in self.leaders().chain(earlier).filter(|(name, _)| name.starts_with(prefix)) {
             *totals.entry(name).or_default() += u64::from(count);
         }
         let mut list: Vec<_> = totals.into_iter().map(|(name, count)| (name.to_vec(), count)).collect();
@@ -159,9 +159,9 @@ mod tests {
         "abacab".bytes().for_each(|name| top.observe(&[name]));
         top.start_window();
         top.observe(b"a");
-        assert_eq!(top.list(2), [(b"a".to_vec(), 4), (b"b".to_vec(), 2)]);
+        assert_eq!(top.list(2, b""), [(b"a".to_vec(), 4), (b"b".to_vec(), 2)]);
         top.start_window();
-        assert_eq!(top.list(2), [(b"a".to_vec(), 1)]);
+        assert_eq!(top.list(2, b""), [(b"a".to_vec(), 1)]);
     }
 
     #[test]
@@ -174,7 +174,7 @@ mod tests {
                 _ => top.observe(&event.to_le_bytes()),
             }
         }
-        let list = top.list(2);
+        let list = top.list(2, b"");
         assert_eq!((&*list[0].0, &*list[1].0), (&b"first"[..], &b"second"[..]));
         assert!((56_000..69_000).contains(&list[0].1), "{}", list[0].1);
     }
