@@ -1,13 +1,16 @@
 PYTHON := .venv/bin/python
 
-.PHONY: test lint bench
+.PHONY: test interop lint bench
 
 test: .venv/installed
 	$(PYTHON) -m pytest --quiet
 
+interop: .venv/installed
+	../../scripts/with-node.sh $(PYTHON) -m pytest --quiet -c pyproject.toml ../interop
+
 lint: .venv/installed
-	$(PYTHON) -m ruff check
-	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check --config pyproject.toml . ../interop
+	$(PYTHON) -m ruff format --check --config pyproject.toml . ../interop
 	$(PYTHON) -m mypy
 
 bench: .venv/installed

@@ -61,7 +61,7 @@ final class CacheCore<V> {
     Ask ask(String key, CompletableFuture<?> call) {
         Load<?> parent = Load.running();
         if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
-            throw new IllegalStateException("The loader of " + key + " reads that same key, and would wait for itself");
+            throw new SelfReadException(key);
         }
         long deadline = System.nanoTime() + Futures.nanos(options.maxWait());
         return new Ask(key, parent, options.caller().get(), deadline, null, call, null);
@@ -71,7 +71,7 @@ final class CacheCore<V> {
         try {
             return value == null ? null : Objects.requireNonNull(codec.encode(value), "the codec gave null");
         } catch (Exception error) {
-            throw new CacheguardException("The value of " + key + " can't be encoded", error);
+            throw new CodecException("The value of " + key + " can't be encoded", error);
         }
     }
 
@@ -79,7 +79,7 @@ final class CacheCore<V> {
         try {
             return bytes == null ? null : codec.decode(bytes);
         } catch (Exception error) {
-            throw new CacheguardException("The value of " + key + " can't be decoded", error);
+            throw new CodecException("The value of " + key + " can't be decoded", error);
         }
     }
 

@@ -13,7 +13,7 @@ public final class CacheguardBuilder {
     String url;
     boolean isCluster;
     Supplier<? extends AbstractRedisClient> client;
-    Duration timeout = Duration.ofSeconds(2);
+    Duration timeout = Duration.ofSeconds(5);
     int maxWaiters = 100;
     int maxRefreshes = 8;
     int maxOutageLoads = 4;
@@ -52,7 +52,7 @@ public final class CacheguardBuilder {
         return this;
     }
 
-    /** How long a server may be silent before it counts as down. The default is 2 s. */
+    /** How long a server may be silent before it counts as down. The default is 5 s. */
     public CacheguardBuilder timeout(Duration time) {
         timeout = Checks.positive("timeout", time);
         return this;

@@ -1,6 +1,7 @@
 package cacheguard.transport;
 
 import cacheguard.CacheguardException;
+import cacheguard.ModuleMissingException;
 import cacheguard.OutageException;
 import io.lettuce.core.RedisCommandExecutionException;
 import java.util.List;
@@ -159,10 +160,7 @@ public final class Router implements AutoCloseable {
                     "the key is on another node; if this is a cluster, say so with cluster(true)", error);
         }
         if (message.matches("(?s)ERR unknown command .(CACHE|LOCK)\\..*")) {
-            return new CacheguardException(
-                    "This Redis lacks the cacheguard module, or has an older one. Add"
-                            + " 'loadmodule /path/to/libcacheguard.so' to redis.conf on every node",
-                    error);
+            return new ModuleMissingException(error);
         }
         return CANT_SERVE.contains(message.split(" ")[0])
                 ? new OutageException(message, error)

@@ -15,7 +15,7 @@ public class CacheguardProperties extends CacheSettings {
     private boolean enabled = true;
 
     /** How long Redis may be silent before it counts as down. */
-    private Duration timeout = Duration.ofSeconds(2);
+    private Duration timeout = Duration.ofSeconds(5);
 
     /** How many connections may wait in Redis at once, each for one key or lock. */
     private int maxWaiters = 100;

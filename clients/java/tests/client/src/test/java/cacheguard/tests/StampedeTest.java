@@ -16,6 +16,7 @@ import cacheguard.GuardedCache;
 import cacheguard.Loader;
 import cacheguard.OnOutage;
 import cacheguard.ReadStatus;
+import cacheguard.SelfReadException;
 import cacheguard.UnavailableException;
 import cacheguard.testing.Proxy;
 import java.io.IOException;
@@ -109,7 +110,7 @@ class StampedeTest extends WithServer {
     void aLoaderThatReadsItsOwnKeyGetsAnErrorAtOnce() {
         GuardedCache<String> cache = cache();
         assertThatThrownBy(() -> cache.get("own", load -> cache.get("inner", inner -> cache.get("own", NEVER))))
-                .isInstanceOf(IllegalStateException.class)
+                .isInstanceOf(SelfReadException.class)
                 .hasMessageContaining("own");
         assertThat(server.stat("loads_in_flight")).isZero();
     }

@@ -1,0 +1,10 @@
+package cacheguard;
+
+/** The codec threw the cause. The message names the key. */
+public final class CodecException extends CacheguardException {
+    private static final long serialVersionUID = 1;
+
+    CodecException(String message, Throwable cause) {
+        super(message, cause);
+    }
+}
