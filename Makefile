@@ -8,6 +8,8 @@ FUZZ_SECONDS ?= 180
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
+TOOL := $(TARGET)/release/cacheguard
+ARM := $(TARGET)/aarch64-unknown-linux-gnu
 MATRIX := redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 
 override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
@@ -16,20 +18,29 @@ export CACHEGUARD_LIB := $(LIBRARY)
 
 MAVEN := mvn --quiet -f clients/java
 
-.PHONY: build help run demo shop test test-module test-java test-python test-node test-matrix soak fuzz lint lint-java bench bench-java bench-python bench-node dist install
+.PHONY: build module tool help run demo shop soak fuzz lint lint-java dist dist-arm install
+.PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-interop test-matrix test-arm
+.PHONY: bench bench-java bench-python bench-node
 
-build: ## Build target/release/libcacheguard.so
+build: module tool ## Build target/release/libcacheguard.so, and the tool target/release/cacheguard
+
+module:
 	@scripts/setup.sh build
 	cargo build --release --locked
+
+tool:
+	@scripts/setup.sh build
+	cargo build --profile tool --locked --package cacheguard-cli
+	@install -C -D "$(TARGET)/tool/cacheguard" "$(TOOL)"
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-13s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
-run: build ## Start a server with the module on loopback (PORT=, REDIS_SERVER=)
+run: module ## Start a server with the module on loopback (PORT=, REDIS_SERVER=)
 	@scripts/setup.sh server
 	@exec scripts/run.sh "$(LIBRARY)" "$(TARGET)/run" "$(PORT)"
 
-demo: build ## Send the same traffic to a database with and without cacheguard (DATABASE_URL=)
+demo: module ## Send the same traffic to a database with and without cacheguard (DATABASE_URL=)
 	@scripts/setup.sh server
 	@$(MAKE) --no-print-directory -C examples demo
 
@@ -38,33 +49,52 @@ shop: ## Start the Spring Boot example on port 8080, beside `make run` (PORT=, S
 	$(MAVEN) -Ptests -DskipTests --projects :spring-shop --also-make package
 	@exec java -jar examples/spring-shop/target/spring-shop.jar --spring.data.redis.port=$(PORT) $(SHOP_ARGS)
 
-test: test-module test-java test-python test-node ## Run every test (REDIS_SERVER=)
-	@$(MAKE) --no-print-directory -C examples test-demo
+# The module's tests mostly compile and the libraries' mostly wait, so they run side by side.
+test: module ## Run every test (REDIS_SERVER=)
+	@scripts/setup.sh server git openssl monitoring java python node postgresql
+	@$(MAKE) --no-print-directory --jobs 2 lane-module lane-libraries
 
-test-module: build ## Run the module's tests
-	@scripts/setup.sh server git
+lane-module:
+	@MAKEFLAGS= $(MAKE) --no-print-directory test-module
+
+lane-libraries:
+	@MAKEFLAGS= $(MAKE) --no-print-directory test-python test-node test-java test-interop
+	@MAKEFLAGS= $(MAKE) --no-print-directory -C examples test-demo
+
+test-module: build ## Run the tests of the module and the tool
+	@scripts/setup.sh server git openssl monitoring
 	scripts/cargo-test.sh --
 
-test-python: build ## Run the tests of the Python library
+test-python: module ## Run the tests of the Python library
 	@scripts/setup.sh server git openssl
 	@$(MAKE) --no-print-directory -C clients/python test
 
-test-node: build ## Run the tests of the Node library
+test-node: module ## Run the tests of the Node library
 	@scripts/setup.sh server openssl
 	@$(MAKE) --no-print-directory -C clients/node test
 
-test-java: build ## Run the tests of the Java libraries and the shop
+test-java: module ## Run the tests of the Java libraries and the shop
 	@scripts/setup.sh server java openssl
 	$(MAVEN) -Ptests verify
 
-test-matrix: build ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
-	@scripts/setup.sh server git
+test-interop: module ## Run the three libraries against one server
+	@scripts/setup.sh server java
+	$(MAVEN) -Ptests -DskipTests --projects :cacheguard-client-tests --also-make package
+	@$(MAKE) --no-print-directory -C clients/node compile
+	@$(MAKE) --no-print-directory -C clients/python interop
+
+test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
+	@scripts/setup.sh server git openssl
 	@set -e; for package in system $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
-	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging::; \
+	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done
 
-soak: build ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
+test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
+	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
+	@scripts/test-arm.sh "$(ARM)/dist"
+
+soak: module ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
 	@scripts/setup.sh server
 	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) scripts/cargo-test.sh --test server -- model:: history:: under_load mid_stream
 
@@ -77,9 +107,9 @@ fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 
 lint: ## Check formatting, lints and types, as CI does
 	@scripts/setup.sh build lint
-	cargo fmt --check
+	cargo fmt --all --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
-	cargo clippy --locked --all-targets --all-features -- -D warnings
+	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
 	@$(MAKE) --no-print-directory -C examples lint
@@ -91,30 +121,38 @@ lint-java:
 	@scripts/setup.sh java
 	$(MAVEN) -Ptests,benchmark test-compile spotless:check checkstyle:check
 
-bench: build ## Measure against GET, Lua, polling, memcached and RedisBloom (PEER_BLOOM=, ONLY=)
+bench: module ## Measure against GET, Lua, polling, memcached and RedisBloom (PEER_BLOOM=, ONLY=)
 	@scripts/setup.sh server bench
 	@set -e; set -- "$(REDIS_SERVER)"; for package in redis-server=8.8 valkey-server=9.1; do \
 	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
 	done; cargo bench --locked --profile client --bench compare -- "$$@"
 
-bench-java: build ## Measure the Java libraries against Spring's own cache, Redisson and JetCache
+bench-java: module ## Measure the Java libraries against Spring's own cache, Redisson and JetCache
 	@scripts/setup.sh server java
 	$(MAVEN) -Pbenchmark package
 	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark
 
-bench-python: build ## Measure the Python library against redis-py, dogpile.cache and cashews
+bench-python: module ## Measure the Python library against redis-py, dogpile.cache and cashews
 	@scripts/setup.sh server
 	@$(MAKE) --no-print-directory -C clients/python bench
 
-bench-node: build ## Measure the Node library against node-redis, cache-manager and BentoCache
+bench-node: module ## Measure the Node library against node-redis, cache-manager and BentoCache
 	@scripts/setup.sh server
 	@$(MAKE) --no-print-directory -C clients/node bench
 
-dist: build ## Write dist/cacheguard-<version>-<platform>.tar.gz
-	@scripts/dist.sh "$(LIBRARY)" "$(DIST)"
+dist: build ## Write an archive and a .deb to dist/ (DIST=)
+	@scripts/dist.sh "$(LIBRARY)" "$(TOOL)" "$$(uname -m)" "$(DIST)"
+
+dist-arm: ## The same for aarch64, built on another processor (needs micromamba)
+	@scripts/setup.sh build cross
+	scripts/cargo-arm.sh build --release --locked
+	scripts/cargo-arm.sh build --profile tool --locked --package cacheguard-cli
+	@scripts/dist.sh "$(ARM)/release/libcacheguard.so" "$(ARM)/tool/cacheguard" aarch64 "$(DIST)"
 
 # Under sudo there is often no cargo, so a library that is already built is installed as it is.
-install: $(if $(shell command -v cargo),build) ## Install the library and the example config (PREFIX=, DESTDIR=)
-	@test -f "$(LIBRARY)" || { echo "Run make first, as a user who has cargo." >&2; exit 1; }
+install: $(if $(shell command -v cargo),build) ## Install the library, the tool and the example config (PREFIX=, DESTDIR=)
+	@test -f "$(LIBRARY)" -a -f "$(TOOL)" || { echo "Run make first, as a user who has cargo." >&2; exit 1; }
 	install -D -m 755 "$(LIBRARY)" "$(DESTDIR)$(PREFIX)/lib/redis/modules/libcacheguard.so"
+	install -D -m 755 "$(TOOL)" "$(DESTDIR)$(PREFIX)/bin/cacheguard"
 	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/doc/cacheguard" redis.conf.example README.md LICENSE
+	install -D -m 644 -t "$(DESTDIR)$(PREFIX)/share/cacheguard" monitoring/alerts.yml monitoring/dashboard.json

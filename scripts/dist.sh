@@ -1,19 +1,61 @@
 #!/usr/bin/env bash
-# Packs the library into DIRECTORY/cacheguard-<version>-<platform>.tar.gz.
+# Packs the library and the tool into DIRECTORY: an archive, and a Debian package if dpkg-deb is at hand.
 set -euo pipefail
+umask 022
 
-library=${1:?usage: dist.sh LIBRARY DIRECTORY}
-directory=$2
+usage="usage: dist.sh LIBRARY TOOL MACHINE DIRECTORY"
+library=${1:?$usage} tool=${2:?$usage} machine=${3:?$usage} directory=${4:?$usage}
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-name=cacheguard-$version-$(uname -s | tr '[:upper:]' '[:lower:]')-$(uname -m)
+monitoring=(monitoring/alerts.yml monitoring/dashboard.json)
 
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
-mkdir -p "$stage/$name/scripts" "$directory"
-cp -R "$library" redis.conf.example README.md LICENSE docs "$stage/$name"
-cp scripts/remove-keys.sh "$stage/$name/scripts"
-(cd "$stage/$name" && sha256sum libcacheguard.so redis.conf.example README.md LICENSE >SHA256SUMS)
+mkdir -p "$directory"
 
-tar -C "$stage" --owner=0 --group=0 -czf "$directory/$name.tar.gz" "$name"
-(cd "$directory" && sha256sum "$name.tar.gz" >"$name.tar.gz.sha256")
-echo "Wrote $directory/$name.tar.gz"
+announce() {
+    (cd "$directory" && sha256sum "$1" >"$1.sha256")
+    echo "Wrote $directory/$1"
+}
+
+write_archive() {
+    local name=cacheguard-$version-linux-$machine
+    install -D -t "$stage/$name" "$library" "$tool"
+    install -D -t "$stage/$name/scripts" scripts/remove-keys.sh
+    install -D -m 644 -t "$stage/$name/monitoring" "${monitoring[@]}"
+    cp -R redis.conf.example README.md LICENSE docs "$stage/$name"
+    (cd "$stage/$name" && sha256sum libcacheguard.so cacheguard redis.conf.example README.md LICENSE >SHA256SUMS)
+    tar -C "$stage" --owner=0 --group=0 -czf "$directory/$name.tar.gz" "$name"
+    announce "$name.tar.gz"
+}
+
+write_package() {
+    local root=$stage/package architecture=${machine/x86_64/amd64} glibc
+    architecture=${architecture/aarch64/arm64}
+    glibc=$(readelf --version-info "$library" "$tool" | grep -o 'GLIBC_[0-9.]*' | sort -V | tail -1)
+    install -D -t "$root/usr/lib/redis/modules" "$library"
+    install -D -t "$root/usr/bin" "$tool"
+    install -D -t "$root/usr/share/cacheguard" scripts/remove-keys.sh
+    install -D -m 644 -t "$root/usr/share/cacheguard" "${monitoring[@]}"
+    install -D -m 644 LICENSE "$root/usr/share/doc/cacheguard/copyright"
+    cp -R redis.conf.example README.md docs "$root/usr/share/doc/cacheguard"
+    mkdir "$root/DEBIAN"
+    cat >"$root/DEBIAN/control" <<TEXT
+Package: cacheguard
+Version: $version
+Architecture: $architecture
+Maintainer: The cacheguard authors
+Section: database
+Priority: optional
+Installed-Size: $(du -sk "$root/usr" | cut -f1)
+Depends: libc6 (>= ${glibc#GLIBC_}), libgcc-s1
+Suggests: redis-server | valkey-server
+Description: Redis module that keeps a database alive behind a cache
+ It changes no server's configuration. Add this line to redis.conf:
+ loadmodule /usr/lib/redis/modules/libcacheguard.so
+TEXT
+    dpkg-deb --root-owner-group --build "$root" "$directory/cacheguard_${version}_$architecture.deb" >/dev/null
+    announce "cacheguard_${version}_$architecture.deb"
+}
+
+write_archive
+if command -v dpkg-deb >/dev/null; then write_package; fi

@@ -47,6 +47,12 @@ for need in "$@"; do
         has "${PEER_MEMCACHED:-memcached}" || missing+=(memcached)
         ;;
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql) ;;
+    monitoring)
+        has tmux || missing+=(tmux)
+        { has prometheus && has promtool; } || missing+=(prometheus)
+        ;;
+    cross) has aarch64-linux-gnu-gcc || missing+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross) ;;
+    qemu) has qemu-aarch64 || missing+=(qemu-user) ;;
     git) has git || missing+=(git) ;;
     *)
         echo "unknown need: $need" >&2

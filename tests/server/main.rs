@@ -35,6 +35,7 @@ mod replication;
 mod settings;
 mod stale;
 mod tags;
+mod tool;
 mod transcripts;
 mod upgrades;
 mod waiting;

@@ -1,4 +1,4 @@
-//! The ways to get a running server: the archive, `make install`, and `make run` in a new clone.
+//! The ways to get a running server: the archive, the Debian package, `make install`, and `make run` in a new clone.
 
 use std::fs;
 use std::path::Path;
@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 
-use crate::harness::{Client, Server, free_port, project_dir, wait_within};
+use crate::harness::{Client, Server, builder, free_port, project_dir, wait_within};
 
 /// A build from nothing takes about two minutes on two cores, and longer beside the other tests.
 const BUILD_PATIENCE: Duration = Duration::from_secs(20 * 60);
 
 fn succeed(directory: &Path, command: &str, arguments: &[&str]) -> String {
-    let output = Command::new(command).args(arguments).current_dir(directory).output().unwrap();
+    let output = builder(command).args(arguments).current_dir(directory).output().unwrap();
     assert!(output.status.success(), "{command} {arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }
@@ -28,9 +28,40 @@ fn the_archive_unpacked_elsewhere_serves_a_lease() {
     let server = Server::stopped("");
     let archive = dist.path().join(format!("{name}.tar.gz"));
     succeed(&server.path(""), "tar", &["--strip-components=1", "-xzf", archive.to_str().unwrap()]);
-    assert_eq!(succeed(&server.path(""), "sha256sum", &["--check", "SHA256SUMS"]).lines().count(), 4);
+    assert_eq!(succeed(&server.path(""), "sha256sum", &["--check", "SHA256SUMS"]).lines().count(), 5);
     server.configure(&format!("include redis.conf.example\nport {}", server.port));
-    assert_eq!(server.started().client().read("k").status, "lease");
+    let server = server.started();
+    assert_serves_a_lease(&server, &server.path("cacheguard"));
+}
+
+fn assert_serves_a_lease(server: &Server, tool: &Path) {
+    assert_eq!(server.client().read("k").status, "lease");
+    let url = format!("--url=127.0.0.1:{}", server.port);
+    assert!(succeed(project_dir(), tool.to_str().unwrap(), &["check", &url]).contains("Problems: 0"));
+}
+
+#[test]
+fn the_debian_package_installs_serves_a_lease_and_is_removed_whole() {
+    let (dist, root) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    succeed(project_dir(), "make", &["dist", &format!("DIST={}", dist.path().display())]);
+    let architecture = succeed(dist.path(), "dpkg", &["--print-architecture"]);
+    let package = format!("cacheguard_{}_{}.deb", env!("CARGO_PKG_VERSION"), architecture.trim());
+    let needs = succeed(dist.path(), "dpkg-deb", &["--field", &package, "Depends"]);
+    assert!(needs.starts_with("libc6 (>= 2."), "{needs}");
+
+    // Into a root of its own, which has no other package.
+    fs::create_dir_all(root.path().join("var/lib/dpkg/updates")).unwrap();
+    fs::write(root.path().join("var/lib/dpkg/status"), "").unwrap();
+    let root_option = format!("--root={}", root.path().display());
+    let dpkg = |action, name| {
+        let forced = "--force-depends,not-root,bad-path";
+        succeed(dist.path(), "dpkg", &[&root_option, "--log=/dev/null", forced, action, name])
+    };
+    dpkg("--install", &package);
+    let library = root.path().join("usr/lib/redis/modules/libcacheguard.so");
+    assert_serves_a_lease(&Server::loading(&library, ""), &root.path().join("usr/bin/cacheguard"));
+    dpkg("--purge", "cacheguard");
+    assert!(!root.path().join("usr").exists());
 }
 
 #[test]
@@ -42,9 +73,9 @@ fn make_install_honours_prefix_and_destdir() {
         &["install", "PREFIX=/opt/cache guard", &format!("DESTDIR={}", root.path().display())],
     );
     let library = root.path().join("opt/cache guard/lib/redis/modules/libcacheguard.so");
-    assert_eq!(
-        Server::stopped(&format!("loadmodule {library:?}")).started().client().read("k").status,
-        "lease"
+    assert_serves_a_lease(
+        &Server::loading(&library, ""),
+        &root.path().join("opt/cache guard/bin/cacheguard"),
     );
 }
 

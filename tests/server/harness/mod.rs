@@ -1,7 +1,7 @@
 //! Throwaway servers on loopback, and clients for them.
 //!
 //! `REDIS_SERVER` names the server to test, and `CACHEGUARD_LIB` a library to load instead of the release
-//! build.
+//! build. `CACHEGUARD_TOOL` does the same for the tool.
 
 mod chance;
 mod client;
@@ -19,7 +19,7 @@ pub use chance::{Chance, soak};
 pub use client::Client;
 pub use cluster::{Cluster, Shard};
 pub use ports::free_port;
-pub use programs::{library, panicking_library, project_dir, redis_cli, released_library};
+pub use programs::{builder, library, panicking_library, project_dir, redis_cli, released_library, tool};
 pub use reply::{Read, Reply};
 pub use sentinel::Sentinel;
 pub use server::Server;

@@ -1,4 +1,4 @@
-//! Where the server, its command-line client and the module are.
+//! Where the server, its command-line client, the module and the tool are.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -19,11 +19,22 @@ pub fn redis_cli() -> PathBuf {
     beside.into_iter().find(|path| path.exists()).unwrap_or("redis-cli".into())
 }
 
+/// Without what cargo tells a test about its package. Some build scripts run again whenever that changes.
+pub fn builder(program: &str) -> Command {
+    let mut command = Command::new(program);
+    for (name, _) in
+        env::vars().filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+    {
+        command.env_remove(name);
+    }
+    command
+}
+
 /// Cargo doesn't build a `cdylib` for tests, so they ask for it.
-fn built(options: &[&str], folder: &str) -> PathBuf {
-    let build = Command::new(env!("CARGO")).args(["build", "--locked", "--quiet"]).args(options).status();
-    assert!(build.unwrap().success(), "the module doesn't build");
-    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(folder).join("libcacheguard.so")
+fn built(options: &[&str], file: &str) -> PathBuf {
+    let build = builder(env!("CARGO")).args(["build", "--locked", "--quiet"]).args(options).status();
+    assert!(build.unwrap().success(), "{file} doesn't build");
+    Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(file)
 }
 
 pub fn library() -> &'static Path {
@@ -31,9 +42,17 @@ pub fn library() -> &'static Path {
         if let Some(path) = env::var_os("CACHEGUARD_LIB") {
             return std::fs::canonicalize(path).expect("CACHEGUARD_LIB names no file");
         }
-        built(&["--release"], "release")
+        built(&["--release"], "release/libcacheguard.so")
     });
     &LIBRARY
+}
+
+pub fn tool() -> &'static Path {
+    static TOOL: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("CACHEGUARD_TOOL") {
+        Some(path) => path.into(),
+        None => built(&["--profile=tool", "--package=cacheguard-cli"], "tool/cacheguard"),
+    });
+    &TOOL
 }
 
 /// The module at the last release, built from git.
@@ -51,6 +70,6 @@ pub fn released_library() -> &'static Path {
 /// The module with `CACHE.PANIC`.
 pub fn panicking_library() -> &'static Path {
     static LIBRARY: LazyLock<PathBuf> =
-        LazyLock::new(|| built(&["--profile=test", "--features=test-panics"], "debug"));
+        LazyLock::new(|| built(&["--profile=test", "--features=test-panics"], "debug/libcacheguard.so"));
     &LIBRARY
 }

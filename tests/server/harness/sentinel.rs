@@ -10,7 +10,7 @@ use super::{Client, Server, wait_until};
 
 /// A Sentinel that is a quorum by itself. Dropping it ends the process.
 pub struct Sentinel {
-    port: u16,
+    pub port: u16,
     dir: TempDir,
     process: Child,
 }
@@ -43,7 +43,7 @@ impl Sentinel {
     /// The port of the primary that a Sentinel client finds, if it finds one.
     pub fn primary_port(&self) -> Option<u16> {
         let sentinels = vec![format!("redis://127.0.0.1:{}", self.port)];
-        let client = SentinelClient::build(sentinels, "main".to_owned(), None, SentinelServerType::Master);
+        let client = SentinelClient::build(sentinels, "main", None, SentinelServerType::Master);
         let mut connection = client.unwrap().get_connection().ok()?;
         redis::cmd("INFO").query::<redis::InfoDict>(&mut connection).ok()?.get("tcp_port")
     }

@@ -106,6 +106,12 @@ impl Server {
         }
     }
 
+    /// `STOP` makes it go silent, and `CONT` brings it back.
+    pub fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.process.as_ref().unwrap().id());
+        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir.path().join(name)
     }

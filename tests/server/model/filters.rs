@@ -67,7 +67,7 @@ impl Filter {
                 replies.push("0");
                 continue;
             }
-            if self.items.len() == self.capacities.iter().sum() {
+            if self.items.len() == self.capacities.iter().sum::<usize>() {
                 if self.expansion == 0 {
                     self.is_ready = false;
                     self.forget_builds();

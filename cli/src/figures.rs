@@ -1,0 +1,31 @@
+//! A node's statistics, for the server and for each policy's prefix.
+
+use crate::node::{Node, with, words};
+use crate::policies::{self, Policy};
+use crate::reply::{Answer, Fields};
+
+/// The replies that a read can get.
+pub const STATUSES: [&str; 9] =
+    ["hit", "null", "lease", "refresh", "stale", "wait", "shed", "denied", "miss"];
+
+pub struct Figures {
+    pub server: Fields,
+    pub prefixes: Vec<(Policy, Fields)>,
+}
+
+pub fn read(node: &mut Node) -> Answer<Figures> {
+    node.require_module()?;
+    let server = Fields::of_map(&node.ask(words("CACHE.STATS"))?);
+    let policies = policies::list(node)?;
+    let questions: Vec<_> = policies.iter().map(|policy| with("CACHE.STATS", &policy.prefix.0)).collect();
+    // A policy may have been removed since it was listed.
+    let prefixes = policies.into_iter().zip(node.ask_all(&questions)?);
+    let prefixes = prefixes.filter_map(|(policy, stats)| Some((policy, Fields::of_map(&stats.ok()?))));
+    Ok(Figures { server, prefixes: prefixes.collect() })
+}
+
+/// The module's own. None are given to a user that may not run `CONFIG GET`.
+pub fn settings(node: &mut Node) -> Fields {
+    let reply = node.ask(words("CONFIG GET cacheguard.lease-ms cacheguard.max-waiters"));
+    reply.map(|map| Fields::of_map(&map)).unwrap_or_default()
+}

@@ -1,0 +1,107 @@
+//! A connection to one server.
+
+use redis::{Connection, RedisError, Value};
+
+use crate::login::{Credentials, Login};
+use crate::peers::Address;
+use crate::reply::{self, Answer, Fields};
+use crate::text::shown;
+
+pub type Words = Vec<Vec<u8>>;
+
+pub fn words(command: &str) -> Words {
+    command.split(' ').map(Vec::from).collect()
+}
+
+pub fn with(command: &str, last: &[u8]) -> Words {
+    [words(command), vec![last.into()]].concat()
+}
+
+fn reason(error: RedisError) -> String {
+    match error.is_timeout() {
+        true => "it did not answer in time".into(),
+        false => shown(error.to_string().as_bytes()),
+    }
+}
+
+pub struct Node {
+    connection: Connection,
+    /// Once a reply is missed, the later ones would be taken for other commands'.
+    failure: Option<String>,
+    /// `INFO`, as of the last [`Self::refresh`].
+    pub info: Fields,
+}
+
+impl Node {
+    pub fn open(login: &Login, address: &Address) -> Answer<Self> {
+        let connection = login.connect(address).map_err(reason)?;
+        let mut node = Self { connection, failure: None, info: Fields::default() };
+        let Err(refusal) = node.log_in(&login.credentials) else { return Ok(node) };
+        // A Sentinel has a password of its own, or none.
+        let is_sentinel = node.log_in(&login.sentinel_credentials).is_ok() && node.is_sentinel();
+        if is_sentinel { Ok(node) } else { Err(refusal) }
+    }
+
+    fn log_in(&mut self, credentials: &Option<Credentials>) -> Answer<()> {
+        if let Some(Credentials { user, password }) = credentials {
+            let given = ["AUTH"].into_iter().chain(user.as_deref()).chain([password.as_str()]);
+            // Only its code is kept, since an error can quote the command.
+            if let Err(refusal) = self.ask_all(&[given.map(Vec::from).collect()])?.remove(0) {
+                return Err(match refusal.starts_with("WRONGPASS") {
+                    true => "WRONGPASS: the user or the password is wrong".into(),
+                    false => "it refused AUTH, perhaps because it has no password".into(),
+                });
+            }
+        }
+        self.refresh().map_err(|refusal| match refusal.starts_with("NOAUTH") {
+            true => "NOAUTH: it needs a password, in CACHEGUARD_PASSWORD or in the URL".into(),
+            false => refusal,
+        })
+    }
+
+    pub fn refresh(&mut self) -> Answer<()> {
+        self.info = Fields::of_info(&self.ask(words("INFO"))?);
+        Ok(())
+    }
+
+    /// Fails only if the connection does. Each command has its reply, or the server's error.
+    pub fn ask_all(&mut self, commands: &[Words]) -> Answer<Vec<Answer<Value>>> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        if commands.is_empty() {
+            return Ok(Vec::new());
+        }
+        let pack = |command: &Words| redis::Cmd::new().arg(command).get_packed_command();
+        let packed: Vec<u8> = commands.iter().flat_map(pack).collect();
+        let replies = self.connection.send_packed_command(&packed).and_then(|()| {
+            commands.iter().map(|_| self.connection.recv_response().map(reply::checked)).collect()
+        });
+        replies.map_err(|error| self.failure.insert(reason(error)).clone())
+    }
+
+    pub fn ask(&mut self, command: Words) -> Answer<Value> {
+        self.ask_all(&[command])?.remove(0)
+    }
+
+    pub fn mode(&self) -> &str {
+        self.info.0.get("redis_mode").map_or(self.info.get("server_mode"), String::as_str)
+    }
+
+    pub fn is_sentinel(&self) -> bool {
+        self.mode() == "sentinel"
+    }
+
+    pub fn is_primary(&self) -> bool {
+        self.info.get("role") == "master"
+    }
+
+    /// None without the module.
+    pub fn module_version(&self) -> Option<u32> {
+        reply::part(self.info.get("module:name=cacheguard"), "ver")?.parse().ok()
+    }
+
+    pub fn require_module(&self) -> Answer<()> {
+        self.module_version().map(drop).ok_or_else(|| "the cacheguard module is not loaded".into())
+    }
+}

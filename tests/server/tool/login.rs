@@ -1,0 +1,105 @@
+//! Passwords, users and TLS.
+
+use std::fs;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::{Run, address, command};
+use crate::harness::{Client, Sentinel, Server, free_port, project_dir, wait_until};
+
+const PASSWORD: &str = "s3cr3t/p@ss";
+
+fn run_secretly(url: &str, words: &str, password: &str) -> Run {
+    let run = Run::of(command(url, words).env("CACHEGUARD_PASSWORD", password));
+    assert!(!run.printed.contains("s3cr3t"), "{}", run.printed);
+    run
+}
+
+#[test]
+fn the_password_comes_from_the_url_or_the_environment_and_is_never_printed() {
+    let server = Server::with(&format!("requirepass {PASSWORD}"));
+    let (host, url) = (address(&server), format!("redis://:s3cr3t%2Fp%40ss@{}", address(&server)));
+    run_secretly(&url, "check", "").expect(0, &["Problems: 0"]);
+    run_secretly(&host, "check", &format!("{PASSWORD}\r\n")).expect(0, &["Problems: 0"]);
+    run_secretly(&host, "check", "").expect(2, &["CACHEGUARD_PASSWORD"]);
+    run_secretly(&host, "check", "s3cr3t-but-wrong").expect(2, &["WRONGPASS"]);
+    for mistaken in [format!("redis://:{PASSWORD}@{host}"), format!("http://:s3cr3t@{host}")] {
+        run_secretly(&mistaken, "check", "").expect(2, &["%2F"]);
+    }
+    for misplaced in [
+        url.clone(),
+        format!("top {url}"),
+        format!("top --interval {url}"),
+        format!("exporter --listen {url}"),
+    ] {
+        run_secretly(&host, &misplaced, "").expect(2, &["***"]);
+    }
+    assert!(!Run::of(command(&host, "top --help").env("CACHEGUARD_URL", &url)).printed.contains("s3cr3t"));
+    // Its error would quote the arguments.
+    let without_auth = Server::with("rename-command AUTH \"\"");
+    run_secretly(&address(&without_auth), "check", PASSWORD).expect(2, &["refused AUTH"]);
+}
+
+#[test]
+fn the_users_in_the_docs_can_do_what_the_docs_say() {
+    let page = fs::read_to_string(project_dir().join("docs/tool.md")).unwrap();
+    let users: Vec<_> = page.lines().filter(|line| line.starts_with("user ")).collect();
+    let server = Server::with(&users.join("\n"));
+    server.client().must("CACHE.BF.ADD f x; CACHE.BF.READY f; SELECT 1; SET k v");
+    let run_as =
+        |user, words| run_secretly(&address(&server), &format!("{words} --user {user}"), "change-me");
+    for words in ["top --once --interval 0.05", "check", "policy list", "deny list"] {
+        run_as("watcher", words).expect(0, &[]);
+    }
+    for words in ["policy set k: --save", "policy del k:", "deny add x", "deny del x"] {
+        run_as("watcher", words).expect(1, &["failed: NOPERM"]);
+        run_as("operator", words).expect(0, &["done"]);
+    }
+}
+
+#[test]
+fn a_sentinel_may_have_no_password_or_one_of_its_own() {
+    let primary = Server::start();
+    let replica = primary.replica("");
+    let sentinel = Sentinel::watching(&primary);
+    for server in [&primary, &replica] {
+        server.client().must(&format!("CONFIG SET requirepass {PASSWORD}"));
+    }
+    let url = format!("127.0.0.1:{}", sentinel.port);
+    run_secretly(&url, "check", PASSWORD).expect(0, &["Nodes checked: 2"]);
+    Client::connect(sentinel.port, 2).must("ACL SETUSER default >own");
+    let mut check = command(&url, "check");
+    Run::of(check.env("CACHEGUARD_PASSWORD", PASSWORD)).expect(2, &["WRONGPASS"]);
+    Run::of(check.env("CACHEGUARD_SENTINEL_PASSWORD", "own")).expect(0, &["Nodes checked: 2"]);
+}
+
+#[test]
+fn tls_reaches_every_node_and_checks_its_certificate() {
+    let folder = TempDir::new().unwrap();
+    let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert
+        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
+    // OpenSSL's own config would mark it as an authority's, which a server may not use.
+    fs::write(folder.path().join("config"), "[req]\ndistinguished_name=name\n[name]").unwrap();
+    let mut openssl = Command::new("openssl");
+    openssl.args(request.split_whitespace()).args(["-config", "config"]).current_dir(&folder);
+    assert!(openssl.output().unwrap().status.success());
+    let [cert, key] = ["cert", "key"].map(|name| folder.path().join(name).display().to_string());
+    let ports = [free_port(), free_port()];
+    let tls = |port| {
+        format!(
+            "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {key}\ntls-ca-cert-file {cert}\ntls-replication yes"
+        )
+    };
+    let _primary = Server::with(&tls(ports[0]));
+    let replica = Server::with(&format!("{}\nreplicaof 127.0.0.1 {}", tls(ports[1]), ports[0]));
+    wait_until("the replica is linked", || replica.client().info("master_link_status") == "up");
+
+    let url = format!("rediss://127.0.0.1:{}", ports[0]);
+    let check = |url: &str, options: &str| {
+        Run::of(&mut command(url, &format!("check --cert {cert} --key {key}{options}")))
+    };
+    check(&url, &format!(" --cacert {cert}")).expect(0, &["Nodes checked: 2"]);
+    check(&url, "").expect(2, &["certificate"]);
+    check(&url.replace("rediss", "redis"), "").expect(2, &["rediss://"]);
+}
