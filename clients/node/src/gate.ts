@@ -15,8 +15,8 @@ type Ids = Iterable<Id> | AsyncIterable<Id>;
 
 export interface GateOptions {
   expectedIds: number;
-  /** Finds the id in a cache key. By default it is what follows the last colon. */
-  idOf?: (key: string) => string | number | null;
+  /** Finds the id in a cache key. By default it is what follows the last colon. A key with none passes. */
+  idOf?: (key: string) => string | number | null | undefined;
 }
 
 /** Give it to a cache as `gate`. Until its filter is built, it passes every id. */
@@ -87,7 +87,7 @@ export function keepGate(
   }
 
   const gate: Gate = (key) => {
-    const item = idOf(key);
+    const item = idOf(key) ?? null;
     // While an add is queued, the filter lacks an id.
     return item === null || client.outbox.hasLetterTo(name) ? null : [name, item];
   };

@@ -21,14 +21,21 @@ export interface LockOptions {
   reentrant?: boolean;
 }
 
-interface Held {
+/** One acquisition. The last call to leave it releases it. */
+interface Shared {
   redis: Connections;
   key: string;
   hold: Hold;
   lock: Lock;
+  calls: number;
 }
 
-const held = new Ambient<Held[]>();
+interface Call {
+  shared: Shared;
+  hasEnded: boolean;
+}
+
+const enclosing = new Ambient<Call[]>();
 
 /** Holds `key` while `work` runs. Throws LockBusy before it, LockLost after. */
 export async function withLock<T>(
@@ -39,9 +46,11 @@ export async function withLock<T>(
 ): Promise<T> {
   checkWholeNumbers(1, { ttlMs });
   checkWholeNumbers(0, { waitMs });
-  const outer = (held.get() ?? []).filter(({ hold }) => !hold.isReleased);
-  const own = reentrant && outer.find((each) => each.redis === redis && each.key === key);
-  if (own) return work(own.lock);
+  const own = openCalls().find(({ shared }) => shared.redis === redis && shared.key === key);
+  if (reentrant && own) {
+    own.shared.hold.checkIsHeld();
+    return runWithin(own.shared, work);
+  }
 
   const hold = new Hold(redis.client, checkKey(key), ttlMs);
   signal?.throwIfAborted();
@@ -51,15 +60,26 @@ export async function withLock<T>(
     acquired.then(() => hold.release()).catch(() => undefined);
     throw error;
   });
-  const lock = { fence, lost: hold.lost.signal };
-  const letGo = redis.client.keepProcessAlive();
+  return runWithin({ redis, key, hold, lock: { fence, lost: hold.lost.signal }, calls: 0 }, work);
+}
+
+/** A timer or a promise that some work started can run after that work has ended. */
+function openCalls(): Call[] {
+  return (enclosing.get() ?? []).filter(({ hasEnded }) => !hasEnded);
+}
+
+async function runWithin<T>(shared: Shared, work: (lock: Lock) => Promise<T>): Promise<T> {
+  const call = { shared, hasEnded: false };
+  const letGo = shared.redis.client.keepProcessAlive();
   let result: T;
+  shared.calls++;
   try {
-    result = await held.run([...outer, { redis, key, hold, lock }], () => work(lock));
+    result = await enclosing.run([...openCalls(), call], () => work(shared.lock));
   } finally {
+    call.hasEnded = true;
     letGo();
-    await hold.release();
+    if (--shared.calls === 0) await shared.hold.release();
   }
-  lock.lost.throwIfAborted();
+  shared.hold.checkIsHeld();
   return result;
 }

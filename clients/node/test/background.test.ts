@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { AsyncLocalStorage } from "node:async_hooks";
 import { describe, it } from "node:test";
-import { type Cache, Codec, currentLoad, keepGate } from "../src/index.js";
+import { type Cache, Codec, currentLoad, type Gate, keepGate } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { forEver, noQuery, returning, times } from "./loaders.js";
 import { waitUntil } from "./servers.js";
@@ -81,6 +81,18 @@ for (const cluster of [false, true]) {
       }
     });
 
+    it("hides no row whose key has no id", async () => {
+      const idOf = (key: string) => /^goods:(\d+)$/.exec(key)?.[1] as string;
+      const kept = keepGate(servers.redis, "{a}ids", () => [1], { ...sized, idOf });
+      await waitUntil(() => kept.isReady());
+      const own: Gate = (key) => ["{a}ids", idOf(key)];
+      for (const [number, gate] of [kept, own].entries()) {
+        for (const key of [`{a}list${number}`, `{b}list${number}`]) {
+          assert.equal(await servers.cache({ gate }).getOrLoad(key, returning("row")), "row");
+        }
+      }
+    });
+
     it("hides nothing if it is given rows in place of ids", async () => {
       const gate = keepGate(servers.redis, "ids", () => [{ id: 1 } as never], sized);
       await waitUntil(() => String(servers.reported).includes("Could not build the gate ids"));
@@ -123,6 +135,14 @@ for (const cluster of [false, true]) {
       await keep(cache, "old");
       await waitUntil(() => isReplaced(cache), LONG_MS / 2);
       assert.equal(cache.stats.reads.lease, 1);
+    });
+
+    it("forgets a key that ends in half of a surrogate pair", async () => {
+      const [cache, key] = [servers.cache({ localEntries }), "search:😀".slice(0, -1)];
+      await times(3, () => cache.getOrLoad(key, () => "old"));
+      await cache.getOrLoad(key, noQuery);
+      await servers.cache({}, await servers.connect()).invalidate(key);
+      await waitUntil(async () => (await cache.getOrLoad(key, () => "new")) === "new", LONG_MS / 3);
     });
 
     it("lets no caller alter another's value", async () => {

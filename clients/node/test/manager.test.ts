@@ -23,6 +23,16 @@ describe("CacheManager", () => {
     return Object.assign(createCache({ stores: [keyv] }), { errors });
   }
 
+  for (const threshold of [20 * LONG_MS, () => 20 * LONG_MS]) {
+    it(`refreshes a local value early by a call's own ${typeof threshold}`, async () => {
+      const cache = manager({ localEntries: 10, ttl: 10 * LONG_MS });
+      await cache.set("k", "old");
+      assert.equal(await cache.get("k"), "old");
+      const read = () => cache.wrap("k", () => "new", { refreshThreshold: threshold });
+      await waitUntil(async () => (await read()) === "new", LONG_MS / 3);
+    });
+  }
+
   it("gives what cache-manager gives for random calls", async (test) => {
     const pair = [stock(test, "theirs"), manager({ keyPrefix: "ours::", staleMs: LONG_MS })];
     const values = [null, undefined, 0, "", ":colon", Buffer.from("b"), { at: new Date(0) }, [1]];

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
-import { type Cache, RedisDown } from "../src/index.js";
+import { type Cache, RedisDown, withLock } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { KEYS, noQuery, returning, table, times } from "./loaders.js";
 import { waitUntil } from "./servers.js";
@@ -47,6 +47,24 @@ describe("An outage", () => {
     proxy.go("down");
     assert.equal(await servers.cache({}, redis).invalidate(["a", "b", "a"]), "queued");
     await assert.rejects(servers.cache({}, redis).invalidate("c"), /this one is lost/);
+  });
+
+  it("leaves the queue's room to invalidations, however many locks were tried", async () => {
+    const [redis, proxy] = await servers.proxied({ maxQueued: 2 });
+    proxy.go("down");
+    await times(5, () => assert.rejects(withLock(redis, "job", noQuery), RedisDown));
+    await waitUntil(() => servers.reported.length === 3);
+    assert.equal(await servers.cache({}, redis).invalidate(["a", "b"]), "queued");
+    await assert.rejects(servers.cache({}, redis).invalidate("c"), /this one is lost/);
+  });
+
+  it("holds no invalidation behind one that a full server has no room for", async () => {
+    const cache = servers.cache();
+    await cache.put("k", "old");
+    await servers.refuseWrites("OOM");
+    assert.equal(await cache.invalidate("missing", { lagMs: LONG_MS }), "queued");
+    assert.equal(await cache.put("k", "new"), "queued");
+    await waitUntil(async () => (await servers.keys()).length === 0, LONG_MS / 3);
   });
 
   for (const state of ["down", "silent"] as const) {

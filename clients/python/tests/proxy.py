@@ -1,4 +1,4 @@
-"""Stands between a client and its server, to lose a reply or to play an outage."""
+"""Stands between a client and its server, to lose or delay a reply or to play an outage."""
 
 import socket
 import threading
@@ -14,6 +14,7 @@ class Proxy:
         self.url = f"redis://{HOST}:{self._listener.getsockname()[1]}"
         self._sockets = []
         self._doomed = None
+        self._delay = None
         self._is_down = False
         self._flowing = threading.Event()
         self._flowing.set()
@@ -23,6 +24,10 @@ class Proxy:
     def lose_reply_to(self, command):
         """The server runs the next such command, and then the connection ends."""
         self._doomed = command
+
+    def delay_reply_to(self, command, delay):
+        """The reply to the next such command is passed on once `delay` has returned."""
+        self._doomed, self._delay = command, delay
 
     def go_down(self):
         self._is_down = True
@@ -76,7 +81,10 @@ class Proxy:
     def _reply(self, server, client, is_doomed):
         with suppress(OSError):
             while data := server.recv(65536):
-                if is_doomed.is_set():
+                if is_doomed.is_set() and self._delay:
+                    is_doomed.clear()
+                    self._delay()
+                elif is_doomed.is_set():
                     self.lost += 1
                     break
                 self._flowing.wait()

@@ -79,6 +79,30 @@ def test_a_reentrant_lock_lets_in_only_its_own_holder(face, redis, threads):
     assert redis.send("LOCK.INFO", "job") is None
 
 
+def test_a_lost_lock_lets_nobody_in_again(face, redis):
+    entered = []
+
+    def work():
+        with face.hold_lock(redis, "job", ttl_ms=1_200) as lock:
+            redis.send("SET", "job", "another owner")
+            wait_until(lock.lost.is_set)
+            with face.hold_lock(redis, "job", reentrant=True):
+                entered.append(True)
+
+    with pytest.raises(LockLost):
+        work()
+    assert not entered
+
+
+def test_no_work_starts_if_the_lock_has_passed_on_before_its_grant_arrives(face, server, proxy):
+    redis = face.connect(proxy.url, timeout_ms=LONG_MS)
+    proxy.delay_reply_to(
+        b"LOCK.ACQUIRE", lambda: wait_until(lambda: server.send("SET", "job", "other", "NX"))
+    )
+    with pytest.raises(LockBusy), face.hold_lock(redis, "job", ttl_ms=100):
+        pass
+
+
 def test_a_lock_may_last_for_months(face, servers):
     months_ms = 90 * 86_400_000
     redis = face.connect(**servers.address, max_wait_ms=months_ms)

@@ -53,6 +53,24 @@ def test_the_queue_is_bounded(face, proxy):
     assert "this one is lost" in raised.value.__notes__[0]
 
 
+def test_locks_that_were_tried_take_no_room_from_invalidations(face, proxy):
+    redis = face.connect(proxy.url, max_queued=2)
+    proxy.go_down()
+    for _ in range(5):
+        with pytest.raises(exceptions.ConnectionError), face.hold_lock(redis, "job"):
+            pass
+    redis._client.chores.when_idle().result()
+    assert face.Cache(redis, ttl_ms=LONG_MS).invalidate("a", "b") is Delivery.QUEUED
+
+
+def test_no_invalidation_waits_behind_one_that_a_full_server_has_no_room_for(cache, redis, servers):
+    cache.put("{a}k", b"old")
+    with servers.refusing_writes("OOM"):
+        assert cache.invalidate("{a}missing", lag_ms=LONG_MS) is Delivery.QUEUED
+        assert cache.put("{a}k", b"new") is Delivery.QUEUED
+        wait_until(lambda: not redis.send("EXISTS", "{a}k"), seconds=LONG_MS / 3000)
+
+
 @pytest.mark.parametrize("outage", ["go_down", "go_silent"])
 def test_loads_go_on_within_their_bound(face, server, proxy, threads, outage):
     redis = face.connect(proxy.url, timeout_ms=1_000, max_outage_loads=2)

@@ -63,8 +63,8 @@ export class CacheCore<V> {
     }
   }
 
-  findLocally(key: string): V | null | undefined {
-    const kept = this.local?.get(key);
+  findLocally(key: string, refreshMs = this.options.refreshMs): V | null | undefined {
+    const kept = this.local?.get(key, refreshMs);
     if (!kept) return undefined;
     if (kept.primitive !== undefined) {
       this.stats.count("local");
@@ -76,7 +76,7 @@ export class CacheCore<V> {
   }
 
   async get(key: string, loader: () => unknown, ask: Ask): Promise<V | null> {
-    const kept = this.findLocally(key);
+    const kept = this.findLocally(key, ask.refreshMs);
     if (kept !== undefined) return kept;
     const { client, reader } = this;
     running.get()?.checkIsNotLoading(client, key);

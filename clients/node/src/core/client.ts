@@ -25,6 +25,8 @@ export class Client {
   readonly place: string;
   readonly router: Router;
   readonly outbox: Outbox;
+  /** Apart, since a lock ends by itself, and so must never take an invalidation's place. */
+  readonly releases: Outbox;
   readonly waits: MergedWaits;
   readonly outageLoads: OutageLoads;
   readonly #closing = new AbortController();
@@ -47,6 +49,7 @@ export class Client {
     this.place = JSON.stringify([target.seeds, target.sentinel, target.login.database ?? 0]);
     this.router = new Router(new Topology(target, settings), timeoutMs, limits.maxWaiters);
     this.outbox = new Outbox(this.router, limits.maxQueued, this.report);
+    this.releases = new Outbox(this.router, limits.maxQueued, this.report);
     this.waits = new MergedWaits(this.router, this.giveBack);
     this.outageLoads = new OutageLoads(limits.maxOutageLoads);
   }
@@ -135,9 +138,9 @@ export class Client {
     this.#closing.abort();
     if (this.#refreshes.size > 0) await finish(this.#refreshes.keys());
     for (const cancel of this.#refreshes.values()) cancel();
-    this.outbox.isClosed = true;
-    if (this.outbox.size + this.#chores.size > 0) {
-      await finish([this.outbox.flush(), ...this.#chores]);
+    this.outbox.isClosed = this.releases.isClosed = true;
+    if (this.outbox.size + this.releases.size + this.#chores.size > 0) {
+      await finish([this.outbox.flush(), this.releases.flush(), ...this.#chores]);
     }
     if (this.outbox.size > 0) {
       this.report(new Error(`Closing with ${this.outbox.size} invalidations unsent`));

@@ -10,8 +10,8 @@ import { POLL_MS } from "./waits.js";
 
 export class Hold {
   readonly lost = new AbortController();
-  isReleased = false;
   readonly #owner = randomUUID();
+  #isReleased = false;
   #heldUntil = 0;
   #stopRenewing: (() => void) | undefined;
   #stopWatching: (() => void) | undefined;
@@ -28,12 +28,17 @@ export class Hold {
     const command = this.#command("LOCK.ACQUIRE");
     const deadline = performance.now() + waitMs;
     try {
-      for (;;) {
+      for (let wasLate = false; ;) {
         // After a wait this gives the TTL, which began at some point of it, a known start.
         const sent = performance.now();
         const fence = await router.send(command);
         signal?.throwIfAborted();
         if (typeof fence === "number") {
+          // A grant that was slow to arrive may have run out, or would before its first renewal.
+          if (!wasLate && performance.now() - sent > this.ttlMs / 3) {
+            wasLate = true;
+            continue;
+          }
           this.#confirm(sent);
           this.#renewLater();
           return fence;
@@ -52,12 +57,17 @@ export class Hold {
     }
   }
 
+  /** Throws if it was lost at any time until now, or until its release. */
+  checkIsHeld(): void {
+    this.#checkTime();
+    this.lost.signal.throwIfAborted();
+  }
+
   async release(): Promise<void> {
-    this.isReleased = true;
+    this.#checkTime();
+    this.#isReleased = true;
     this.#stopRenewing?.();
     this.#stopWatching?.();
-    // Work that never yields keeps the watchdog from firing.
-    if (performance.now() >= this.#heldUntil) this.#lose();
     try {
       const command: Words = ["LOCK.RELEASE", this.key, this.#owner];
       if (!(await this.client.router.send(command, { once: true }))) this.#lose();
@@ -67,13 +77,18 @@ export class Hold {
     }
   }
 
+  /** Work that never yields keeps the watchdog from firing. */
+  #checkTime(): void {
+    if (!this.#isReleased && performance.now() >= this.#heldUntil) this.#lose();
+  }
+
   #command(name: string): Words {
     return [name, this.key, this.#owner, "PX", `${this.ttlMs}`];
   }
 
   #releaseSurely(): Promise<unknown> {
     const { client } = this;
-    return client.chore(client.outbox.post(keyLetter("LOCK.RELEASE", this.key, this.#owner)));
+    return client.chore(client.releases.post(keyLetter("LOCK.RELEASE", this.key, this.#owner)));
   }
 
   /** A timer of its own, because a renewal can hang for longer than the lock lasts. */
@@ -88,7 +103,7 @@ export class Hold {
       const sent = performance.now();
       this.#renewLater();
       this.client.router.send(this.#command("LOCK.EXTEND")).then((isHeld) => {
-        if (this.isReleased) return;
+        if (this.#isReleased) return;
         if (isHeld) this.#confirm(sent);
         else this.#lose();
       }, this.client.report);

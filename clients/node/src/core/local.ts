@@ -9,7 +9,9 @@ export interface Kept {
   data: Buffer | null;
   /** The value, once it is known to be one that can't be altered. */
   primitive?: unknown;
-  freshUntil: number;
+  keptUntil: number;
+  /** When the value turns stale on the server. A null is never refreshed early. */
+  staleAt: number;
 }
 
 export class LocalLevel {
@@ -25,13 +27,16 @@ export class LocalLevel {
     this.#entries = new LRUCache({ maxSize: maxEntries, sizeCalculation: () => 1 });
   }
 
-  get(key: string): Kept | undefined {
+  get(key: string, refreshMs: number): Kept | undefined {
     const kept = this.#entries.get(key);
-    return kept && performance.now() < kept.freshUntil ? kept : undefined;
+    const now = performance.now();
+    return kept && now < kept.keptUntil && now + refreshMs < kept.staleAt ? kept : undefined;
   }
 
   /** Gives the key's reply if it is fresh, and not yet due for an early refresh. */
   async fetch(router: Router, key: string, refreshMs: number): Promise<Reply | undefined> {
+    // The server would name such a key otherwise in its message, and so it would never go.
+    if (!key.isWellFormed()) return undefined;
     const mark = this.#marks.get(key) ?? {};
     this.#marks.set(key, mark);
     const sent = performance.now();
@@ -41,12 +46,13 @@ export class LocalLevel {
     const isCurrent = this.#marks.get(key) === mark && this.#marks.delete(key);
     if (!reply || !isFresh(reply)) return undefined;
     // No message comes when a value turns stale, and one for an expiry can come late.
-    const leftMs = reply.ms < 0 ? Infinity : reply.ms - (reply.value ? refreshMs : 0);
-    if (leftMs <= 0) return undefined;
+    const leftMs = reply.ms < 0 ? Infinity : reply.ms;
+    if (leftMs <= (reply.value ? refreshMs : 0)) return undefined;
     if (isCurrent) {
       // The reply is part of a larger buffer, which it would keep alive.
       const data = reply.value && Buffer.from(new Uint8Array(reply.value).buffer);
-      this.#entries.set(key, { data, freshUntil: sent + Math.min(leftMs, this.maxAgeMs) });
+      const keptUntil = sent + Math.min(leftMs, this.maxAgeMs);
+      this.#entries.set(key, { data, keptUntil, staleAt: data ? sent + leftMs : Infinity });
     }
     return reply;
   }
@@ -55,7 +61,7 @@ export class LocalLevel {
   forget(key: string | null): void {
     for (const each of [this.#entries, this.#marks]) {
       if (key === null) each.clear();
-      else each.delete(key);
+      else each.delete(key.toWellFormed());
     }
   }
 }

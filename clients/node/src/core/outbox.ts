@@ -1,7 +1,7 @@
 // The writes that Redis was down for. They are sent when it is back, before what they bear on.
 
 import { asError, RedisDown } from "../errors.js";
-import { isOutage } from "../transport/commands.js";
+import { codeOf, isOutage } from "../transport/commands.js";
 import type { Node } from "../transport/node.js";
 import type { Router } from "../transport/router.js";
 import { after, until } from "../waiting.js";
@@ -52,7 +52,7 @@ export class Outbox {
     const sameKey = this.#letters.get(letter.key) ?? new Map<string, Letter>();
     if (!sameKey.has(letter.identity)) {
       if (this.size >= this.capacity) {
-        const loss = `${this.capacity} invalidations wait already, so this one is lost`;
+        const loss = `${this.capacity} writes wait already, so this one is lost`;
         throw new RedisDown(`${loss}: ${this.#why}`, { cause });
       }
       this.size++;
@@ -118,12 +118,13 @@ export class Outbox {
     await Promise.all(rounds);
   }
 
+  /** False if its server would take no other letter either. A full one still takes most. */
   async #send(letter: Letter): Promise<boolean> {
     try {
       await letter.send(this.router);
     } catch (error) {
       this.#why = asError(error).message;
-      if (isOutage(error)) return false;
+      if (isOutage(error)) return codeOf(error) === "OOM";
       this.onError(error);
     }
     // An equal one that came meanwhile must still be sent.

@@ -8,7 +8,7 @@ import { type Deferred, sleep, until } from "../waiting.js";
 import type { Client } from "./client.js";
 import { type Answer, isReply, Load, type Retry } from "./load.js";
 import type { LocalLevel } from "./local.js";
-import { DEFAULT_WAIT_MS, type Options, SERVER_LEASE_MS } from "./options.js";
+import { DEFAULT_WAIT_MS, type Gate, type Options, SERVER_LEASE_MS } from "./options.js";
 import { running } from "./query.js";
 import { isFresh, isGrant, isWorthAWait, NO_LEASE, parseReply } from "./reply.js";
 import { type Reply, replyOfRow } from "./reply.js";
@@ -48,7 +48,7 @@ export class Reader {
 
   command(key: string, { caller, group, refreshMs = this.options.refreshMs }: Ask): Words {
     const { leaseMs } = this.options;
-    const gate = this.options.gate?.(key);
+    const gate = this.#gateOf(key);
     const command: Words =
       gate && this.#sharesSlot(key, gate[0])
         ? ["CACHE.GETORMARKIF", key, gate[0], `${gate[1]}`]
@@ -162,13 +162,19 @@ export class Reader {
     return this.local?.fetch(this.client.router, key, refreshMs);
   }
 
+  /** No filter has the id "undefined", so a key in which none was found would be ruled out. */
+  #gateOf(key: string): ReturnType<Gate> {
+    const gate = this.options.gate?.(key);
+    return (gate?.[1] ?? null) === null ? null : (gate ?? null);
+  }
+
   #sharesSlot(key: string, gateKey: string): boolean {
     return !this.client.router.topology.target.cluster || slotOf(key) === slotOf(gateKey);
   }
 
   /** In a cluster a filter is mostly in another slot than the key. */
   async #isRuledOutAfar(key: string): Promise<boolean> {
-    const gate = this.options.gate?.(key);
+    const gate = this.#gateOf(key);
     if (!gate || this.#sharesSlot(key, gate[0])) return false;
     // It must be ready on both sides of the question, or the answer could be a half-built one's.
     const isReady: Words = ["CACHE.BF.ISREADY", gate[0]];

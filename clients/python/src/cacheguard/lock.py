@@ -31,14 +31,17 @@ def hold_lock(
     redis.check_wait(wait_ms)
     held, holder = redis._client.held, (key, BLOCKING.identity())
     if reentrant and holder in held:
-        yield held[holder]
+        hold, lock = held[holder]
+        hold.check_is_held()
+        yield lock
         return
     lost = threading.Event()
     hold = Hold(redis._client, key, ttl_ms, lost.set)
-    lock = held[holder] = Lock(drive(hold.acquire(BLOCKING, wait_ms)), lost)
+    lock = Lock(drive(hold.acquire(BLOCKING, wait_ms)), lost)
+    held[holder] = hold, lock
     try:
         yield lock
     finally:
         held.pop(holder, None)
         drive(hold.release(BLOCKING))
-    hold.check_was_held()
+    hold.check_is_held()

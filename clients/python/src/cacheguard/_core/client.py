@@ -62,6 +62,8 @@ class Client:
         topology = Topology(self.target, settings, self.timers)
         self.router = Router(topology, timeout, limits.max_waiters)
         self.outbox = Outbox(self.router, self.timers, limits.max_queued)
+        #: Apart, since a lock ends by itself, and so must never take an invalidation's place.
+        self.releases = Outbox(self.router, self.timers, limits.max_queued)
         self.waits = MergedWaits(self.router, self.give_back)
         self.outage_loads = OutageLoads(limits.max_outage_loads)
         #: Each background refresh, with a way to cancel it.
@@ -127,10 +129,10 @@ class Client:
             if not done.done():
                 log.warning("Closing without waiting longer for a background refresh")
                 cancel()
-        self.outbox.is_closed = True
-        if self.outbox.size:
-            with suppress(RuntimeError):  # No thread can start once the interpreter is exiting.
-                await io.wait(self.outbox.flush(), seconds)
+        self.outbox.is_closed = self.releases.is_closed = True
+        with suppress(RuntimeError):  # No thread can start once the interpreter is exiting.
+            for flush in [each.flush() for each in (self.outbox, self.releases) if each.size]:
+                await io.wait(flush, seconds)
         if self.outbox.size:
             log.warning("Closing with %d invalidations unsent", self.outbox.size)
         await io.wait(self.chores.when_idle(), seconds)

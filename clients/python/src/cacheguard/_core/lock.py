@@ -44,11 +44,16 @@ class Hold:
         """Gives the fencing number. An owner may acquire twice, so a lost reply costs a repeat."""
         router, command = self._client.router, (b"LOCK.ACQUIRE", *self._terms)
         deadline = time.monotonic() + wait_ms / 1000
+        was_late = False
         try:
             while True:
                 # After a wait this gives the TTL, which began at some point of it, a known start.
                 sent = time.monotonic()
                 fence = await router.send(io, command, lambda *_: self._release_later())
+                # A grant that was slow to arrive may have run out, or would before it is renewed.
+                if fence and not was_late and time.monotonic() - sent > self._ttl_s / 3:
+                    was_late = True
+                    continue
                 if fence is not None or sent >= deadline or not wait_ms:
                     break
                 if await self._wait(io, command, deadline) is None:
@@ -96,7 +101,7 @@ class Hold:
 
         def release() -> None:
             with suppress(exceptions.RedisError):  # The lock ends with its TTL.
-                drive(client.outbox.post(BLOCKING, KeyLetter(self._key, self._release)))
+                drive(client.releases.post(BLOCKING, KeyLetter(self._key, self._release)))
 
         client.chores.run(release)
 
@@ -146,13 +151,14 @@ class Hold:
         except exceptions.RedisError:
             # It may have taken effect, so the reply to a second one says nothing about a loss.
             try:
-                await client.outbox.post(io, KeyLetter(self._key, self._release))
+                await client.releases.post(io, KeyLetter(self._key, self._release))
             except exceptions.RedisError as error:
                 log.warning("Could not release %r, which will expire instead: %s", self._key, error)
         except BaseException:
             self._release_later()
             raise
 
-    def check_was_held(self) -> None:
+    def check_is_held(self) -> None:
+        """Raises if it was lost at any time until now, or until its release."""
         if self._is_lost:
             raise LockLost(f"{self._key} was lost before the work ended")

@@ -9,7 +9,7 @@ from typing import Protocol
 from redis import exceptions
 
 from .._io.background import Timers, log, start_thread
-from .._io.commands import Command, is_outage
+from .._io.commands import Command, code_of, is_outage
 from .._io.node import Node
 from .._io.router import Router
 from .._io.runtime import BLOCKING, Runtime, drive
@@ -80,7 +80,7 @@ class Outbox:
             raise error
         self._failure = error.with_traceback(None)
         if not self.keep(letter):
-            error.add_note(f"{self._capacity} invalidations wait already, so this one is lost.")
+            error.add_note(f"{self._capacity} writes wait already, so this one is lost.")
             raise error
         return Delivery.QUEUED
 
@@ -148,12 +148,13 @@ class Outbox:
         done.set_result(None)
 
     def _send(self, letter: Letter) -> bool:
+        """False if its server would take no other letter either. A full one still takes most."""
         try:
             drive(letter.send(BLOCKING, self._router))
         except Exception as error:
             if is_outage(error):
                 self._failure = error.with_traceback(None)
-                return False
+                return code_of(error) == "OOM"
             log.warning("Redis refused a write that was queued: %s", error)
         with self._mutex:
             # An equal one that came meanwhile must still be sent.

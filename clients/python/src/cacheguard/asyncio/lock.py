@@ -28,7 +28,9 @@ async def hold_lock(
     redis.check_wait(wait_ms)
     held, holder = redis._client.held, (key, ASYNCIO.identity())
     if reentrant and holder in held:
-        yield held[holder]
+        hold, lock = held[holder]
+        hold.check_is_held()
+        yield lock
         return
     lost, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -37,10 +39,11 @@ async def hold_lock(
             loop.call_soon_threadsafe(lost.set)
 
     hold = Hold(redis._client, key, ttl_ms, tell)
-    lock = held[holder] = Lock(await hold.acquire(ASYNCIO, wait_ms), lost)
+    lock = Lock(await hold.acquire(ASYNCIO, wait_ms), lost)
+    held[holder] = hold, lock
     try:
         yield lock
     finally:
         held.pop(holder, None)
         await hold.release(ASYNCIO)
-    hold.check_was_held()
+    hold.check_is_held()

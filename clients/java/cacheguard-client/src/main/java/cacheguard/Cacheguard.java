@@ -95,7 +95,7 @@ public final class Cacheguard implements AutoCloseable {
         return new FencedLock(this, name, LOCK_TTL, false);
     }
 
-    /** As {@link #lock}, where the thread that holds it can take it again. */
+    /** As {@link #lock}, where the thread that holds it can take it again, unless it has been lost. */
     public FencedLock reentrantLock(String name) {
         return new FencedLock(this, name, LOCK_TTL, true);
     }

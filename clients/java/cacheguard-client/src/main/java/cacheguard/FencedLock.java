@@ -66,6 +66,9 @@ public final class FencedLock implements Lock {
         if (held != null && !isReentrant) {
             throw new IllegalStateException("This thread holds " + name.key + " already; use a re-entrant lock");
         }
+        if (held != null && held.hold.isLost()) {
+            throw new LockLostException(name.key);
+        }
         return held != null && HELD.get().put(name, new Held(held.hold, held.depth + 1)) != null;
     }
 

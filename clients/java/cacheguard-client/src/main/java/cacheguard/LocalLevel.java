@@ -1,5 +1,7 @@
 package cacheguard;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import cacheguard.transport.Request;
 import cacheguard.transport.Router;
 import com.github.benmanes.caffeine.cache.Cache;
@@ -44,6 +46,10 @@ final class LocalLevel {
 
     /** Gives null unless the key is fresh, and not yet due for an early refresh. */
     CompletableFuture<Reply> fetch(Router router, String key) {
+        if (!UTF_8.newEncoder().canEncode(key)) {
+            // The server would name such a key otherwise in its message, and so it would never go.
+            return CompletableFuture.completedFuture(null);
+        }
         // An invalidation that overtakes the reply removes this mark, and the reply is then not kept.
         // Reads that overlap share it, or on a hot key each would undo the one before.
         long sentNanos = System.nanoTime();

@@ -67,6 +67,10 @@ public final class LockHold implements AutoCloseable {
             CompletableFuture<LockHold> result) {
         /** The owner may acquire again, so a lost reply can be asked for once more. */
         void ask(long blockMs) {
+            ask(blockMs, false);
+        }
+
+        private void ask(long blockMs, boolean wasLate) {
             long sent = System.nanoTime();
             CompletableFuture<List<Object>> asked =
                     router.sendBlocking(Request.on("LOCK.ACQUIRE", name).with(owner, "PX", ttlMs), blockMs);
@@ -85,6 +89,11 @@ public final class LockHold implements AutoCloseable {
                 } else if (isGranted && blockMs > 0) {
                     // The TTL began at some point of the wait. Acquiring again gives it a known start.
                     ask(0);
+                } else if (isGranted
+                        && !wasLate
+                        && TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - sent) > ttlMs / 3) {
+                    // A grant that was slow to arrive may have run out, or would before its first renewal.
+                    ask(0, true);
                 } else if (isGranted) {
                     LockHold hold = new LockHold(this, (Long) reply.get(0), sent);
                     if (!result.complete(hold)) {

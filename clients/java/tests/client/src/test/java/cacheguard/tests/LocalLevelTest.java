@@ -53,6 +53,21 @@ class LocalLevelTest extends WithServer {
     }
 
     @Test
+    void aKeyThatEndsInHalfOfASurrogatePairIsNotServedAfterItsChange() {
+        GuardedCache<String> cache = texts(client()).local(100, LONG).build();
+        String key = "search:😀".substring(0, 8);
+        keep(cache, "k", "old");
+        for (int read = 0; read < 3; read++) {
+            assertThat(cache.get(key, load -> "old")).isEqualTo("old");
+        }
+        texts(client()).build().invalidate(key);
+        // Messages come in order, so by then the one for the key has come too.
+        server.call("SET k new");
+        waitForChange(cache, "k");
+        assertThat(cache.get(key, load -> "new")).isEqualTo("new");
+    }
+
+    @Test
     void itGoesAtOnceForThisProcessesOwnWritesEvenBesideReadsThatAreUnderWay() {
         Cacheguard client = client();
         GuardedCache<String> cache = texts(client).local(100, LONG).build();

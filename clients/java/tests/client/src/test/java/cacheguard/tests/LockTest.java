@@ -90,6 +90,27 @@ class LockTest extends WithServer {
     }
 
     @Test
+    void aGrantThatArrivesAfterTheLockHasPassedOnIsNotUsed() {
+        Proxy proxy = closing(new Proxy(server));
+        FencedLock lock = closing(to(proxy.url()).build()).lock("lock").withTtl(Duration.ofMillis(100));
+        proxy.delayReplyTo("LOCK.ACQUIRE", () -> {
+            waitUntil("it has expired", () -> server.text("EXISTS lock").equals("0"));
+            server.call("SET lock other");
+        });
+        assertThat(lock.tryLock()).isFalse();
+    }
+
+    @Test
+    void aLostLockLetsNobodyInAgain() {
+        FencedLock lock = client().reentrantLock("lock").withTtl(Duration.ofSeconds(1));
+        lock.lock();
+        server.call("SET lock other");
+        lock.whenLost().join();
+        assertThatThrownBy(lock::lock).isInstanceOf(LockLostException.class);
+        assertThatThrownBy(lock::unlock).isInstanceOf(LockLostException.class);
+    }
+
+    @Test
     void aWaiterThatIsInterruptedLeavesTheLine() {
         server.call("SET lock other");
         FencedLock lock = client().lock("lock").withTtl(LONG);

@@ -14,11 +14,12 @@ import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Predicate;
 
-/** Stands between clients and a server, and loses what it is told to. */
+/** Stands between clients and a server, and loses or delays what it is told to. */
 public final class Proxy implements AutoCloseable {
     private final ServerSocket listener;
     private final Set<Socket> sockets = ConcurrentHashMap.newKeySet();
     private final AtomicReference<String> doomed = new AtomicReference<>();
+    private volatile Runnable delay;
     private volatile boolean isCut;
 
     public Proxy(RedisServer server) {
@@ -36,6 +37,12 @@ public final class Proxy implements AutoCloseable {
 
     /** The next command with this text reaches the server, and its connection closes in place of the reply. */
     public void loseReplyTo(String text) {
+        doomed.set(text);
+    }
+
+    /** The reply to the next command with this text is passed on once {@code wait} has returned. */
+    public void delayReplyTo(String text, Runnable wait) {
+        delay = wait;
         doomed.set(text);
     }
 
@@ -63,7 +70,12 @@ public final class Proxy implements AutoCloseable {
                     }
                     return !isCut;
                 }));
-                Waits.start(() -> copy(server, client, reply -> !losesReply.get()));
+                Waits.start(() -> copy(server, client, reply -> {
+                    if (delay != null && losesReply.getAndSet(false)) {
+                        delay.run();
+                    }
+                    return !losesReply.get();
+                }));
             }
         } catch (IOException closed) {
             return null;
