@@ -10,7 +10,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
 TOOL := $(TARGET)/release/cacheguard
 ARM := $(TARGET)/aarch64-unknown-linux-gnu
-MATRIX := redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
+MATRIX := system redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 
 override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
 export REDIS_SERVER
@@ -85,7 +85,7 @@ test-interop: module ## Run the three libraries against one server
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git openssl
-	@set -e; for package in system $(MATRIX); do \
+	@set -e; for package in $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
 	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done

@@ -43,7 +43,8 @@ impl Sentinel {
     /// The port of the primary that a Sentinel client finds, if it finds one.
     pub fn primary_port(&self) -> Option<u16> {
         let sentinels = vec![format!("redis://127.0.0.1:{}", self.port)];
-        let client = SentinelClient::build(sentinels, "main", None, SentinelServerType::Master);
+        let service = String::from("main");
+        let client = SentinelClient::build(sentinels, service, None, SentinelServerType::Master);
         let mut connection = client.unwrap().get_connection().ok()?;
         redis::cmd("INFO").query::<redis::InfoDict>(&mut connection).ok()?.get("tcp_port")
     }
