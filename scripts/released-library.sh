@@ -15,6 +15,7 @@ if [[ ! -f $library ]]; then
     echo "Building the release at $commit in $folder" >&2
     mkdir -p "$folder"
     git archive "$commit" | tar -x -C "$folder"
+    scripts/lend-dependencies.sh "$folder/target"
     cargo build --quiet --release --locked --manifest-path "$folder/Cargo.toml" --target-dir "$folder/target" >&2
 fi
 echo "$library"

@@ -97,8 +97,10 @@ fn make_run_in_a_new_clone_serves_a_lease() {
         "git",
         &["clone", "--quiet", &format!("file://{}", project_dir().display()), "a clone"],
     );
+    let target = parent.path().join("a clone/target");
+    succeed(project_dir(), "scripts/lend-dependencies.sh", &[target.to_str().unwrap()]);
     let log = parent.path().join("log");
-    let mut make = Command::new("make");
+    let mut make = builder("make");
     make.args(["run", &format!("PORT={port}")]).current_dir(parent.path().join("a clone"));
     let output = fs::File::create(&log).unwrap();
     make.env_remove("CARGO_TARGET_DIR").stdout(output.try_clone().unwrap()).stderr(output);

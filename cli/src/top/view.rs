@@ -57,8 +57,9 @@ impl View {
     pub fn draw(&self, frame: &mut Frame) {
         let (summary, height) = (&self.summary, frame.area().height);
         let room = |rows: usize, most: u16| Length(TABLE_FRAME + rows.clamp(1, most.max(1).into()) as u16);
-        let [headline, charts, prefixes, rankings, nodes] = frame.area().layout(&Layout::vertical([
-            Length(1),
+        // Apart from the rest, so that a small window never squeezes it out.
+        let [headline, rest] = frame.area().layout(&Layout::vertical([Length(1), Fill(1)]));
+        let [charts, prefixes, rankings, nodes] = rest.layout(&Layout::vertical([
             Length((height / 5).min(9)),
             room(summary.prefixes.len(), height / 6),
             Fill(1),
