@@ -9,7 +9,8 @@ FUZZ_SECONDS ?= 180
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
 TOOL := $(TARGET)/release/cacheguard
-ARM := $(TARGET)/aarch64-unknown-linux-gnu
+ARM := $(TARGET)/cross/aarch64-unknown-linux-gnu
+ARM_PROGRAMS := "$(ARM)/release/libcacheguard.so" "$(ARM)/tool/cacheguard"
 MATRIX := system redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 
 override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
@@ -18,7 +19,7 @@ export CACHEGUARD_LIB := $(LIBRARY)
 
 MAVEN := mvn --quiet -f clients/java
 
-.PHONY: build module tool help run demo shop soak fuzz lint lint-java dist dist-arm install
+.PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
 .PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-interop test-matrix test-arm
 .PHONY: bench bench-java bench-python bench-node
 
@@ -90,8 +91,8 @@ test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valk
 	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done
 
-test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
-	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
+test-arm: build-arm ## Test the aarch64 archive under qemu (needs micromamba)
+	@scripts/dist.sh $(ARM_PROGRAMS) aarch64 "$(ARM)/dist"
 	@scripts/test-arm.sh "$(ARM)/dist"
 
 soak: module ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
@@ -105,13 +106,17 @@ fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	        -seed=$(or $(SEED),0) -verbosity=0 -print_final_stats=1; \
 	done
 
-lint: ## Check formatting, lints and types, as CI does
+lint: lint-module lint-libraries ## Check formatting, lints and types, as CI does
+
+lint-module:
 	@scripts/setup.sh build lint
 	cargo fmt --all --check
 	cargo fmt --check --manifest-path fuzz/Cargo.toml
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+
+lint-libraries:
 	@$(MAKE) --no-print-directory -C examples lint
 	@$(MAKE) --no-print-directory -C clients/python lint
 	@$(MAKE) --no-print-directory -C clients/node lint
@@ -143,11 +148,13 @@ bench-node: module ## Measure the Node library against node-redis, cache-manager
 dist: build ## Write an archive and a .deb to dist/ (DIST=)
 	@scripts/dist.sh "$(LIBRARY)" "$(TOOL)" "$$(uname -m)" "$(DIST)"
 
-dist-arm: ## The same for aarch64, built on another processor (needs micromamba)
+dist-arm: build-arm ## The same for aarch64, built on another processor (needs micromamba)
+	@scripts/dist.sh $(ARM_PROGRAMS) aarch64 "$(DIST)"
+
+build-arm:
 	@scripts/setup.sh build cross
 	scripts/cargo-arm.sh build --release --locked
 	scripts/cargo-arm.sh build --profile tool --locked --package cacheguard-cli
-	@scripts/dist.sh "$(ARM)/release/libcacheguard.so" "$(ARM)/tool/cacheguard" aarch64 "$(DIST)"
 
 # Under sudo there is often no cargo, so a library that is already built is installed as it is.
 install: $(if $(shell command -v cargo),build) ## Install the library, the tool and the example config (PREFIX=, DESTDIR=)

@@ -22,6 +22,6 @@ if [[ ! -d $(rustc --print target-libdir --target $target) ]]; then
 fi
 export CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=aarch64-linux-gnu-gcc
 export BINDGEN_EXTRA_CLANG_ARGS_aarch64_unknown_linux_gnu=--sysroot=/usr/aarch64-linux-gnu
-# Its own folder for build scripts, which another compiler's would otherwise replace.
-export CARGO_BUILD_BUILD_DIR=${CARGO_TARGET_DIR:-target}/cross
+# A folder of its own, so that it neither replaces another compiler's build scripts nor waits for other builds.
+export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/cross
 exec cargo "$@" --target $target
