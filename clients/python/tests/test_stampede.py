@@ -1,5 +1,6 @@
 """Many callers and one key."""
 
+import gc
 import itertools
 import threading
 import time
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pytest
 
 from cacheguard import SelfRead, current_load
+from cacheguard._reply import Reply
 from deployment import LONG_MS
 from helpers import Table, inspect, no_query, take_lease
 from local_server import wait_until
@@ -25,6 +27,19 @@ def test_hundreds_of_waiters_hold_one_connection_and_delay_nothing_else(
         assert servers.stat("waiters") == 1
     cache.redis.send("CACHE.SETJ", "k", "row", "PERSIST", "TOKEN", token)
     assert {waiter.result() for waiter in waiters} == {b"row"}
+
+
+def test_waiters_leave_no_value_for_the_garbage_collector(cache, servers, threads):
+    token = take_lease(cache.redis, "k")
+    gc.disable()
+    try:
+        waiters = [threads.submit(cache.get_or_load, "k", no_query) for _ in range(5)]
+        wait_until(lambda: servers.calls("cache.getormark") >= 7 and servers.stat("waiters"))
+        cache.redis.send("CACHE.SETJ", "k", token, "PERSIST", "TOKEN", token)
+        assert {waiter.result() for waiter in waiters} == {token}
+        wait_until(lambda: all(it.value != token for it in gc.get_objects() if type(it) is Reply))
+    finally:
+        gc.enable()
 
 
 def test_a_key_that_is_invalidated_during_every_load_serves_everyone(cache, threads):

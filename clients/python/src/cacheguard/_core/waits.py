@@ -51,7 +51,7 @@ class MergedWaits:
         self._give_back = give_back
         self._mutex = threading.Lock()
         #: For each line that has a round under way, the members of its next.
-        self._lines: dict[Hashable, dict[_Member, None]] = {}
+        self._lines: dict[Hashable, dict[Future[Verdict], _Member]] = {}
 
     def join(self, line: Hashable, command: Command, deadline: float) -> Future[Verdict] | None:
         """None if every blocking connection is in use."""
@@ -61,18 +61,19 @@ class MergedWaits:
                 if not self._router.blocking_places.acquire(blocking=False):
                     return None
                 start_thread(lambda: self._serve(line))
-            self._lines.setdefault(line, {})[member] = None
-        member.verdict.add_done_callback(lambda _: self._leave(line, member))
+            self._lines.setdefault(line, {})[member.verdict] = member
+        # It must not hold the member: that cycle would keep the value until a garbage collection.
+        member.verdict.add_done_callback(lambda verdict: self._leave(line, verdict))
         return member.verdict
 
-    def _leave(self, line: Hashable, member: _Member) -> None:
+    def _leave(self, line: Hashable, verdict: Future[Verdict]) -> None:
         with self._mutex:
-            self._lines.get(line, {}).pop(member, None)
+            self._lines.get(line, {}).pop(verdict, None)
 
     def _serve(self, line: Hashable) -> None:
         while True:
             with self._mutex:
-                members = list(self._lines[line])
+                members = list(self._lines[line].values())
                 if not members:
                     del self._lines[line]
                     self._router.blocking_places.release()
@@ -83,8 +84,8 @@ class MergedWaits:
             except Exception as error:
                 again = _tell(members, error)
             with self._mutex:
-                waiting = [member for member in again if not member.verdict.done()]
-                self._lines[line] = dict.fromkeys(waiting) | self._lines[line]
+                waiting = {each.verdict: each for each in again if not each.verdict.done()}
+                self._lines[line] = waiting | self._lines[line]
 
     def _run_round(self, members: list[_Member]) -> list[_Member]:
         """Gives those that it has no answer for."""
