@@ -1,5 +1,6 @@
 """Plays a case's requests at a service, and sums up what the database and the callers saw."""
 
+import gc
 import math
 import threading
 import time
@@ -96,6 +97,9 @@ def measure(
         handlers = service(redis, database, case, query_ms)
         writer = Writer(database, handlers, case)
         database.query_times.clear()
+        # A collection that scanned the whole program would stop it for long enough to set the p99.
+        gc.collect()
+        gc.freeze()
         start = time.monotonic()
         writing = writing_thread.submit(writer.run, start)
         pending, lag = [], 0.0
@@ -106,6 +110,7 @@ def measure(
             lag = max(lag, time.monotonic() - due)
             database.is_down = case.has_outage and 3 * index // len(case.requests) == 1
             pending.append(threads.submit(request, goods_id, due))
+    gc.unfreeze()
     writing.result()
     writer.undo()
     answers = [answer for future in pending if (answer := future.result())]
