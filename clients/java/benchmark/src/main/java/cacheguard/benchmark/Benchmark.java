@@ -4,7 +4,7 @@ import cacheguard.testing.RedisServer;
 import java.io.IOException;
 import java.util.List;
 
-/** Prints the tables of the libraries' README, which has the method. */
+/** Prints the Java figures of docs/comparison.md, which has the method. */
 final class Benchmark {
     private Benchmark() {}
 
