@@ -1,14 +1,15 @@
 //! Runs the live view. Another thread reads the nodes, so that a silent one doesn't hold up the keys.
 
+use std::io::{IsTerminal, stdout};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
-use std::thread;
 use std::time::Duration;
+use std::{process, thread};
 
 use anyhow::Result;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::sample::Sampler;
 use super::view::View;
@@ -18,7 +19,7 @@ const KEY_WAIT: Duration = Duration::from_millis(50);
 pub fn show(sampler: Sampler, interval: Duration) -> Result<()> {
     // Killed outright, it would leave the terminal unusable.
     let is_stopped = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, is_stopped.clone())?;
     }
     let outcome =
@@ -36,9 +37,12 @@ fn run(
     let (mut view, (sender, summaries)) = (View::new(sampler.first(), interval), mpsc::sync_channel(1));
     thread::spawn(move || {
         thread::sleep(interval);
-        while sender.send(sampler.next()).is_ok() {
+        // On a terminal that has closed, `event::poll` spins and never returns. SIGHUP doesn't always come.
+        while stdout().is_terminal() {
+            _ = sender.try_send(sampler.next());
             thread::sleep(interval);
         }
+        process::exit(2);
     });
     let mut has_changed = true;
     while !is_stopped.load(Relaxed) {

@@ -90,3 +90,16 @@ fn it_ends_at_once_while_a_node_is_silent() {
     terminal.tmux(&["send-keys", "C-c"]);
     terminal.wait_for("ended 0 restored");
 }
+
+#[test]
+fn it_ends_when_its_terminal_closes() {
+    let server = Server::start();
+    for hang_up in ["-", "''"] {
+        let top = format!("{:?} top --interval 0.1 --timeout 60 --url {}", tool(), address(&server));
+        let terminal = Terminal::running(&format!("trap {hang_up} HUP; exec {top}"));
+        terminal.wait_for("nodes 1/1 up");
+        drop(terminal);
+        let mut client = server.client();
+        wait_until("its connection has closed", || client.info("connected_clients") == "1");
+    }
+}
