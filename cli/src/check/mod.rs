@@ -37,15 +37,19 @@ pub fn run(mut fleet: Fleet, Options { skip, not_a_gate }: Options) -> Result<bo
     let nodes = fleet.each(|node| facts::gather(node, (!skip.contains(&Topic::Gates)).then_some(&spared)));
     let checked = nodes.iter().filter(|node| matches!(node.answer, Ok(Some(_)))).count();
     let (mut output, mut problems) = (stdout(), 0);
-    for topic in Topic::value_variants().iter().filter(|topic| !skip.contains(topic)) {
+    for topic in Topic::value_variants() {
+        let is_skipped = skip.contains(topic);
         let (name, findings) = match topic {
+            // The other checks would seem to have passed there.
+            Topic::Nodes if is_skipped => ("nodes", rules::refusals(&nodes)),
+            _ if is_skipped => continue,
             Topic::Nodes => ("nodes", rules::nodes(&nodes)),
             Topic::Policies => ("policies", rules::policies(&nodes)),
             Topic::Eviction => ("eviction", rules::eviction(&nodes)),
             Topic::Gates => ("gates", rules::gates(&nodes)),
             Topic::Leases => ("leases", rules::leases(&nodes)),
         };
-        if findings.is_empty() && checked > 0 {
+        if findings.is_empty() && checked > 0 && !is_skipped {
             writeln!(output, "ok       {name}")?;
         }
         for finding in findings {
@@ -55,5 +59,5 @@ pub fn run(mut fleet: Fleet, Options { skip, not_a_gate }: Options) -> Result<bo
         }
     }
     writeln!(output, "\nNodes checked: {checked}. Problems: {problems}.")?;
-    Ok(problems == 0)
+    Ok(problems == 0 && checked > 0)
 }

@@ -65,6 +65,14 @@ fn disagreement(nodes: &Nodes, aspect: impl Fn(&Facts) -> String) -> Option<Stri
     (camps.len() > 1).then(|| camps.join("; "))
 }
 
+pub fn refusals(nodes: &Nodes) -> Vec<Finding> {
+    let refusal = |node: &Outcome<_>| {
+        let what = format!("{} could not be checked: {}", node.address, node.answer.as_ref().err()?);
+        Some(problem(what, "Give this user the commands that docs/tool.md lists."))
+    };
+    nodes.iter().filter(|node| node.is_up).filter_map(refusal).collect()
+}
+
 pub fn nodes(nodes: &Nodes) -> Vec<Finding> {
     let absent = nodes.iter().filter_map(|Outcome { address, is_up, answer, .. }| match answer {
         Ok(Some(_)) => None,
@@ -72,10 +80,7 @@ pub fn nodes(nodes: &Nodes) -> Vec<Finding> {
             format!("{address} lacks the module, so it can neither follow nor replace a node that has it"),
             "Add `loadmodule /path/to/libcacheguard.so` to its config file, and restart it.",
         )),
-        Err(reason) if *is_up => Some(problem(
-            format!("{address} could not be checked: {reason}"),
-            "Give this user the commands that docs/tool.md lists.",
-        )),
+        Err(_) if *is_up => None,
         Err(reason) => Some(problem(
             format!("{address} is down: {reason}"),
             "Start it, or have the other nodes forget it. Its policies may then need to be set again.",
@@ -90,7 +95,7 @@ pub fn nodes(nodes: &Nodes) -> Vec<Finding> {
             "Finish the upgrade, replicas first. An older node can't read all that a newer one writes.",
         )
     });
-    absent.chain(versions).collect()
+    absent.chain(refusals(nodes)).chain(versions).collect()
 }
 
 pub fn policies(nodes: &Nodes) -> Vec<Finding> {
@@ -130,7 +135,7 @@ pub fn eviction(nodes: &Nodes) -> Vec<Finding> {
         });
         let locks = (policy != "noeviction").then(|| Finding {
             is_problem: is_bounded && has_locks,
-            what: format!("{policy} can evict a held lock{when}{}", if has_locks { "" } else { ". None has been taken yet" }),
+            what: format!("{policy} can evict a held lock{when}{}", if has_locks { "" } else { ". None has been taken since the last start or CONFIG RESETSTAT" }),
             cure: "Keep locks on a server with noeviction. If every write checks its fencing number, pass --skip eviction.",
         });
         leases.into_iter().chain(locks)
@@ -162,6 +167,8 @@ pub fn gates(nodes: &Nodes) -> Vec<Finding> {
 fn short_leases(stats: &Fields, lease_ms: Option<u64>, whose: &str) -> Option<Finding> {
     let cure = "Raise cacheguard.lease-ms, or the reads' LEASE, or have slow loaders send CACHE.EXTEND, as the libraries do.";
     let (expired, granted) = (stats.count("leases_expired"), stats.count("lease") + stats.count("refresh"));
+    // Some may have been granted before the counters were reset.
+    let granted = granted.max(expired);
     match (stats.number("load_ms_p99"), lease_ms) {
         // Without an expiry, the loaders extend their leases or ask for longer ones.
         (Some(p99), Some(lease)) if p99 >= lease => Some(Finding {

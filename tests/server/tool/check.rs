@@ -51,7 +51,7 @@ fn eviction_that_drops_leases_or_locks() {
     client.must("CONFIG SET maxmemory 1gb");
     run(&server, "check").expect(1, &["volatile-ttl evicts leases first", "allkeys-lru"]);
     client.must("CONFIG SET maxmemory-policy allkeys-lru");
-    run(&server, "check").expect(0, &["None has been taken yet"]);
+    run(&server, "check").expect(0, &["None has been taken since"]);
     client.must("LOCK.ACQUIRE job me EX 60");
     run(&server, "check").expect(1, &["allkeys-lru can evict a held lock", "noeviction"]);
 }
@@ -92,4 +92,20 @@ fn leases_that_are_shorter_than_their_loads() {
         .expect(1, &["loads of k: take up to", "the default lease is 50 ms", "CACHE.EXTEND"]);
     client.must("CONFIG SET cacheguard.lease-ms 600000");
     run(&server, "check").expect(1, &["1 of 2 leases of k: ran out"]);
+}
+
+#[test]
+fn a_node_that_could_not_be_checked_is_a_problem_whatever_is_skipped() {
+    let server = Server::with("user default on nopass ~* +@all -cache.stats");
+    run(&server, "check --skip nodes").expect(1, &["could not be checked: NOPERM"]);
+    run(&Server::stopped("").started(), "check --skip nodes").expect(1, &["Nodes checked: 0"]);
+}
+
+#[test]
+fn leases_from_before_a_reset_count_as_granted_when_they_run_out() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("MULTI; CACHE.GETORMARK k LEASE 50ms; CACHE.RESETSTATS; EXEC");
+    client.wait_for_stat("leases_expired", 1);
+    run(&server, "check").expect(1, &["1 of 1 leases ran out"]);
 }
