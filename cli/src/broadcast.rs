@@ -85,6 +85,11 @@ pub fn deny(fleet: Fleet, DenyOptions { action, rest }: DenyOptions) -> Result<b
 
 fn change(fleet: Fleet, command: &str, subject: &str, Rest { words: given, save }: Rest) -> Result<bool> {
     ensure!(!given.is_empty(), "{subject} is missing");
+    // The server would quote it, or store it, with its password.
+    for word in given.iter().map(|word| word.to_string_lossy()) {
+        let is_url = ["redis://", "rediss://"].iter().any(|scheme| word.starts_with(scheme));
+        ensure!(!(is_url && word.contains('@')), "put --url before {word:?}");
+    }
     let command: Words =
         words(command).into_iter().chain(given.into_iter().map(OsString::into_vec)).collect();
     report(fleet, |node| {

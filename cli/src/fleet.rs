@@ -18,8 +18,10 @@ struct Member {
     node: Answer<Node>,
     role: Role,
     id: String,
-    /// When it last answered, or was named by another.
-    seen: Instant,
+    /// When it was last found in the deployment.
+    seen: Option<Instant>,
+    /// It last answered as a part of another deployment, or alone.
+    is_stray: bool,
     /// It is another address of a member, or the way in and no more.
     is_hidden: bool,
 }
@@ -27,7 +29,7 @@ struct Member {
 impl Member {
     fn new() -> Self {
         let node = Err("it has not been asked".into());
-        Self { node, role: Role::Unknown, id: String::new(), seen: Instant::now(), is_hidden: false }
+        Self { node, role: Role::Unknown, id: String::new(), seen: None, is_stray: false, is_hidden: false }
     }
 
     fn greet(&mut self, login: &Login, address: &Address) -> Option<Report> {
@@ -37,7 +39,7 @@ impl Member {
         }
         let report = peers::ask(self.node.as_mut().ok()?, address, login.primary.as_deref());
         let report = report.map_err(|reason| self.node = Err(reason)).ok()?;
-        (self.role, self.id, self.seen) = (report.own.role, report.own.id.clone(), Instant::now());
+        (self.role, self.id) = (report.own.role, report.own.id.clone());
         Some(report)
     }
 }
@@ -64,7 +66,10 @@ fn side_by_side<I: Send, T: Send>(items: impl Iterator<Item = I>, work: impl Fn(
 
 impl Fleet {
     pub fn new(login: Login) -> Self {
-        Self { members: [(login.seed.clone(), Member::new())].into(), login }
+        Self {
+            members: [(login.seed.clone(), Member { seen: Some(Instant::now()), ..Member::new() })].into(),
+            login,
+        }
     }
 
     /// As [`Self::discover`], for a command that is of no use unless the node that was named answers.
@@ -78,39 +83,70 @@ impl Fleet {
     }
 
     pub fn discover(&mut self) {
-        let (started, mut asked, mut is_complete) = (Instant::now(), BTreeSet::new(), false);
-        while asked.len() < self.members.len() {
-            let unasked = self.members.iter_mut().filter(|(address, _)| asked.insert((*address).clone()));
-            let reports = side_by_side(unasked, |(address, member)| member.greet(&self.login, address));
-            for report in reports.into_iter().flatten() {
-                is_complete |= report.is_complete;
-                for peer in report.others {
-                    let member = self.members.entry(peer.address).or_insert_with(Member::new);
-                    member.seen = Instant::now();
-                    if member.node.is_err() {
-                        member.role = peer.role;
-                        if !peer.id.is_empty() {
-                            member.id = peer.id;
-                        }
-                    }
-                }
+        let (started, known) = (Instant::now(), self.members.keys().cloned().collect());
+        let reports = self.greet_all();
+        let group = self.own_group(&reports, &known);
+        let is_complete = reports.iter().any(|it| it.is_complete && group.contains(&it.own.address));
+        for (address, member) in &mut self.members {
+            if group.contains(address) {
+                (member.seen, member.is_stray) = (Some(started), false);
+            } else {
+                member.is_stray |= member.node.is_ok();
             }
         }
         let has_left = |member: &Member| {
-            member.seen < started && (is_complete || member.seen.elapsed() > REMEMBERED_FOR)
+            member.seen.is_none_or(|seen| seen < started && (is_complete || seen.elapsed() > REMEMBERED_FOR))
         };
         self.members.retain(|address, member| *address == self.login.seed || !has_left(member));
         self.hide_duplicates();
         if self.members.len() > 1 {
-            self.members.values_mut().for_each(|member| member.is_hidden |= has_left(member));
+            self.members.values_mut().for_each(|it| it.is_hidden |= it.is_stray || has_left(it));
         }
+    }
+
+    /// Asks the members, then those that they name, and so on.
+    fn greet_all(&mut self) -> Vec<Report> {
+        let (mut asked, mut reports) = (BTreeSet::new(), Vec::new());
+        while asked.len() < self.members.len() {
+            let unasked = self.members.iter_mut().filter(|(address, _)| asked.insert((*address).clone()));
+            let answers = side_by_side(unasked, |(address, member)| member.greet(&self.login, address));
+            for report in answers.into_iter().flatten() {
+                for peer in &report.others {
+                    let member = self.members.entry(peer.address.clone()).or_insert_with(Member::new);
+                    if member.node.is_err() {
+                        member.role = peer.role;
+                        if !peer.id.is_empty() {
+                            member.id = peer.id.clone();
+                        }
+                    }
+                }
+                reports.push(report);
+            }
+        }
+        reports
+    }
+
+    /// When the nodes no longer all know each other, the deployment is the group that has most of its members.
+    fn own_group(&self, reports: &[Report], known: &BTreeSet<Address>) -> BTreeSet<Address> {
+        let weighed = peers::groups(reports).into_iter().filter_map(|group| {
+            let is_old = |report: &&Report| [&group, known].iter().all(|it| it.contains(&report.own.address));
+            let (strays, members): (Vec<_>, Vec<_>) =
+                reports.iter().filter(is_old).partition(|it| self.members[&it.own.address].is_stray);
+            // A replica that was promoted by hand can take over, but a node that left a cluster can't.
+            let heirs = strays.iter().filter(|report| !report.is_complete).count();
+            let weight = (members.len(), group.contains(&self.login.seed), heirs);
+            (members.len() + heirs > 0).then_some((weight, group))
+        });
+        weighed.max().map(|(_, group)| group).unwrap_or_default()
     }
 
     /// `localhost` and `127.0.0.1` can be one node, which must not be counted twice.
     fn hide_duplicates(&mut self) {
         let mut members: Vec<_> = self.members.iter_mut().collect();
         // The name that was given may stand for another node tomorrow, so the others' name for it comes first.
-        members.sort_by_key(|(address, member)| (member.node.is_err(), **address == self.login.seed));
+        members.sort_by_key(|(address, member)| {
+            (member.node.is_err(), address.is_lost(), **address == self.login.seed)
+        });
         let mut ids = BTreeSet::new();
         for (_, member) in members {
             member.is_hidden = !member.id.is_empty() && !ids.insert(member.id.clone());

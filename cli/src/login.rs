@@ -140,7 +140,10 @@ pub fn without_passwords(message: &str) -> String {
     arguments.fold(message.to_owned(), |message, argument| {
         let after_scheme = argument.split_once("://").map_or(&*argument, |(_, rest)| rest);
         match after_scheme.rsplit_once('@').and_then(|(login, _)| login.split_once(':')) {
-            Some((_, password)) => message.replace(&format!(":{password}@"), &format!(":{HIDDEN}@")),
+            Some((_, password)) => {
+                let (plain, hidden) = (format!(":{password}@"), format!(":{HIDDEN}@"));
+                message.replace(&plain, &hidden).replace(format!("{plain:?}").trim_matches('"'), &hidden)
+            }
             None => message,
         }
     })

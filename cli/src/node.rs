@@ -34,12 +34,20 @@ pub struct Node {
 
 impl Node {
     pub fn open(login: &Login, address: &Address) -> Answer<Self> {
+        if address.is_lost() {
+            return Err("the cluster has lost its address, where another node now answers".into());
+        }
         let connection = login.connect(address).map_err(reason)?;
         let mut node = Self { connection, failure: None, info: Fields::default() };
         let Err(refusal) = node.log_in(&login.credentials) else { return Ok(node) };
         // A Sentinel has a password of its own, or none.
-        let is_sentinel = node.log_in(&login.sentinel_credentials).is_ok() && node.is_sentinel();
-        if is_sentinel { Ok(node) } else { Err(refusal) }
+        match node.log_in(&login.sentinel_credentials) {
+            Ok(()) if node.is_sentinel() => Ok(node),
+            Err(second) if second.starts_with("WRONGPASS") => {
+                Err(format!("{refusal}. If it is a Sentinel, CACHEGUARD_SENTINEL_PASSWORD is wrong"))
+            }
+            _ => Err(refusal),
+        }
     }
 
     fn log_in(&mut self, credentials: &Option<Credentials>) -> Answer<()> {
@@ -47,9 +55,14 @@ impl Node {
             let given = ["AUTH"].into_iter().chain(user.as_deref()).chain([password.as_str()]);
             // Only its code is kept, since an error can quote the command.
             if let Err(refusal) = self.ask_all(&[given.map(Vec::from).collect()])?.remove(0) {
-                return Err(match refusal.starts_with("WRONGPASS") {
-                    true => "WRONGPASS: the user or the password is wrong".into(),
-                    false => "it refused AUTH, perhaps because it has no password".into(),
+                return Err(if refusal.starts_with("WRONGPASS") {
+                    "WRONGPASS: the user or the password is wrong".into()
+                } else if refusal.contains("max number of clients") {
+                    "it has reached maxclients".into()
+                } else if refusal.starts_with("DENIED") {
+                    "DENIED: it is in protected mode".into()
+                } else {
+                    "it refused AUTH, perhaps because it has no password".into()
                 });
             }
         }

@@ -1,5 +1,6 @@
 //! What one node says about the others.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::Serialize;
@@ -18,12 +19,23 @@ impl Address {
     fn new(host: &str, port: &str) -> Option<Self> {
         Some(Self { host: host.into(), port: port.parse().ok().filter(|port| *port != 0)? })
     }
+
+    /// A cluster drops a node's address when another node answers there. It is then known by its id alone.
+    fn lost(id: &str) -> Self {
+        Self { host: id.into(), port: 0 }
+    }
+
+    pub fn is_lost(&self) -> bool {
+        self.port == 0
+    }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let (host, port) = (shown(self.host.as_bytes()), self.port);
-        if host.contains(':') {
+        if self.is_lost() {
+            formatter.write_str(&host)
+        } else if host.contains(':') {
             write!(formatter, "[{host}]:{port}")
         } else {
             write!(formatter, "{host}:{port}")
@@ -75,6 +87,19 @@ pub fn ask(node: &mut Node, address: &Address, primary: Option<&str>) -> Answer<
     Ok(Report { own, others, is_complete })
 }
 
+/// The sets of nodes that name one another, directly or through others.
+pub fn groups(reports: &[Report]) -> Vec<BTreeSet<Address>> {
+    let mut groups = Vec::<BTreeSet<Address>>::new();
+    for Report { own, others, .. } in reports {
+        let aliases = reports.iter().map(|report| &report.own).filter(|peer| peer.id == own.id);
+        let mut group: BTreeSet<_> = aliases.chain(others).map(|peer| peer.address.clone()).collect();
+        let joined: Vec<_> = groups.extract_if(.., |other| !other.is_disjoint(&group)).collect();
+        group.extend(joined.into_iter().flatten());
+        groups.push(group);
+    }
+    groups
+}
+
 fn of_cluster(lines: &str, own: &mut Peer) -> Vec<Peer> {
     let peer = |line: &str| {
         let [id, endpoint, flags, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
@@ -86,8 +111,9 @@ fn of_cluster(lines: &str, own: &mut Peer) -> Vec<Peer> {
         // A certificate is most likely for the name that the node announces.
         let host = endpoint.split(',').nth(1).filter(|name| !name.is_empty()).unwrap_or(ip);
         let role = if has("master") { Role::Primary } else { Role::Replica };
-        let is_other = !has("myself") && !has("handshake") && !host.is_empty();
-        Some(Peer { address: Address::new(host, port).filter(|_| is_other)?, role, id: id.into() })
+        let address = Address::new(host, port).filter(|_| !host.is_empty() && !has("noaddr"));
+        let address = address.unwrap_or_else(|| Address::lost(id));
+        (!has("myself") && !has("handshake")).then(|| Peer { address, role, id: id.into() })
     };
     lines.lines().filter_map(peer).collect()
 }

@@ -138,7 +138,8 @@ pub fn encode(nodes: &[Outcome<(Figures, Fields)>]) -> Result<String, fmt::Error
         for (policy, stats) in &figures.prefixes {
             let labels = [&node[..], &[("prefix", shown(&policy.prefix.0))]].concat();
             metrics.add_stats("prefix_", &labels, stats);
-            let is_open = flag(stats.get("breaker") == "open");
+            // A demoted primary grants no probe, so its breaker would stay open for good.
+            let is_open = flag(*role == Role::Primary && stats.get("breaker") == "open");
             metrics.gauge("prefix_breaker_open", "Whether the prefix's breaker is open", &labels, is_open);
         }
     }

@@ -91,3 +91,65 @@ fn the_exporter_starts_before_its_server_but_other_commands_say_that_it_is_down(
         Run::of(&mut command(&format!("127.0.0.1:{}", free_port()), words)).expect(2, &["refused"]);
     }
 }
+
+#[test]
+fn a_node_that_comes_back_empty_is_down_until_the_cluster_forgets_it() {
+    let mut cluster = Cluster::start();
+    let [shard, second, third] = &mut cluster.shards;
+    let exporter = Exporter::start(&address(&shard.replica), "");
+    let id = shard.replica.client().run("CLUSTER MYID").text();
+    shard.replica.kill();
+    std::fs::remove_file(shard.replica.path("nodes.conf")).unwrap();
+    shard.replica.restart();
+    let others = [&shard.primary, &second.primary, &second.replica, &third.primary, &third.replica];
+    for other in others {
+        wait_until("its address is lost", || other.client().run("CLUSTER NODES").text().contains("noaddr"));
+    }
+    run(&second.primary, "check").expect(1, &[&format!("{id} is down: the cluster has lost its address")]);
+    assert!(exporter.metrics().contains(&format!("cacheguard_up{{node=\"{id}\"}} 0")));
+    assert_eq!(exporter.value("up", &shard.replica), None);
+
+    wait_until("the cluster has forgotten it", || {
+        others.iter().for_each(|other| _ = other.client().run(&format!("CLUSTER FORGET {id}")));
+        exporter.metrics().matches("cacheguard_up{").count() == 5
+    });
+    assert_eq!(exporter.value("up", &third.replica), Some(1.0));
+}
+
+#[test]
+fn a_replica_that_leaves_is_dropped_and_brings_in_no_other_deployment() {
+    let (mut primary, stranger) = (Server::start(), Server::start());
+    let replica = primary.replica("");
+    let exporter = Exporter::start(&address(&primary), "");
+    assert_eq!(exporter.value("up", &replica), Some(1.0));
+    replica.client().must(&format!("REPLICAOF 127.0.0.1 {}", stranger.port));
+    wait_until("it has left", || primary.client().info("connected_slaves") == "0");
+    assert_eq!(
+        [&primary, &replica, &stranger].map(|node| exporter.value("up", node)),
+        [Some(1.0), None, None]
+    );
+
+    // A failover by hand looks the same, until the old primary stops.
+    replica.client().must("REPLICAOF NO ONE");
+    primary.kill();
+    assert_eq!(
+        [&primary, &replica, &stranger].map(|node| exporter.value("up", node)),
+        [Some(0.0), Some(1.0), None]
+    );
+}
+
+#[test]
+fn the_breaker_of_a_primary_that_was_demoted_is_not_open() {
+    let primary = Server::with("cacheguard.policies \"k: BREAKER 1h\"");
+    let (exporter, mut client) = (Exporter::start(&address(&primary), ""), primary.client());
+    let is_open =
+        || exporter.metrics().lines().any(|it| it.contains("breaker_open{") && it.ends_with(" 1.0"));
+    for number in 0..100 {
+        if let Some(token) = client.read(&format!("k:{number} LEASE 9m")).token {
+            client.must(&format!("CACHE.ABORT k:{number} {token} RETRY 0"));
+        }
+    }
+    assert!(is_open());
+    client.must(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
+    assert!(!is_open());
+}

@@ -32,6 +32,8 @@ fn the_password_comes_from_the_url_or_the_environment_and_is_never_printed() {
         format!("top {url}"),
         format!("top --interval {url}"),
         format!("exporter --listen {url}"),
+        format!("exporter --listen redis://:s3cr3t\"@{host}"),
+        format!("policy set k: {url}"),
     ] {
         run_secretly(&host, &misplaced, "").expect(2, &["***"]);
     }
@@ -39,6 +41,15 @@ fn the_password_comes_from_the_url_or_the_environment_and_is_never_printed() {
     // Its error would quote the arguments.
     let without_auth = Server::with("rename-command AUTH \"\"");
     run_secretly(&address(&without_auth), "check", PASSWORD).expect(2, &["refused AUTH"]);
+}
+
+#[test]
+fn a_server_that_is_full_is_not_taken_for_one_without_a_password() {
+    let server = Server::start();
+    let mut only = server.client();
+    only.must("CONFIG SET maxclients 1");
+    let run = run_secretly(&address(&server), "check", PASSWORD).expect(2, &[]);
+    assert!(!run.printed.contains("password"), "{}", run.printed);
 }
 
 #[test]
@@ -71,6 +82,7 @@ fn a_sentinel_may_have_no_password_or_one_of_its_own() {
     Client::connect(sentinel.port, 2).must("ACL SETUSER default >own");
     let mut check = command(&url, "check");
     Run::of(check.env("CACHEGUARD_PASSWORD", PASSWORD)).expect(2, &["WRONGPASS"]);
+    Run::of(check.env("CACHEGUARD_SENTINEL_PASSWORD", "wrong")).expect(2, &["CACHEGUARD_SENTINEL_PASSWORD"]);
     Run::of(check.env("CACHEGUARD_SENTINEL_PASSWORD", "own")).expect(0, &["Nodes checked: 2"]);
 }
 
