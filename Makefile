@@ -106,7 +106,7 @@ fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	        -seed=$(or $(SEED),0) -verbosity=0 -print_final_stats=1; \
 	done
 
-lint: lint-module lint-libraries ## Check formatting, lints and types, as CI does
+lint: lint-module lint-libraries lint-java ## Check formatting, lints and types, as CI does
 
 lint-module:
 	@scripts/setup.sh build lint
@@ -120,7 +120,6 @@ lint-libraries:
 	@$(MAKE) --no-print-directory -C examples lint
 	@$(MAKE) --no-print-directory -C clients/python lint
 	@$(MAKE) --no-print-directory -C clients/node lint
-	@$(MAKE) --no-print-directory lint-java
 
 lint-java:
 	@scripts/setup.sh java
