@@ -64,7 +64,9 @@ class ValuesTest extends WithServer {
                 .containsOnly("v");
         assertThat(queries).hasValue(1);
         assertThat(results(startMany(20, number -> caches.get(number % 2).get("endless", counting("v")))))
-                .containsOnly(server.text("GET endless"));
+                .containsOnly("v");
+        // Not GET: a caller that came late may have taken a refresh lease on the new value, and given it back.
+        assertThat(server.call("CACHE.GET endless")).startsWith("hit", "v");
         assertThat(queries).hasValue(2);
         assertThat(caches.get(0)
                         .getAll(List.of("page"), keys -> Map.of("page", "v"))
