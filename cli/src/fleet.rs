@@ -83,9 +83,9 @@ impl Fleet {
     }
 
     pub fn discover(&mut self) {
-        let (started, known) = (Instant::now(), self.members.keys().cloned().collect());
+        let started = Instant::now();
         let reports = self.greet_all();
-        let group = self.own_group(&reports, &known);
+        let group = self.own_group(&reports);
         let is_complete = reports.iter().any(|it| it.is_complete && group.contains(&it.own.address));
         for (address, member) in &mut self.members {
             if group.contains(address) {
@@ -127,11 +127,13 @@ impl Fleet {
     }
 
     /// When the nodes no longer all know each other, the deployment is the group that has most of its members.
-    fn own_group(&self, reports: &[Report], known: &BTreeSet<Address>) -> BTreeSet<Address> {
+    fn own_group(&self, reports: &[Report]) -> BTreeSet<Address> {
         let weighed = peers::groups(reports).into_iter().filter_map(|group| {
-            let is_old = |report: &&Report| [&group, known].iter().all(|it| it.contains(&report.own.address));
-            let (strays, members): (Vec<_>, Vec<_>) =
-                reports.iter().filter(is_old).partition(|it| self.members[&it.own.address].is_stray);
+            let member = |report: &Report| &self.members[&report.own.address];
+            let (strays, members): (Vec<_>, Vec<_>) = reports
+                .iter()
+                .filter(|report| group.contains(&report.own.address) && member(report).seen.is_some())
+                .partition(|report| member(report).is_stray);
             // A replica that was promoted by hand can take over, but a node that left a cluster can't.
             let heirs = strays.iter().filter(|report| !report.is_complete).count();
             let weight = (members.len(), group.contains(&self.login.seed), heirs);
