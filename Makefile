@@ -10,7 +10,6 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
 TOOL := $(TARGET)/release/cacheguard
 ARM := $(TARGET)/cross/aarch64-unknown-linux-gnu
-ARM_PROGRAMS := "$(ARM)/release/libcacheguard.so" "$(ARM)/tool/cacheguard"
 MATRIX := system redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
 
 override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
@@ -91,8 +90,8 @@ test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valk
 	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done
 
-test-arm: build-arm ## Test the aarch64 archive under qemu (needs micromamba)
-	@scripts/dist.sh $(ARM_PROGRAMS) aarch64 "$(ARM)/dist"
+test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
+	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
 	@scripts/test-arm.sh "$(ARM)/dist"
 
 soak: module ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
@@ -148,7 +147,7 @@ dist: build ## Write an archive and a .deb to dist/ (DIST=)
 	@scripts/dist.sh "$(LIBRARY)" "$(TOOL)" "$$(uname -m)" "$(DIST)"
 
 dist-arm: build-arm ## The same for aarch64, built on another processor (needs micromamba)
-	@scripts/dist.sh $(ARM_PROGRAMS) aarch64 "$(DIST)"
+	@scripts/dist.sh "$(ARM)/release/libcacheguard.so" "$(ARM)/tool/cacheguard" aarch64 "$(DIST)"
 
 build-arm:
 	@scripts/setup.sh build cross
