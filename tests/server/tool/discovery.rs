@@ -1,6 +1,6 @@
 //! Finding the nodes from any one of them, and going on when they fail.
 
-use super::{Exporter, Run, address, command, run};
+use super::{Exporter, Run, address, command, open_breaker, run};
 use crate::harness::{Client, Cluster, Sentinel, Server, free_port, library, wait_until};
 
 fn nodes(url: &str) -> Vec<String> {
@@ -144,11 +144,7 @@ fn the_breaker_of_a_primary_that_was_demoted_is_not_open() {
     let (exporter, mut client) = (Exporter::start(&address(&primary), ""), primary.client());
     let is_open =
         || exporter.metrics().lines().any(|it| it.contains("breaker_open{") && it.ends_with(" 1.0"));
-    for number in 0..100 {
-        if let Some(token) = client.read(&format!("k:{number} LEASE 9m")).token {
-            client.must(&format!("CACHE.ABORT k:{number} {token} RETRY 0"));
-        }
-    }
+    open_breaker(&mut client, "k:");
     assert!(is_open());
     client.must(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
     assert!(!is_open());

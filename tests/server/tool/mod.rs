@@ -13,7 +13,7 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::Value;
 
-use crate::harness::{Server, tool};
+use crate::harness::{Client, Server, tool};
 
 /// It would clear a terminal, end a label, begin a metric and turn text around.
 const HOSTILE: &str = "é\x1b[2J\"\\\n}x 1\u{9b}\u{202e}";
@@ -67,6 +67,13 @@ impl Run {
 
 fn run(server: &Server, words: &str) -> Run {
     Run::of(&mut command(&address(server), words))
+}
+
+fn open_breaker(client: &mut Client, prefix: &str) {
+    for number in 10..20 {
+        let token = client.lease(&format!("{prefix}{number}"));
+        client.must(&format!("CACHE.ABORT {prefix}{number} {token} RETRY 1s"));
+    }
 }
 
 /// Dropping it ends the process.

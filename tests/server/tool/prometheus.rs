@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Exporter, HOSTILE, HOSTILE_SHOWN, Running, address, run};
+use super::{Exporter, HOSTILE, HOSTILE_SHOWN, Running, address, open_breaker, run};
 use crate::harness::{Server, free_port, project_dir, wait_for, wait_until};
 
 struct Prometheus {
@@ -68,10 +68,7 @@ fn prometheus_takes_the_metrics_and_answers_every_query_that_is_shipped() {
     let mut client = primary.client();
     client.call(&[b"CACHE.POLICY", b"SET", HOSTILE.as_bytes()]);
     client.call(&[b"CACHE.GET", HOSTILE.as_bytes()]);
-    for number in 0..10 {
-        let token = client.lease(&format!("k:{number}"));
-        client.must(&format!("CACHE.ABORT k:{number} {token} RETRY 1s"));
-    }
+    open_breaker(&mut client, "k:");
     let token = client.lease("other");
     client.must(&format!("CACHE.SETJ other v EX 600 TOKEN {token}"));
     let exporter = Exporter::start(&address(&primary), "");

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{HOSTILE, HOSTILE_SHOWN, run};
+use super::{HOSTILE, HOSTILE_SHOWN, open_breaker, run};
 use crate::harness::{Cluster, Server, wait_until};
 
 #[test]
@@ -44,10 +44,7 @@ fn permits_queues_breakers_and_callers_are_summed_over_a_cluster() {
     waiters.remove(0);
     let mut client = first.client();
     client.must("CACHE.POLICY SET { CONCURRENT 5");
-    for number in 10..20 {
-        let token = client.lease(&format!("{{b}}:{number}"));
-        client.must(&format!("CACHE.ABORT {{b}}:{number} {token} RETRY 1s"));
-    }
+    open_breaker(&mut client, "{b}:");
     run(first, "top --once --interval 0.05")
         .expect(0, &["nodes 6/6 up", " open (nodes differ) CONCURRENT", "3 crawler"]);
 }
