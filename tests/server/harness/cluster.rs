@@ -50,11 +50,16 @@ impl Cluster {
             wait_until("the nodes have met", || !client.run(&format!("CLUSTER REPLICATE {id}")).is_error());
             Shard { primary, replica, id }
         });
-        for Shard { primary, replica, .. } in &shards {
+        for Shard { primary, replica, id } in &shards {
             for mut client in [primary.client(), replica.client()] {
                 wait_until("the cluster is up", || client.run("CLUSTER INFO").text().contains("state:ok"));
             }
             primary.wait_for_replica(replica);
+            // Until then Valkey takes a failover for a move of its slots to another shard, and stays a primary.
+            let mut client = primary.client();
+            wait_until("the primary has heard of its replica on the bus", || {
+                !client.run(&format!("CLUSTER REPLICAS {id}")).list().is_empty()
+            });
         }
         Self { shards }
     }
