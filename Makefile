@@ -10,7 +10,8 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 LIBRARY := $(if $(filter /%,$(TARGET)),,$(CURDIR)/)$(TARGET)/release/libcacheguard.so
 TOOL := $(TARGET)/release/cacheguard
 ARM := $(TARGET)/cross/aarch64-unknown-linux-gnu
-MATRIX := system redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
+MATRIX := redis-server=7.2 redis-server=7.4 redis-server=8.8 valkey-server=9.1
+MATRIX_SYSTEM := system
 
 override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_SERVER)),$(REDIS_SERVER))
 export REDIS_SERVER
@@ -20,7 +21,7 @@ MAVEN := mvn --quiet -f clients/java
 
 .PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
 .PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-interop test-matrix test-arm
-.PHONY: bench bench-java bench-python bench-node
+.PHONY: matrix-servers bench bench-java bench-python bench-node
 
 build: module tool ## Build target/release/libcacheguard.so, and the tool target/release/cacheguard
 
@@ -85,10 +86,13 @@ test-interop: module ## Run the three libraries against one server
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git openssl
-	@set -e; for package in $(MATRIX); do \
+	@set -e; for package in $(MATRIX_SYSTEM) $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
 	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done
+
+matrix-servers:
+	@set -e; for package in $(MATRIX); do scripts/server-path.sh $$package; done
 
 test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
 	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
