@@ -1,7 +1,10 @@
 //! Passwords, users and TLS.
 
 use std::fs;
+use std::io::{self, Write};
+use std::net::TcpListener;
 use std::process::Command;
+use std::thread;
 
 use tempfile::TempDir;
 
@@ -50,6 +53,22 @@ fn a_server_that_is_full_is_not_taken_for_one_without_a_password() {
     only.must("CONFIG SET maxclients 1");
     let run = run_secretly(&address(&server), "check", PASSWORD).expect(2, &[]);
     assert!(!run.printed.contains("password"), "{}", run.printed);
+}
+
+#[test]
+fn protected_mode_is_named_with_or_without_a_password() {
+    for password in ["", PASSWORD] {
+        // A real server never refuses loopback.
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let host = listener.local_addr().unwrap().to_string();
+        let refuser = thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            stream.write_all(b"-DENIED Redis is running in protected mode\r\n").unwrap();
+            io::copy(&mut stream, &mut io::sink())
+        });
+        run_secretly(&host, "check", password).expect(2, &["DENIED", "protected mode"]);
+        assert!(refuser.join().unwrap().unwrap() > 0);
+    }
 }
 
 #[test]
