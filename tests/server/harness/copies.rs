@@ -41,6 +41,8 @@ impl Server {
     #[track_caller]
     fn assert_copied(&self, what: &str, mut copy: impl FnMut() -> Option<Contents>) {
         let (own, copy) = wait_for("the primary is still", || {
+            // This deletes the expired keys. The server's own sampling can take minutes to find one among many.
+            self.client().must("SCAN 0 COUNT 1000000000");
             let (before, copy) = (Contents::of(self)?, copy());
             (Contents::of(self)? == before).then_some((before, copy))
         });
