@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::{self, Write};
-use std::net::TcpListener;
+use std::net::{Shutdown, TcpListener};
 use std::process::Command;
 use std::thread;
 
@@ -64,6 +64,7 @@ fn protected_mode_is_named_with_or_without_a_password() {
         let refuser = thread::spawn(move || {
             let (mut stream, _) = listener.accept().unwrap();
             stream.write_all(b"-DENIED Redis is running in protected mode\r\n").unwrap();
+            stream.shutdown(Shutdown::Write).unwrap();
             io::copy(&mut stream, &mut io::sink())
         });
         run_secretly(&host, "check", password).expect(2, &["DENIED", "protected mode"]);
