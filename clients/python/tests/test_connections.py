@@ -121,3 +121,20 @@ def test_any_command_can_be_sent_with_a_wait(face, redis):
 def test_bad_settings_are_refused(url, options, message):
     with pytest.raises(ValueError, match=message):
         Connections(url, **options)
+
+
+class OwnHandshake(redis_py.Connection):
+    pass
+
+
+@pytest.mark.parametrize(
+    ("source", "options"),
+    [
+        (f"redis://:secret@{HOST}:1?ssl_cert_reqs=required", {}),
+        (f"redis://:secret@{HOST}:1 rediss://:secret@{HOST}:2", {"cluster": True}),
+        (redis_py.Redis.from_url(f"redis://{HOST}:1", connection_class=OwnHandshake), {}),
+    ],
+)
+def test_settings_that_may_mean_tls_never_give_a_clear_connection(source, options):
+    with pytest.raises(ValueError, match="rediss://"):
+        Connections(source, **options)

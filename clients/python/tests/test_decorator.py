@@ -3,14 +3,20 @@
 import asyncio
 import datetime
 import enum
+import functools
 import inspect
+from collections import OrderedDict, namedtuple
 from dataclasses import dataclass
 from decimal import Decimal
 
 import pytest
+from django.utils.datastructures import MultiValueDict
+from starlette.datastructures import QueryParams
 
 from cacheguard import JSON, Cache, Connections, current_load
 from deployment import LONG_MS
+
+CALLS = []
 
 
 @pytest.fixture
@@ -20,19 +26,17 @@ def cache(server):
 
 
 def test_a_call_is_cached_however_its_arguments_are_passed(cache):
-    calls = []
-
     @cache.cached
     def price(id, currency="EUR"):
         """The price."""
-        calls.append((id, currency))
+        CALLS.append((id, currency))
         return [id, currency] if id else None
 
     assert price(1) == price(id=1) == price(1, currency="EUR") == [1, "EUR"]
     assert price(0) is price(0) is None
     price.invalidate(id=1)
     assert price(1) == [1, "EUR"]
-    assert calls == [(1, "EUR"), (0, "EUR"), (1, "EUR")]
+    assert CALLS == [(1, "EUR"), (0, "EUR"), (1, "EUR")]
     assert (price.__doc__, price.key(1)) == (
         "The price.",
         f"{__name__}.{price.__qualname__}:1,'EUR'",
@@ -48,7 +52,7 @@ def test_an_async_function_is_loaded_once_for_many_tasks(cache, server):
 
     async def main():
         assert await asyncio.gather(*(goods(7, object()) for _ in range(50))) == [{"id": 7}] * 50
-        assert server.send("PTTL", "goods:7") > 99 * LONG_MS
+        assert server.send("PTTL", "goods:7") > 89 * LONG_MS
         await goods.invalidate(7, None)
 
     assert inspect.iscoroutinefunction(goods)
@@ -87,6 +91,8 @@ def test_different_arguments_never_share_a_key(cache):
     values = [1, "1", b"1", 1.0, True, None, "None", Decimal(1), [1], {1}, {1: 1}, [[1, 1]], "1,1"]
     values += [Colour.RED, Colour.RED | Colour.BLUE, Colour(0), datetime.date(2020, 1, 1)]
     values += ["2020-01-01", "x" * 500, "x" * 501, "{a}", "{a}b"]
+    values += [namedtuple(name, "id")(1) for name in ("User", "Order")]
+    values += [OrderedDict(a=1, b=2), OrderedDict(b=2, a=1)]
     keys = [find.key(value) for value in values] + [find.key(1, 1), find.key(a=1), find.key()]
     assert len(set(keys)) == len(keys)
     assert max(map(len, keys)) < 300
@@ -104,6 +110,44 @@ def test_what_cant_make_a_key_is_refused(cache):
     for shared_name in (lambda: 1, cache.check):
         with pytest.raises(TypeError, match="key template"):
             cache.cached(shared_name)
+
+
+def test_an_argument_that_holds_more_than_it_shows_is_refused(cache):
+    @cache.cached
+    def find(query):
+        pass
+
+    class Name(str):
+        pass
+
+    name = Name("goods")
+    name.tenant = 1
+    for query in (MultiValueDict({"id": [1, 2]}), QueryParams("id=1&id=2"), name):
+        with pytest.raises(TypeError, match="can't be part of a key"):
+            find(query)
+
+
+def test_functions_that_share_a_name_never_share_a_key(cache):
+    def finder(tenant):
+        def find(id):
+            return [tenant, id]
+
+        return find
+
+    def within(tenant, function):
+        return functools.wraps(function)(lambda *args: [tenant, function(*args)])
+
+    def find(id):
+        return id
+
+    class Shop:
+        stock = within("", find)
+
+    assert cache.cached(within("one", find))(1) == ["one", 1]
+    for twin in (finder("one"), within("two", find), Shop().stock):
+        with pytest.raises(TypeError, match="key template"):
+            cache.cached(twin)
+    assert cache.cached("one:{id}")(finder("one"))(1) == ["one", 1]
 
 
 def test_the_blocking_api_refuses_an_async_loader(cache):

@@ -1,6 +1,7 @@
 """Codecs, a loader's say in what is stored, and writes."""
 
 import pickle
+import uuid
 from dataclasses import replace
 
 import pytest
@@ -67,7 +68,7 @@ def test_a_loader_sets_its_ttl_and_tags(cache):
 
     cache.get_or_load_many(KEYS, load)
     assert inspect(cache.redis, "goods:1", "fresh_ms") < 2 * LONG_MS
-    assert inspect(cache.redis, "goods:2", "fresh_ms") > 99 * LONG_MS
+    assert inspect(cache.redis, "goods:2", "fresh_ms") > 89 * LONG_MS
     table = Table()
     for tag in ("first", "all"):
         assert cache.invalidate_tag(tag) is Delivery.SENT
@@ -87,7 +88,7 @@ def test_ttls_and_waits_may_be_endless_or_very_long(face, servers, threads, ttl_
     redis.send("CACHE.ABORT", "k", token)
     assert waiter.result() == cache.get_or_load("k", no_query) == b"row"
     left = redis.send("PTTL", "k")
-    assert left == -1 if ttl_ms is None else left > ttl_ms - LONG_MS
+    assert left == -1 if ttl_ms is None else left > 0.9 * ttl_ms - LONG_MS
 
 
 def test_a_put_beats_a_load_that_is_under_way(cache):
@@ -184,3 +185,29 @@ def test_mistaken_arguments_change_nothing(cache):
         with pytest.raises((TypeError, ValueError), match=message):
             mistake()
     assert cache.get_or_load("k", no_query) == b"row"
+
+
+def test_a_prefix_takes_cached_values_and_leaves_locks_and_filters(face, cache):
+    cache.put("goods:token", str(uuid.uuid4()).encode())
+    cache.put("goods:tagged", b"row", tags=["t"])
+    cache.redis.send("CACHE.BF.ADD", "goods:ids", "1")
+    with face.hold_lock(cache.redis, "goods:lock"):
+        cache.invalidate_prefix("goods:")
+        left = [cache.redis.send("EXISTS", f"goods:{end}") for end in ("token", "tagged")]
+        left += [cache.redis.send("EXISTS", f"goods:{end}") for end in ("ids", "lock")]
+    assert left == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("percent", [None, 50, 100])
+def test_jitter_only_shortens_a_ttl(cache, percent):
+    ttl_ms = 200_000
+    cache = replace(cache, ttl_ms=ttl_ms, null_ttl_ms=ttl_ms, jitter_percent=percent)
+    left = []
+    for number in range(20):
+        cache.put(f"put{number}", b"row")
+        cache.get_or_load(f"row{number}", lambda: b"row")
+        cache.get_or_load(f"null{number}", lambda: None)
+        left += [cache.redis.send("PTTL", f"{kind}{number}") for kind in ("put", "row", "null")]
+    assert ttl_ms * (1 - (percent or 10) / 100) - LONG_MS < min(left) < 0.95 * ttl_ms
+    assert max(left) <= ttl_ms
+    replace(cache, ttl_ms=1).put("shortest", b"row")

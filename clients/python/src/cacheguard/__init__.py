@@ -1,6 +1,6 @@
 """A client for the cacheguard Redis module. `cacheguard.asyncio` has the same API, to await."""
 
-from ._core.load import LoadControl, current_load
+from ._core.controls import LoadControl, current_load
 from ._core.outbox import Delivery
 from ._core.stats import Stats
 from .cache import Cache

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from typing import Any
 
 from ._core.gate import GateCore, last_part
-from ._core.outbox import Delivery
 from ._io.commands import Argument
 from ._io.runtime import BLOCKING, drive
 from .connections import Connections
@@ -37,8 +36,9 @@ class Gate:
     def is_ready(self) -> bool:
         return drive(self._core.is_ready(BLOCKING))
 
-    def add(self, *ids: object) -> Delivery:
-        return drive(self._core.add(BLOCKING, ids))
+    def add(self, *ids: object) -> None:
+        """Raises while Redis is down or takes no writes. Don't commit the rows then."""
+        drive(self._core.add(BLOCKING, ids))
 
     @contextmanager
     def adding(self, *ids: object) -> Iterator[None]:
@@ -47,7 +47,7 @@ class Gate:
         try:
             yield
         finally:
-            self.add(*ids)
+            drive(self._core.add_or_queue(BLOCKING, ids))
 
     def close(self) -> None:
         """Stops keeping it built. Closing the connections does that too."""

@@ -1,11 +1,17 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
 
 import django
 import pytest
 from django.conf import settings
 from django.core.cache import caches
+from django.core.cache.backends.redis import RedisCache
 from django.test import override_settings
+from django.views.decorators.cache import cache_page as stock_cache_page
+
+from cacheguard.django import CacheguardCache, cache_page
 
 settings.configure(
     SECRET_KEY="test",
@@ -33,6 +39,28 @@ def configure(server):
             return caches["default"]
 
         yield configure
+
+
+@dataclass
+class Side:
+    """What an application names in its settings and imports."""
+
+    is_stock: bool
+    backend: type
+    cache_page: Any
+    configure: Any
+
+    def cache(self, subclass=None, **chosen):
+        kind = subclass or self.backend
+        return self.configure(BACKEND=f"{kind.__module__}.{kind.__name__}", **chosen)
+
+
+@pytest.fixture(params=["stock", "cacheguard"])
+def side(request, configure):
+    """Runs a test twice: on Django's own cache, which shows that the test is sound, and on ours."""
+    if request.param == "stock":
+        return Side(True, RedisCache, stock_cache_page, configure)
+    return Side(False, CacheguardCache, cache_page, configure)
 
 
 @pytest.fixture

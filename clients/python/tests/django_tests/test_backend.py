@@ -16,7 +16,7 @@ from django.db.models import QuerySet
 from django.http import Http404
 from django.template import TemplateSyntaxError, engines
 from django.utils.asyncio import async_unsafe
-from redis import exceptions
+from redis import SSLConnection, exceptions
 
 from cacheguard import Connections, Delivery, Unavailable, current_load, hold_lock
 from cacheguard.django import invalidate_on_commit
@@ -321,6 +321,11 @@ def test_a_cluster_is_a_setting(configure, cluster):
         ({"CACHEGUARD": {"wait_ms": "1"}}, "whole number"),
         ({"OPTIONS": {"decode_responses": True}}, "not text"),
         ({"OPTIONS": {"db": 1}, "CACHEGUARD": {"sentinel": "main"}}, "db.*LOCATION"),
+        (
+            {"OPTIONS": {"connection_class": SSLConnection}, "CACHEGUARD": {"cluster": True}},
+            "TLS.*LOCATION",
+        ),
+        ({"OPTIONS": {"ssl_ca_certs": "ca.pem"}}, "rediss://"),
     ],
 )
 def test_bad_settings_are_named(configure, chosen, message):

@@ -61,7 +61,12 @@ class GateCore:
     async def is_ready(self, io: Runtime) -> bool:
         return bool(await self._client.router.send(io, (b"CACHE.BF.ISREADY", self.name)))
 
-    async def add(self, io: Runtime, ids: Collection[object]) -> Delivery:
+    async def add(self, io: Runtime, ids: Collection[object]) -> None:
+        """Raises unless Redis has them. A row whose id is only queued mustn't be committed."""
+        if await self.add_or_queue(io, ids) is Delivery.QUEUED:
+            raise self._client.outbox.failure(f"The add to the gate {self.name}")
+
+    async def add_or_queue(self, io: Runtime, ids: Collection[object]) -> Delivery:
         if not ids:
             return Delivery.SENT
         return await self._client.outbox.post(io, KeyLetter(self.name, self._insert(ids)))

@@ -10,8 +10,8 @@ from .._io.router import Router
 from .._io.runtime import Runtime
 
 _SCAN_COUNT = 1000
-# A lock is a plain string, so only its value tells it from a cached one. The libraries use UUIDs.
-_LOCK_OWNER = re.compile(rb"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+#: A lock is a plain string, so only its value tells it from a cached one. Each library uses this.
+OWNER_PREFIX = b"cacheguard-lock:"
 
 
 class _ToEveryPrimary:
@@ -58,25 +58,23 @@ class TagLetter(_ToEveryPrimary):
 
 
 class PrefixLetter(_ToEveryPrimary):
-    def __init__(self, prefix: str, options: tuple[Argument, ...], spare_locks: bool) -> None:
-        super().__init__((prefix, options, spare_locks), prefix)
+    def __init__(self, prefix: str, options: tuple[Argument, ...]) -> None:
+        super().__init__((prefix, options), prefix)
         self._pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
         self._options = options
-        self._spare_locks = spare_locks
 
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
         cursor = b"0"
         while True:
             scan = (b"SCAN", cursor, b"MATCH", self._pattern, b"COUNT", _SCAN_COUNT)
             ((cursor, keys),) = _checked(await router.send_to(io, node, [scan]))
-            if self._spare_locks:
-                starts = await router.send_all(io, [(b"GETRANGE", key, 0, 36) for key in keys])
-                keys = [
-                    key
-                    for key, start in zip(keys, _checked(starts), strict=True)
-                    if not (isinstance(start, bytes) and _LOCK_OWNER.fullmatch(start))
-                ]
-            commands = [(b"CACHE.INVALIDATE", key, *self._options) for key in keys]
+            looks = [(b"GETRANGE", key, 0, len(OWNER_PREFIX) - 1) for key in keys]
+            starts = _checked(await router.send_all(io, looks))
+            commands = [
+                (b"CACHE.INVALIDATE", key, *self._options)
+                for key, start in zip(keys, starts, strict=True)
+                if start != OWNER_PREFIX
+            ]
             _checked(await router.send_all(io, commands))
             if cursor == b"0":
                 return

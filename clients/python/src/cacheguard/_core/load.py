@@ -14,12 +14,11 @@ from .._io.commands import Argument, Command
 from .._io.runtime import BLOCKING, Runtime, drive, settle, unwrapped
 from .._reply import Reply
 from ..errors import CodecError, SelfRead, Unavailable
-from .checks import check_tag, check_whole
+from .controls import Controls
 
 if TYPE_CHECKING:
     from .cache import CacheCore
 
-_MOST_TAGS = 1000
 # Long enough for every waiter to be given a lease of its own.
 _PASS = (b"PASS", 1000)
 
@@ -47,47 +46,15 @@ class Load:
         settle(self.outcome, Retry.TOGETHER)
 
 
-class LoadControl:
-    """How a loader's result is cached."""
-
-    def __init__(self) -> None:
-        self._ttl_ms: int | None = None
-        self._tags: set[str] = set()
-        self._is_cacheable = True
-
-    def set_ttl(self, ttl_ms: int) -> None:
-        check_whole(1, ttl_ms=ttl_ms)
-        self._ttl_ms = ttl_ms
-
-    def tag(self, *tags: str) -> None:
-        self._tags.update([check_tag(tag) for tag in tags])
-
-    def do_not_cache(self) -> None:
-        """The caller gets the result, and each waiter runs its own loader."""
-        self._is_cacheable = False
-
-
 RUNNING: ContextVar["Query | None"] = ContextVar("cacheguard query", default=None)
 
 
-def current_load(key: str | None = None) -> LoadControl:
-    """The load whose loader is running. In a batch it stands for every key, unless one is named.
-
-    Outside a loader it has no effect, so the same function can be called without the cache.
-    """
-    query = RUNNING.get()
-    if query is None:
-        return LoadControl()
-    return query.control if key is None else query.controls.setdefault(key, LoadControl())
-
-
-class Query:
+class Query(Controls):
     """Its leases are extended until it ends. Only the first attempt to end it counts."""
 
     def __init__(self, cache: "CacheCore[Any]", loads: list[Load], ttl_ms: int | None) -> None:
+        super().__init__()
         self.loads = {load.key: load for load in loads}
-        self.control = LoadControl()
-        self.controls: dict[str, LoadControl] = {}
         self.parent = RUNNING.get()
         #: Whether its parent waits for it.
         self.is_awaited = True
@@ -120,7 +87,8 @@ class Query:
     def running(self) -> Iterator[None]:
         before = RUNNING.set(self)
         try:
-            yield
+            with super().running():
+                yield
         finally:
             RUNNING.reset(before)
 
@@ -143,18 +111,6 @@ class Query:
             if load.token
         ]
         self._client.chores.run(lambda: drive(self._send(BLOCKING, commands)))
-
-    def tags_of(self, key: str) -> set[str]:
-        return self.control._tags | self.controls.get(key, self.control)._tags
-
-    def ttl_of(self, key: str) -> int | None:
-        """None unless the loader has set one."""
-        return self.controls.get(key, self.control)._ttl_ms or self.control._ttl_ms
-
-    def is_cacheable(self, key: str) -> bool:
-        own = self.controls.get(key, self.control)
-        is_allowed = own._is_cacheable and self.control._is_cacheable
-        return is_allowed and len(self.tags_of(key)) <= _MOST_TAGS
 
     async def store(self, io: Runtime, rows: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
         """Gives the rows as later hits will, and whether the server took them all.

@@ -17,6 +17,7 @@ from .._io.runtime import BLOCKING, Runtime, drive, settle
 from ..errors import LockBusy, LockLost
 from .checks import check_whole
 from .client import Client
+from .invalidation import OWNER_PREFIX
 from .outbox import KeyLetter
 from .waits import POLL_S
 
@@ -28,7 +29,7 @@ class Hold:
         self, client: Client, key: str, ttl_ms: int, on_lost: Callable[[], object]
     ) -> None:
         check_whole(1, ttl_ms=ttl_ms)
-        owner = str(uuid.uuid4())
+        owner = OWNER_PREFIX + str(uuid.uuid4()).encode()
         self._client = client
         self._key = key
         self._ttl_s = ttl_ms / 1000

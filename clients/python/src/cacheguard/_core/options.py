@@ -19,6 +19,7 @@ else:
 GateOf = Callable[[str], tuple[str, Argument] | None]
 
 SERVER_LEASE_MS = 3_000
+_JITTER_PERCENT = 10
 _DEFAULT_CODEC: Codec[Any] = BYTES
 
 
@@ -28,7 +29,7 @@ class DefaultWait(int):
 
 @dataclass(frozen=True, kw_only=True)
 class Options(Generic[V]):
-    #: The fresh time, before the server's jitter. None is for ever.
+    #: The longest fresh time. None is for ever.
     ttl_ms: int | None
     #: How long past that an old value is served while it reloads.
     stale_ms: int = 0
@@ -44,8 +45,9 @@ class Options(Generic[V]):
     retry_ms: int = 1_000
     gate: GateOf | None = None
     codec: Codec[V] = _DEFAULT_CODEC
-    #: How long "no such row" is kept, and the jitter. None leaves them to the server.
+    #: How long "no such row" is kept. None leaves it to the server.
     null_ttl_ms: int | None = None
+    #: The most that is taken off a TTL at random. None is 10.
     jitter_percent: int | None = None
     #: An invalidation keeps the value as stale for this long, and is repeated after this long.
     soft_ms: int = 0
@@ -70,6 +72,8 @@ class Options(Generic[V]):
         check_whole(0, stale_ms=self.stale_ms, refresh_ms=self.refresh_ms, retry_ms=self.retry_ms)
         check_whole(0, soft_ms=self.soft_ms, lag_ms=self.lag_ms, local_entries=self.local_entries)
         check_whole(0, jitter_percent=self.jitter_percent or 0)
+        if (self.jitter_percent or 0) > 100:
+            raise ValueError("jitter_percent must be from 0 to 100")
         for name in ("passive", "refresh_in_background"):
             # The text "false", as from the environment, would count as true.
             if not isinstance(getattr(self, name), int):
@@ -101,9 +105,10 @@ class Options(Generic[V]):
         command: list[Argument]
         command = [b"CACHE.SETNULL", key] if data is None else [b"CACHE.SETJ", key, data]
         if ttl_ms is not None:
-            command += b"PX", ttl_ms
-            if self.jitter_percent is not None:
-                command += b"JITTER", f"{self.jitter_percent}%"
+            percent = _JITTER_PERCENT if self.jitter_percent is None else self.jitter_percent
+            # The server adds its jitter, and a value mustn't outlast the TTL that it was given.
+            spread_ms = min(ttl_ms * percent // 100, ttl_ms - 1)
+            command += b"PX", ttl_ms - spread_ms, b"JITTER", spread_ms
             if data is not None and self.stale_ms and not self.passive:
                 command += b"STALE", self.stale_ms
         elif data is not None:

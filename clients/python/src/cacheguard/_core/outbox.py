@@ -112,8 +112,8 @@ class Outbox:
         if self.has_any_for(key):
             raise self.failure()
 
-    def failure(self) -> Exception:
-        return exceptions.ConnectionError(f"An invalidation is still queued: {self._failure}")
+    def failure(self, write: str = "An invalidation") -> Exception:
+        return exceptions.ConnectionError(f"{write} is still queued: {self._failure}")
 
     def flush(self) -> Future[None]:
         with self._mutex:

@@ -77,7 +77,7 @@ async def invalidate_prefix(
 ) -> Delivery:
     if not prefix:
         raise ValueError("the prefix is empty, which would remove every key")
-    return await post_to_all(io, client, PrefixLetter(prefix, options, spare_locks=False))
+    return await post_to_all(io, client, PrefixLetter(prefix, options))
 
 
 async def post_to_all(io: Runtime, client: Client, letter: Letter) -> Delivery:

@@ -28,14 +28,16 @@ class Login:
     def of(cls, options: Mapping[str, Any], kind: type | None = None) -> Self:
         kind = kind or options.get("connection_class") or redis.Connection
         tls = bool(options.get("ssl")) or issubclass(kind, _TLS_CLASSES)
-        return cls(
-            tls,
-            {
-                name: value
-                for name, value in options.items()
-                if name in _SHARED_SETTINGS or (tls and name.startswith("ssl_"))
-            },
-        )
+        if kind.__module__.partition(".")[0] != "redis":
+            raise ValueError(
+                f"cacheguard opens connections of its own, so it can't use {kind.__name__}. "
+                "Give a URL, with rediss:// for TLS"
+            )
+        of_tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
+        if not tls and any(of_tls.values()):
+            raise ValueError(f"{min(of_tls)} is set, but TLS is not: use a rediss:// URL")
+        shared = {name: value for name, value in options.items() if name in _SHARED_SETTINGS}
+        return cls(tls, shared | of_tls if tls else shared)
 
     def connection(self, face: Any, address: Address, timeout: float | None) -> Any:
         """`face` is redis or redis.asyncio. The connection opens when it is first used."""
@@ -101,6 +103,8 @@ def _of_urls(text: str, cluster: bool, sentinel: str | None) -> Target:
         raise ValueError("give one URL, or with cluster or sentinel several, apart by spaces")
     first = urls[0]
     login = Login.of(first)
+    if any(Login.of(url).tls != login.tls for url in urls):
+        raise ValueError("the first URL's settings serve for all, so all or none must be rediss://")
     # The URL's user and database are the primary's. Sentinels have a login of their own.
     for_sentinels = {name: value for name, value in login.settings.items() if "ssl_" in name}
     for_sentinels |= {name: first.get(f"sentinel_{name}") for name in ("username", "password")}

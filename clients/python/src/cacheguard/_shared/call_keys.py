@@ -7,7 +7,9 @@ import hashlib
 import inspect
 import re
 import string
-from collections.abc import Callable, Mapping
+import weakref
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Mapping, MutableMapping
 from decimal import Decimal
 from pathlib import PurePath
 from typing import Any
@@ -17,6 +19,9 @@ KeyOf = str | Callable[..., str]
 
 _LONGEST_ARGUMENTS = 200
 _LITERALS = (type(None), int, float, bytes, Decimal, UUID, PurePath, datetime.timedelta)
+
+#: For each function that is cached under its name, the wrapping of it that was given.
+_cached_as: MutableMapping[object, Callable[[], object]] = weakref.WeakKeyDictionary()
 
 
 def key_maker(function: Callable[..., Any], key: KeyOf | None) -> Callable[..., str]:
@@ -44,7 +49,7 @@ def _by_template(template: str, signature: inspect.Signature) -> Callable[[Mappi
 
 
 def _by_name(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], str]:
-    if not inspect.isfunction(inspect.unwrap(function)) or function.__name__ == "<lambda>":
+    if not _is_named_uniquely(function):
         raise TypeError(f"{function!r} has no name that is its alone, so give it a key template")
     name = f"{function.__module__}.{function.__qualname__}"
 
@@ -58,26 +63,47 @@ def _by_name(function: Callable[..., Any]) -> Callable[[Mapping[str, Any]], str]
     return spell
 
 
+def _is_named_uniquely(function: Callable[..., Any]) -> bool:
+    """Closures, bound methods and wrappings of one function share a name, and differ in state."""
+    original = inspect.unwrap(function, stop=inspect.ismethod)
+    if not inspect.isfunction(original) or original.__name__ == "<lambda>":
+        return False
+    # A method that calls super() captures only its class.
+    if set(original.__code__.co_freevars) - {"__class__"}:
+        return False
+    return _cached_as.setdefault(original, weakref.ref(function))() is function
+
+
 def _spelled(value: object, parameter: str) -> str:
     """Only types whose text says all that there is to their value."""
     if isinstance(value, enum.Enum):
         return f"{type(value).__qualname__}.{value.name or value.value}"
-    if isinstance(value, str):
-        return str.__repr__(value)
-    if isinstance(value, _LITERALS):
-        return repr(value)
-    if isinstance(value, datetime.date | datetime.time):
-        return value.isoformat()
-    if isinstance(value, tuple | list):
-        return f"[{','.join(_spelled(each, parameter) for each in value)}]"
-    if isinstance(value, set | frozenset):
-        return f"set[{','.join(sorted(_spelled(each, parameter) for each in value))}]"
-    if isinstance(value, Mapping):
-        return f"map[{','.join(sorted(_spelled(pair, parameter) for pair in value.items()))}]"
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = [getattr(value, field.name) for field in dataclasses.fields(value)]
         return type(value).__qualname__ + _spelled(fields, parameter)
-    raise TypeError(
+    if isinstance(value, _LITERALS):
+        return repr(value)
+    if getattr(value, "__dict__", None):
+        raise _refusal(value, parameter)
+    if isinstance(value, str):
+        return str.__repr__(value)
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, tuple | list):
+        kind = "" if type(value) in (tuple, list) else type(value).__qualname__
+        return f"{kind}[{','.join(_spelled(each, parameter) for each in value)}]"
+    if isinstance(value, set | frozenset):
+        return f"set[{','.join(sorted(_spelled(each, parameter) for each in value))}]"
+    if type(value) is OrderedDict:
+        return "ordered" + _spelled(list(value.items()), parameter)
+    # Another mapping, such as a query string's, may have more values than `items` gives.
+    if isinstance(value, dict) and type(value) in (dict, defaultdict, Counter):
+        return f"map[{','.join(sorted(_spelled(pair, parameter) for pair in value.items()))}]"
+    raise _refusal(value, parameter)
+
+
+def _refusal(value: object, parameter: str) -> TypeError:
+    return TypeError(
         f"{parameter} holds a {type(value).__name__}, which can't be part of a key. "
         'Name the arguments that matter in a template, such as cached("goods:{id}")'
     )

@@ -1,6 +1,6 @@
 """The API of `cacheguard`, for an event loop."""
 
-from .._core.load import LoadControl, current_load
+from .._core.controls import LoadControl, current_load
 from .._core.outbox import Delivery
 from .._core.stats import Stats
 from ..codecs import BYTES, JSON, TEXT, Codec

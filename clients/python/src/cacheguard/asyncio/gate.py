@@ -8,7 +8,6 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from .._core.gate import GateCore, last_part
-from .._core.outbox import Delivery
 from .._io.commands import Argument
 from .._io.runtime import ASYNCIO
 from .connections import Connections
@@ -49,8 +48,9 @@ class Gate:
     async def is_ready(self) -> bool:
         return await self._core.is_ready(ASYNCIO)
 
-    async def add(self, *ids: object) -> Delivery:
-        return await self._core.add(ASYNCIO, ids)
+    async def add(self, *ids: object) -> None:
+        """Raises while Redis is down or takes no writes. Don't commit the rows then."""
+        await self._core.add(ASYNCIO, ids)
 
     @asynccontextmanager
     async def adding(self, *ids: object) -> AsyncIterator[None]:
@@ -59,7 +59,7 @@ class Gate:
         try:
             yield
         finally:
-            await self.add(*ids)
+            await self._core.add_or_queue(ASYNCIO, ids)
 
     def close(self) -> None:
         """Stops keeping it built. Closing the connections does that too."""

@@ -2,19 +2,19 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 import redis
 from django import db
 from django.core.exceptions import ImproperlyConfigured
+from django.utils.module_loading import import_string
 
 from .._core.cache import CacheCore
 from .._core.checks import check_whole
 from .._core.options import Options
 from .._io.target import Login
-from ..codecs import BYTES
 from ..connections import Connections
 from ._store import Store
 
@@ -23,34 +23,36 @@ _WAIT_MS = 30_000
 _OF_CONNECTIONS = set(inspect.signature(Connections).parameters) - {"url", "max_wait_ms"}
 _OF_CACHE = {field.name for field in fields(Options)} - {"ttl_ms", "null_ttl_ms", "codec"}
 _DATABASE_FAULTS = (db.OperationalError, db.InterfaceError, ConnectionError, TimeoutError)
+_REDIS_PYS: dict[str, tuple[type, ...]] = {
+    "pool_class": (redis.ConnectionPool, redis.BlockingConnectionPool),
+    "connection_class": (redis.Connection, redis.SSLConnection, redis.UnixDomainSocketConnection),
+    "redis_connect_func": (),
+}
 
 _stores: dict[str, Store] = {}
 _mutex = threading.Lock()
 
 
-class _Boxed:
-    """Django stores None like any other value, so each travels in a tuple."""
-
-    def __init__(self, serializer: Any) -> None:
-        self._serializer = serializer
-
-    def encode(self, box: tuple[Any] | bytes) -> bytes:
-        """Bytes are a box that is encoded already."""
-        return box if isinstance(box, bytes) else BYTES.encode(self._serializer.dumps(box[0]))
-
-    def decode(self, data: bytes) -> tuple[Any]:
-        return (self._serializer.loads(data),)
+def own_connections(options: Mapping[str, Any]) -> str | None:
+    """The option, if any, by which the application's code chooses a server, database or login."""
+    for name, known in _REDIS_PYS.items():
+        chosen = options.get(name)
+        if chosen and (import_string(chosen) if isinstance(chosen, str) else chosen) not in known:
+            return name
+    return None
 
 
-def store_for(servers: list[str], params: Mapping[str, Any], stock: Callable[[], Any]) -> Store:
-    """`stock` gives Django's own client, which knows what LOCATION and OPTIONS mean."""
+def store_for(stock: Any, params: Mapping[str, Any], options: Mapping[str, Any]) -> Store:
+    """`stock` is Django's own client, which knows what LOCATION and OPTIONS mean."""
     settings = params.get("CACHEGUARD", {})
-    identity = repr((servers, params.get("OPTIONS"), params.get("KEY_PREFIX"), settings))
+    # A store sees only bytes, and a serializer may be a new object each time.
+    shared = {name: value for name, value in options.items() if name != "serializer"}
+    identity = repr((stock._servers, shared, params.get("KEY_PREFIX"), settings))
     if identity not in _stores:
         with _mutex:
             if identity not in _stores:
                 try:
-                    _stores[identity] = _store(stock(), settings)
+                    _stores[identity] = _store(stock, settings)
                 except (TypeError, ValueError) as error:
                     raise ImproperlyConfigured(f"In this cache's settings, {error}") from error
     return _stores[identity]
@@ -70,7 +72,7 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
         "refresh_in_background": False,
     }
     chosen = {name: settings[name] for name in settings.keys() & _OF_CACHE}
-    options = Options(ttl_ms=None, codec=_Boxed(stock._serializer), **defaults | chosen)
+    options: Options[bytes] = Options(ttl_ms=None, **defaults | chosen)
     options.check()
     check_whole(0, wait_ms=options.wait_ms)
 
@@ -81,8 +83,9 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
     if not limits.get("cluster") and not limits.get("sentinel"):
         pools = (stock._pool_class.from_url(url, **stock._pool_options) for url in stock._servers)
         sources = [redis.Redis(connection_pool=pool) for pool in pools]
-    elif login := Login.of(stock._pool_options).settings:
-        raise ValueError(f"with cluster or sentinel, {min(login)!r} goes in LOCATION, not OPTIONS")
+    elif (login := Login.of(stock._pool_options)).tls or login.settings:
+        what = "TLS" if login.tls else repr(min(login.settings))
+        raise ValueError(f"with cluster or sentinel, {what} goes in LOCATION, not OPTIONS")
     primary, *replicas = (
         CacheCore(Connections(source, **limits)._client, options) for source in sources
     )

@@ -9,7 +9,7 @@ import copy
 import functools
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar, cast
@@ -24,9 +24,13 @@ from django.views.decorators import cache as stock
 from redis import exceptions
 
 from .._core.cache import NOTHING
-from .._core.load import Query
+from .._core.controls import Controls
+from .._core.load import Load, Query
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
+from .._reply import NO_LEASE
 from ..errors import SelfRead, Unavailable
+from ._client import GuardedClient
+from ._visitor import Visitor
 from .backend import CacheguardCache
 from .middleware import refusal_response
 
@@ -44,28 +48,45 @@ def cache_page(
     """Takes the arguments of Django's own, and shares its pages. A shed request gets 503."""
 
     def decorate(view: View) -> View:
-        unprotected = stock.cache_page(timeout, cache=cache, key_prefix=key_prefix)(view)
+        unprotected = stock.cache_page(timeout, cache=cache, key_prefix=key_prefix)(_heeded(view))
         middleware = _Middleware(
             view, page_timeout=timeout, cache_alias=cache, key_prefix=key_prefix
         )
 
         async def serve(io: Runtime, request: HttpRequest, args: Any, kwargs: Any) -> Any:
             backend = caches[cache or DEFAULT_CACHE_ALIAS]
-            if isinstance(backend, CacheguardCache):
-                page = _Page(backend, middleware, request)
+            if isinstance(backend, CacheguardCache) and backend._guarded:
+                page = _Page(backend, backend._guarded, middleware, request)
                 return await page.serve(io, lambda: view(request, *args, **kwargs))
             return await io.call(lambda: unprotected(request, *args, **kwargs))
 
-        def sync_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-            return drive(serve(BLOCKING, request, args, kwargs))
-
-        async def async_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-            return await serve(ASYNCIO, request, args, kwargs)
-
-        wrapper = async_view if iscoroutinefunction(view) else sync_view
-        return cast(View, functools.wraps(view)(wrapper))
+        return _in_place_of(view, serve)
 
     return decorate
+
+
+def _in_place_of(view: View, serve: Callable[..., Coroutine[Any, Any, Any]]) -> View:
+    def sync_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return drive(serve(BLOCKING, request, args, kwargs))
+
+    async def async_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        return await serve(ASYNCIO, request, args, kwargs)
+
+    return cast(View, functools.wraps(view)(async_view if iscoroutinefunction(view) else sync_view))
+
+
+def _heeded(view: View) -> View:
+    """Tells Django's own decorator when the view calls `do_not_cache`."""
+
+    async def serve(io: Runtime, request: Any, args: Any, kwargs: Any) -> Any:
+        controls = Controls()
+        with controls.running():
+            response = await io.call(lambda: view(request, *args, **kwargs))
+        if not controls.is_cacheable(""):
+            request._cache_update_cache = False
+        return response
+
+    return _in_place_of(view, serve)
 
 
 class _Needs(Exception):
@@ -96,11 +117,11 @@ def _watched(kind: Any) -> type:
 
     def render(response: Any) -> Any:
         # Each layer of `cache_page` adds a subclass and a query, and the last is called first.
-        response.__class__, query = kind, response.cacheguard_queries.pop()
+        response.__class__, (query, visitor) = kind, response.cacheguard_queries.pop()
         if not response.cacheguard_queries:
             del response.cacheguard_queries
         try:
-            with query.running():
+            with query.running(), visitor.watched():
                 return response.render()
         except BaseException as error:
             drive(query.fail(BLOCKING, error))
@@ -129,10 +150,16 @@ def _give_up_unrendered(**_: Any) -> None:
 
 
 class _Page:
-    def __init__(self, backend: CacheguardCache, middleware: Any, request: HttpRequest) -> None:
+    """Like Django's own, it makes keys and bytes on the view's thread, even on an event loop."""
+
+    def __init__(
+        self, backend: CacheguardCache, client: GuardedClient, middleware: Any, request: HttpRequest
+    ) -> None:
         self._backend = backend
-        self._store = backend._store
-        self._core = backend._store.core
+        self._client = client
+        self._store = client.store
+        self._core = client.store.core
+        self._visitor = Visitor(request)
         self._request = request
         self._middleware = copy.copy(middleware)
         self._cache = self._middleware.cache = _StandIn()
@@ -147,7 +174,7 @@ class _Page:
         if query is None:
             return cached if cached is not None else await io.call(view)
         try:
-            with query.running():
+            with query.running(), self._visitor.watched():
                 response = await io.call(view)
             if callable(getattr(response, "render", None)) and not response.is_rendered:
                 self._finish_after_render(query, response)
@@ -176,20 +203,31 @@ class _Page:
             key = self._backend.make_and_validate_key(name)
             # HEAD is served from GET's page if there is one, but doesn't make it.
             if self._request.method == "HEAD" and len(read) == 1:
-                read[name] = await self._store.get(io, key, None)
-                continue
-            box = self._core.find_locally(key)
-            if box is NOTHING:
+                data = await self._store.get(io, key)
+                read[name] = None if data is None else self._client.decode(data)
+            else:
+                read[name], load = await self._read(io, key)
+                if load is not None:
+                    query = Query(self._core, [load], None)
+
+    async def _read(self, io: Runtime, key: str) -> tuple[Any, Load | None]:
+        """The value, or else the duty to load it."""
+        for _ in range(2):
+            if (data := self._core.find_locally(key)) is NOTHING:
                 lookup = await self._core.look_up(io, key, None)
                 if lookup.load is not None:
-                    query = Query(self._core, [lookup.load], None)
-                box = None if query else lookup.value
-            read[name] = box and box[0]
+                    return None, lookup.load
+                data = lookup.value
+            with suppress(Exception):
+                return None if data is None else self._client.decode(data), None
+            await self._core.reader.discard(io, key, data)
+        # Another version of the application keeps writing what this one can't decode.
+        return None, Load(key, NO_LEASE)
 
     def _finish_after_render(self, query: Query, response: Any) -> None:
         """A template runs its queries only when the handler renders it, and may fail then."""
         response.__class__ = _watched(response.__class__)
-        vars(response).setdefault("cacheguard_queries", []).append(query)
+        vars(response).setdefault("cacheguard_queries", []).append((query, self._visitor))
         response.add_post_render_callback(lambda done: drive(self._finish(BLOCKING, query, done)))
         # For a view that is called outside a request, or on a thread of its own.
         weakref.finalize(response, query.cancel)
@@ -197,7 +235,7 @@ class _Page:
     async def _finish(self, io: Runtime, query: Query, response: Any) -> Any:
         try:
             response = self._middleware.process_response(self._request, response)
-            if not await self._write(io, query):
+            if self._visitor.shows_in(response) or not await self._write(io, query):
                 query.control.do_not_cache()
                 await query.store(io, {})
         except BaseException as error:
@@ -211,22 +249,25 @@ class _Page:
         if not self._cache.written or not query.is_cacheable(leased):
             return False
         (list_name, headers, timeout), (page_name, page, _) = self._cache.written
+        headers, page = self._client.encode(headers), self._client.encode(page)
         list_key, page_key = map(self._backend.make_and_validate_key, (list_name, page_name))
-        if not (seconds := self._backend._seconds(timeout)):
+        if not (seconds := self._backend.get_backend_timeout(timeout)):
             return False
-        query.control.set_ttl(seconds * 1000)
+        seconds = int(seconds)
+        ttl_ms = min(seconds * 1000, query.ttl_of(leased) or seconds * 1000)
+        query.control.set_ttl(ttl_ms)
         if leased == list_key:
-            await self._write_both(io, query, {list_key: (headers,)}, page_key, page, seconds)
+            await self._write_both(io, query, {list_key: headers}, page_key, page, ttl_ms)
             return True
         if leased == page_key:
-            await query.store(io, {page_key: (page,)})
+            await query.store(io, {page_key: page})
         # The list must outlast the page. If it has changed, the next request stores the page.
         with suppress(exceptions.RedisError):
             await self._store.set_many(io, {list_key: headers}, seconds)
         return leased == page_key
 
     async def _write_both(
-        self, io: Runtime, query: Query, rows: dict[str, Any], key: str, page: Any, seconds: int
+        self, io: Runtime, query: Query, rows: dict[str, Any], key: str, page: bytes, ttl_ms: int
     ) -> None:
         """The page's key was unknown until now, so the list's lease has stood guard for it.
 
@@ -244,11 +285,11 @@ class _Page:
         if load is None:
             await query.store(io, rows)
             return
-        page_query = Query(self._core, [load], seconds * 1000)
+        page_query = Query(self._core, [load], ttl_ms)
         try:
             page_query.control.tag(*query.tags_of(*rows))
             if (await query.store(io, rows))[1]:
-                await page_query.store(io, {key: (page,)})
+                await page_query.store(io, {key: page})
             else:
                 await page_query.give_up(io)
         finally:
