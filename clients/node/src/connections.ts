@@ -4,7 +4,7 @@ import { checkWholeNumbers, withDefaults } from "./checks.js";
 import { Client } from "./core/client.js";
 import { POLL_MS } from "./core/waits.js";
 import type { Words } from "./transport/commands.js";
-import { type Settings, targetOf } from "./transport/target.js";
+import { checkHasNoLogin, type Settings, targetOf } from "./transport/target.js";
 import { abortable, sleep } from "./waiting.js";
 
 export type Command = [name: string, key: string, ...rest: (string | number | Buffer)[]];
@@ -53,6 +53,7 @@ export class Connections {
 
   /** Nothing connects until it is first used, so an application can start while Redis is down. */
   constructor(options: ConnectionOptions) {
+    checkHasNoLogin("the options object", options);
     this.options = withDefaults({ ...DEFAULTS, url: options.settings?.url ?? "" }, options);
     const { url, cluster, sentinel, settings, timeoutMs, maxWaiters } = this.options;
     const { maxRefreshes, maxOutageLoads, maxQueued } = this.options;

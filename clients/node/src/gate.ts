@@ -22,7 +22,8 @@ export interface GateOptions {
 /** Give it to a cache as `gate`. Until its filter is built, it passes every id. */
 export interface KeptGate extends Gate {
   isReady(signal?: AbortSignal): Promise<boolean>;
-  add(ids: Id | Id[], signal?: AbortSignal): Promise<Delivery>;
+  /** Rejects while Redis is down or takes no writes. Don't commit the rows then. */
+  add(ids: Id | Id[], signal?: AbortSignal): Promise<void>;
   /** Adds the ids before `commit`, and again after it for a build that began in between. */
   adding<T>(ids: Id | Id[], commit: () => Promise<T>): Promise<T>;
   /** Stops keeping it built. Closing the connections does that too. */
@@ -79,11 +80,17 @@ export function keepGate(
     after(pauseMs, () => void check(pauseMs));
   }
 
-  async function add(ids: Id | Id[], signal?: AbortSignal): Promise<Delivery> {
+  async function addOrQueue(ids: Id | Id[], signal?: AbortSignal): Promise<Delivery> {
     const items = [ids].flat().map(itemOf);
     if (items.length === 0) return "sent";
     const letter = keyLetter("CACHE.BF.INSERT", name, ...terms, ...items);
     return client.awaitWrite(client.outbox.post(letter), signal);
+  }
+
+  async function add(ids: Id | Id[], signal?: AbortSignal): Promise<void> {
+    if ((await addOrQueue(ids, signal)) === "queued") {
+      throw client.outbox.failure(`The add to the gate ${name}`);
+    }
   }
 
   const gate: Gate = (key) => {
@@ -100,7 +107,7 @@ export function keepGate(
       try {
         return await commit();
       } finally {
-        await add(ids);
+        await addOrQueue(ids);
       }
     },
     close() {

@@ -81,6 +81,14 @@ for (const cluster of [false, true]) {
       }
     });
 
+    it("lets no row be committed unless its id was added", async () => {
+      const gate = keepGate(servers.redis, "ids", () => [1], sized);
+      await waitUntil(() => gate.isReady());
+      await gate.adding(2, () => servers.refuseWrites("NOREPLICAS"));
+      await assert.rejects(gate.adding(3, noQuery), { name: "RedisDown" });
+      await assert.rejects(gate.add(3), { name: "RedisDown" });
+    });
+
     it("hides no row whose key has no id", async () => {
       const idOf = (key: string) => /^goods:(\d+)$/.exec(key)?.[1] as string;
       const kept = keepGate(servers.redis, "{a}ids", () => [1], { ...sized, idOf });

@@ -6,6 +6,7 @@ import { mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
+import { Redis } from "ioredis";
 import { createClient, RESP_TYPES } from "redis";
 import { Cache, type ConnectionOptions, Connections, withLock } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
@@ -43,6 +44,7 @@ describe("A server with TLS, users and a socket", () => {
     const commandOptions = { typeMapping: { [RESP_TYPES.NUMBER]: String } };
     const ways: ConnectionOptions[] = [
       { url: `rediss://app:p%40ss%20word@${HOST}:${port}/2`, settings: { socket } },
+      { url: `redis://:secret@${HOST}:${port}`, settings: { socket } },
       { url: ` redis://:secret@${HOST}:${server.port}\r\n` },
       { settings: { socket: { path, tls: false }, password: "secret" } },
       {
@@ -100,6 +102,23 @@ describe("A mistake in the set-up", () => {
     const redis = new Connections({ url: `${servers.url}/1` });
     await assert.rejects(redis.send("SET", "b", "row"), /SELECT/);
     assert.deepEqual(await servers.keys(), []);
+  });
+
+  it("names a setting that would be ignored, such as one of ioredis's", () => {
+    const url = `redis://:secret@${HOST}:1`;
+    const mistakes: [object, RegExp][] = [
+      [{ url, settings: { tls: true } }, /settings has tls/],
+      [{ url, tls: true }, /has tls/],
+      [{ url, database: 2 }, /has database/],
+      [{ url: `${url}?ssl=true` }, /URL has ssl/],
+      [{ url: `${url} rediss://${HOST}:2`, cluster: true }, /all or none/],
+      [{ settings: { host: HOST, port: 1, password: "secret" } }, /settings has host/],
+      [{ settings: new Redis({ host: HOST, port: 1, lazyConnect: true }) }, /settings has options/],
+      [{ settings: { rootNodes: [{ url }] }, cluster: true }, /settings has rootNodes/],
+    ];
+    for (const [options, message] of mistakes) {
+      assert.throws(() => new Connections(options), message);
+    }
   });
 
   it("is refused at the start", async () => {

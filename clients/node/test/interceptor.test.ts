@@ -10,6 +10,7 @@ import { Connections } from "../src/index.js";
 import { CacheguardInterceptor, CacheguardModule, CacheManager } from "../src/nestjs/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { times } from "./loaders.js";
+import { waitUntil } from "./servers.js";
 
 @Controller()
 class Routes {
@@ -77,6 +78,7 @@ describe("A global interceptor", () => {
   it("records a route's TTL, and takes null for the module's", async (test) => {
     const { ask, manager } = await start(test);
     await Promise.all([ask("/long"), ask("/usual")]);
+    await waitUntil(async () => (await servers.leases()) === 0);
     const leftMs = Number(await servers.redis.send("PTTL", "/usual"));
     assert(leftMs > 0 && leftMs < 2 * LONG_MS);
     assert(Number(await manager.ttl("/long")) > Date.now() + 99 * LONG_MS);
@@ -118,6 +120,6 @@ describe("A global interceptor", () => {
     }
     const { ask, manager } = await start(test, Own);
     await ask("/row");
-    assert.equal(await manager.get("own"), 1);
+    await waitUntil(async () => (await manager.get("own")) === 1);
   });
 });

@@ -92,7 +92,7 @@ describe("CacheManager", () => {
     for (const ttl of [undefined, LONG_MS]) {
       await cache.wrap(`${ttl}`, () => (currentLoad().setTtl(100 * LONG_MS), "row"), ttl);
       assert(Number(await cache.ttl(`${ttl}`)) > Date.now() + 99 * LONG_MS);
-      assert(Number(await servers.redis.send("PTTL", `${ttl}`)) > 99 * LONG_MS);
+      assert(Number(await servers.redis.send("PTTL", `${ttl}`)) > 89 * LONG_MS);
     }
   });
 
@@ -145,9 +145,10 @@ describe("CacheManager", () => {
     await manager().wrap("k", () => (currentLoad().tag("t"), "row"));
     await manager({ keyPrefix: "other::" }).set("k", "row");
     await servers.redis.send("CACHE.BF.ADD", "filter", "id");
+    await servers.redis.send("SET", "session", "another program's");
     await withLock(servers.redis, "lock", async () => {
       await manager().clear();
-      assert.deepEqual(await servers.keys(), ["filter", "lock", "other::k"]);
+      assert.deepEqual(await servers.keys(), ["filter", "lock", "other::k", "session"]);
     });
   });
 });

@@ -1,9 +1,10 @@
 // Codecs, a loader's say in what is stored, and writes.
 
 import assert from "node:assert/strict";
+import { randomUUID } from "node:crypto";
 import { describe, it } from "node:test";
 import { Registry } from "prom-client";
-import { Codec, currentLoad } from "../src/index.js";
+import { Codec, currentLoad, withLock } from "../src/index.js";
 import { registerCacheMetrics } from "../src/prometheus.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { brokenQuery, KEYS, noQuery, returning, table, times } from "./loaders.js";
@@ -79,7 +80,7 @@ for (const cluster of [false, true]) {
         return table()(keys);
       });
       assert(Number(await servers.inspect("goods:1", "fresh_ms")) < 2 * LONG_MS);
-      assert(Number(await servers.inspect("goods:2", "fresh_ms")) > 99 * LONG_MS);
+      assert(Number(await servers.inspect("goods:2", "fresh_ms")) > 89 * LONG_MS);
       for (const tag of ["first", "all"]) {
         assert.equal(await cache.invalidateTag(tag), "sent");
         await cache.getOrLoadMany(KEYS, table(queries));
@@ -98,7 +99,7 @@ for (const cluster of [false, true]) {
         await servers.redis.send("CACHE.ABORT", "k", token);
         assert.equal(await waiter, "row");
         const left = Number(await servers.redis.send("PTTL", "k"));
-        assert(ttlMs === Infinity ? left === -1 : left > ttlMs - LONG_MS);
+        assert(ttlMs === Infinity ? left === -1 : left > 0.9 * ttlMs - LONG_MS);
       });
     }
 
@@ -119,6 +120,36 @@ for (const cluster of [false, true]) {
       await cache.invalidatePrefix("[a]*");
       assert.deepEqual(await servers.keys(), ["a-other"]);
     });
+
+    it("takes a prefix's cached values, and leaves its locks and filters", async () => {
+      const cache = servers.cache();
+      await cache.put("goods:token", randomUUID());
+      await cache.put("goods:tagged", "row", { tags: ["t"] });
+      await servers.redis.send("CACHE.BF.ADD", "goods:ids", "1");
+      await withLock(servers.redis, "goods:lock", async () => {
+        await cache.invalidatePrefix("goods:");
+        assert.deepEqual(await servers.keys(), ["goods:ids", "goods:lock"]);
+      });
+    });
+
+    for (const jitterPercent of [undefined, 100]) {
+      it(`only shortens a TTL, with a jitter of ${jitterPercent}`, async () => {
+        const ttlMs = 200_000;
+        const cache = servers.cache({ ttlMs, nullTtlMs: ttlMs, jitterPercent });
+        const left: number[] = [];
+        for (let number = 0; number < 20; number++) {
+          await cache.put(`put${number}`, "row");
+          await cache.getOrLoad(`row${number}`, returning("row"));
+          await cache.getOrLoad(`null${number}`, () => null);
+          for (const kind of ["put", "row", "null"]) {
+            left.push(Number(await servers.redis.send("PTTL", `${kind}${number}`)));
+          }
+        }
+        assert(Math.max(...left) <= ttlMs && Math.min(...left) < 0.95 * ttlMs);
+        assert(Math.min(...left) > ttlMs * (1 - (jitterPercent ?? 10) / 100) - LONG_MS);
+        await cache.put("shortest", "row", { ttlMs: 1 });
+      });
+    }
 
     it("invalidates softly, with a lag, and for a caller that has gone", async () => {
       const cache = servers.cache({ lagMs: LONG_MS / 2 });

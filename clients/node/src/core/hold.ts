@@ -5,12 +5,12 @@ import { LockBusy, LockLost } from "../errors.js";
 import { isOutage, type Words } from "../transport/commands.js";
 import { after, sleep } from "../waiting.js";
 import type { Client } from "./client.js";
-import { keyLetter } from "./letters.js";
+import { keyLetter, OWNER_PREFIX } from "./letters.js";
 import { POLL_MS } from "./waits.js";
 
 export class Hold {
   readonly lost = new AbortController();
-  readonly #owner = randomUUID();
+  readonly #owner = OWNER_PREFIX + randomUUID();
   #isReleased = false;
   #heldUntil = 0;
   #stopRenewing: (() => void) | undefined;

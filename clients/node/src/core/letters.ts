@@ -5,8 +5,8 @@ import type { Node } from "../transport/node.js";
 import type { Router } from "../transport/router.js";
 import type { Letter } from "./outbox.js";
 
-// A lock is a plain string, so only its value tells it from a cached one. The libraries use UUIDs.
-const LOCK_OWNER = /^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$/;
+/** A lock is a plain string, so only its value tells it from a cached one. Each library uses this. */
+export const OWNER_PREFIX = "cacheguard-lock:";
 
 export function keyLetter(name: string, key: string, ...rest: string[]): Letter {
   return {
@@ -22,26 +22,22 @@ export function tagLetter(tag: string, options: string[]): Letter {
   return toEveryPrimary(command, "", (router, node) => router.sendTo(node, command));
 }
 
-/** `spares` leaves some keys alone, and with it locks are left alone too. */
+/** It leaves locks alone, and what `takes` rejects. Only a plain string has a `start`. */
 export function prefixLetter(
   prefix: string,
   options: string[],
-  spares?: (key: string) => boolean,
+  takes?: (key: string, start: string | undefined) => boolean,
 ): Letter {
   const pattern = `${prefix.replace(/[\\*?[\]]/g, "\\$&")}*`;
 
   async function invalidate(router: Router, key: Buffer): Promise<void> {
-    try {
-      if (spares?.(key.toString())) return;
-      const start = spares && (await router.send(["GETRANGE", key, "0", "36"]).catch(ifOtherType));
-      if (start instanceof Buffer && LOCK_OWNER.test(start.toString())) return;
-      await router.send(["CACHE.INVALIDATE", key, ...options]);
-    } catch (error) {
-      ifOtherType(error);
-    }
+    const look: Words = ["GETRANGE", key, "0", `${OWNER_PREFIX.length - 1}`];
+    const start = ((await router.send(look).catch(ifOtherType)) as Buffer | undefined)?.toString();
+    if (start === OWNER_PREFIX || takes?.(key.toString(), start) === false) return;
+    await router.send(["CACHE.INVALIDATE", key, ...options]).catch(ifOtherType);
   }
 
-  return toEveryPrimary([prefix, options, !spares], prefix, async (router, node) => {
+  return toEveryPrimary([prefix, options, !takes], prefix, async (router, node) => {
     let cursor = "0";
     do {
       const page = await router.sendTo(node, ["SCAN", cursor, "MATCH", pattern, "COUNT", "1000"]);

@@ -8,7 +8,7 @@ import type { Words } from "../transport/commands.js";
 export type Gate = (key: string) => [gateKey: string, item: string | number] | null;
 
 export interface LoadOptions {
-  /** The fresh time, before the server's jitter. Infinity is for ever. */
+  /** The longest fresh time. Infinity is for ever. */
   ttlMs: number;
   /** How long past that an old value is served while it reloads. */
   staleMs: number;
@@ -28,8 +28,9 @@ export interface CacheOptions<V = string> extends Partial<LoadOptions> {
   /** The longest wait for another caller's load, or for a permit. */
   waitMs?: number;
   gate?: Gate;
-  /** How long "no such row" is kept, and the jitter. By default they are the server's. */
+  /** How long "no such row" is kept. By default the server says. */
   nullTtlMs?: number;
+  /** The most that is taken off a TTL at random. */
   jitterPercent?: number;
   /** An invalidation keeps the value as stale for this long, and is repeated after this long. */
   softMs?: number;
@@ -57,6 +58,7 @@ const DEFAULTS = {
   leaseMs: SERVER_LEASE_MS,
   maxLoadMs: 30_000,
   retryMs: 1_000,
+  jitterPercent: 10,
   softMs: 0,
   lagMs: 0,
   localEntries: 0,
@@ -77,6 +79,7 @@ export function resolve<V>(given: CacheOptions<V>): Options<V> {
   checkWholeNumbers(1, { leaseMs, maxLoadMs, nullTtlMs, localMaxAgeMs });
   checkWholeNumbers(0, { staleMs, refreshMs, waitMs, retryMs, softMs, lagMs });
   checkWholeNumbers(0, { localEntries, jitterPercent });
+  if (jitterPercent > 100) throw new RangeError("jitterPercent must be from 0 to 100");
   if (![undefined, "raise", "load"].includes(options.onOutage)) {
     throw new RangeError('onOutage must be "raise" or "load"');
   }
@@ -115,8 +118,9 @@ export function writeCommand(
   const command: Words = data === null ? ["CACHE.SETNULL", key] : ["CACHE.SETJ", key, data];
   const ttlMs = chosenMs ?? (data === null ? options.nullTtlMs : options.ttlMs);
   if (ttlMs !== undefined && ttlMs !== Infinity) {
-    command.push("PX", `${ttlMs}`);
-    if (jitterPercent !== undefined) command.push("JITTER", `${jitterPercent}%`);
+    // The server adds its jitter, and a value mustn't outlast the TTL that it was given.
+    const spreadMs = Math.min(Math.floor((ttlMs / 100) * jitterPercent), ttlMs - 1);
+    command.push("PX", `${ttlMs - spreadMs}`, "JITTER", `${spreadMs}`);
     if (data !== null && staleMs && !passive) command.push("STALE", `${staleMs}`);
   } else if (data !== null) {
     command.push("PERSIST");

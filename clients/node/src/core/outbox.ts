@@ -70,9 +70,13 @@ export class Outbox {
   async sendFor(key: string): Promise<void> {
     // A round that is under way may have begun before the letter came, or Redis came back.
     for (let round = 0; this.#hasAnyFor(key); round++) {
-      if (round === 2) throw new RedisDown(`An invalidation is still queued: ${this.#why}`);
+      if (round === 2) throw this.failure("An invalidation");
       await until(this.flush(), performance.now() + this.router.timeoutMs);
     }
+  }
+
+  failure(write: string): RedisDown {
+    return new RedisDown(`${write} is still queued: ${this.#why}`);
   }
 
   flush(): Promise<void> {

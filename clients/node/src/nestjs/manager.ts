@@ -13,7 +13,7 @@ import { currentLoad, running } from "../core/query.js";
 import { isFresh } from "../core/reply.js";
 import type { Stats } from "../core/stats.js";
 import { invalidate, put } from "../core/writes.js";
-import { CodecError, SelfRead } from "../errors.js";
+import { SelfRead } from "../errors.js";
 import { isDatabaseFault } from "./faults.js";
 
 /** What Keyv stores, so that its values stay hits. */
@@ -27,6 +27,11 @@ type PerValue<T> = number | ((value: T) => number);
 export interface WrapOptions<T> {
   ttl?: PerValue<T>;
   refreshThreshold?: PerValue<T>;
+}
+
+/** A route's TTL may be left to the module. */
+interface LoadOptions<T> extends Omit<WrapOptions<T>, "ttl"> {
+  ttl?: number | ((value: T) => number | undefined);
 }
 
 export interface CacheManagerOptions extends Omit<CacheOptions, "ttlMs" | "codec" | "refreshMs"> {
@@ -52,10 +57,13 @@ const KEYV: Codec<Stored> = {
 export class CacheManager {
   readonly #cache: Cache<Stored>;
   readonly #options: CacheManagerOptions;
+  /** For each key, what its wraps that are under way will share if one of them makes the value. */
+  readonly #wraps = new Map<string, { made?: Stored }>();
 
   constructor(redis: Connections, options: CacheManagerOptions = {}) {
     this.#options = options;
-    const ttlMs = wholeMs(options.ttl);
+    // Each write has a TTL of its own, so this one is only checked.
+    const ttlMs = (options.ttl ?? 0) < 0 ? Infinity : wholeMs(options.ttl);
     this.#cache = new Cache(redis, { ...withDefaults(DEFAULTS, options), ttlMs, codec: KEYV });
   }
 
@@ -82,16 +90,32 @@ export class CacheManager {
     refreshThreshold?: PerValue<T>,
   ): Promise<T | Stored<T>> {
     const options = typeof first === "object" && first ? first : { ttl: first, refreshThreshold };
-    const stored = await this.through(key, fnc, options as WrapOptions<T>, false);
+    const stored = await this.#together(key, fnc, options as WrapOptions<T>);
     return "raw" in options && options.raw ? stored : stored.value;
+  }
+
+  /** As with cache-manager, calls that overlap a load get its very object, and so its class. */
+  async #together<T>(key: string, fnc: () => T | Promise<T>, options: WrapOptions<T>) {
+    const joined = this.#wraps.get(key);
+    const group = joined ?? {};
+    if (!joined) this.#wraps.set(key, group);
+    try {
+      const found = await this.through(key, fnc, options, false, (made) => (group.made = made));
+      const { made } = group;
+      const isCopy = made && made !== found && made.expires === found.expires;
+      return isCopy && encodes(made, found) ? (made as Stored<T>) : found;
+    } finally {
+      if (!joined) this.#wraps.delete(key);
+    }
   }
 
   /** @internal */
   async through<T>(
     key: string,
     fnc: () => T | Promise<T>,
-    { ttl, refreshThreshold = this.#options.refreshThreshold }: WrapOptions<T>,
+    { ttl, refreshThreshold = this.#options.refreshThreshold }: LoadOptions<T>,
     isRoute: boolean,
+    onMade?: (made: Stored<T>) => void,
   ): Promise<Stored<T>> {
     const { core } = this.#cache;
     const name = this.#name(key);
@@ -102,9 +126,11 @@ export class CacheManager {
       const chosenMs = running.get()?.controlOf(undefined).ttlMs;
       const givenMs = typeof ttl === "function" ? ttl(value) : ttl;
       const ttlMs = wholeMs(chosenMs ?? givenMs ?? this.#options.ttl);
-      if ((value as unknown) === undefined) currentLoad().doNotCache();
-      currentLoad().setTtl(ttlMs);
-      return (own.stored = stored(value, ttlMs));
+      if ((value as unknown) === undefined || !ttlMs) currentLoad().doNotCache();
+      else currentLoad().setTtl(ttlMs);
+      own.stored = stored(value, ttlMs);
+      onMade?.(own.stored);
+      return own.stored;
     };
     // A route's handler can't run once its response has been sent.
     const refreshInBackground = isRoute ? false : undefined;
@@ -116,10 +142,7 @@ export class CacheManager {
     } catch (error) {
       // Two layers cache under one key. The outer one stores.
       if (error instanceof SelfRead && !own.hasRun) return { value: await fnc() };
-      // A route's result reaches its client even if it can't be stored.
-      if (!isRoute || !(error instanceof CodecError) || !own.stored) throw error;
-      core.client.report(error);
-      return own.stored;
+      throw error;
     }
     // Without a value, a gate has ruled the key out.
     const result = (found ?? { value: null }) as Stored<T>;
@@ -154,6 +177,7 @@ export class CacheManager {
   async set<T>(key: string, value: T, ttl = this.#options.ttl): Promise<T> {
     const { core } = this.#cache;
     const [name, ttlMs] = [this.#name(key), wholeMs(ttl)];
+    if (!ttlMs) return this.del(key).then(() => value);
     const data = Buffer.from(KEYV.encode(stored(value, ttlMs)));
     const exact = { ...core.options, jitterPercent: 0, staleMs: 0 };
     const write = writeCommand(exact, name, data, ttlMs, new Set());
@@ -180,12 +204,17 @@ export class CacheManager {
     return this.#cache.invalidateTag(tag);
   }
 
-  /** Without a prefix it leaves the keys of Keyv's namespaces, as Keyv does. Locks stay. */
+  /** It takes only Keyv's values, and without a prefix leaves those of its namespaces. */
   async clear(): Promise<boolean> {
     const { client, options } = this.#cache.core;
     const { keyPrefix = "" } = this.#options;
     const how = invalidationWords(options, { softMs: 0 });
-    const letter = prefixLetter(keyPrefix, how, (key) => !keyPrefix && key.includes("::"));
+    const letter = prefixLetter(
+      keyPrefix,
+      how,
+      (key, start) =>
+        (keyPrefix !== "" || !key.includes("::")) && (start?.startsWith('{"value":') ?? true),
+    );
     await client.awaitWrite(invalidate(client, [letter]));
     return true;
   }
@@ -210,8 +239,18 @@ export class CacheManager {
   }
 }
 
+/** 0 for a TTL that Redis would refuse, such as -1. cache-manager then stores nothing. */
 function wholeMs(ttl: number | undefined): number {
-  return ttl ? Math.max(1, Math.ceil(ttl)) : Infinity;
+  if (!ttl) return Infinity;
+  return ttl >= 1 ? Math.floor(ttl) : 0;
+}
+
+function encodes(made: Stored, found: Stored): boolean {
+  try {
+    return KEYV.encode(made) === KEYV.encode(found);
+  } catch {
+    return false;
+  }
 }
 
 function stored<T>(value: T, ttlMs: number): Stored<T> {

@@ -3,7 +3,9 @@
 import { createRequire } from "node:module";
 import {
   ConfigurableModuleBuilder,
+  type FactoryProvider,
   Inject,
+  Logger,
   Module,
   type OnApplicationShutdown,
   type Type,
@@ -13,20 +15,42 @@ import { type ConnectionOptions, Connections } from "../connections.js";
 import { CacheManager, type CacheManagerOptions } from "./manager.js";
 import { UnavailableFilter } from "./refusals.js";
 
-export type CacheguardModuleOptions = ConnectionOptions & CacheManagerOptions;
-
-/** Those of @nestjs/cache-manager, so that what injects its cache needs no change. */
-function stockTokens(): (string | Type)[] {
-  try {
-    const { Cache } = createRequire(__filename)("@nestjs/cache-manager") as { Cache?: Type };
-    if (Cache) return ["CACHE_MANAGER", Cache];
-  } catch {
-    // It isn't installed, so nothing injects by its class.
-  }
-  return ["CACHE_MANAGER"];
+export interface CacheguardModuleOptions extends ConnectionOptions, CacheManagerOptions {
+  /** With these, the cache is Nest's own, and is not protected. */
+  stores?: unknown;
+  /** Only for `stores`. */
+  namespace?: string;
 }
 
-const ALIASES = stockTokens();
+function installedStock(): { Cache?: Type; CacheModule?: Type } {
+  try {
+    return createRequire(__filename)("@nestjs/cache-manager") as object;
+  } catch {
+    return {};
+  }
+}
+
+const { Cache, CacheModule } = installedStock();
+/** Those of @nestjs/cache-manager, so that what injects its cache needs no change. */
+const ALIASES = ["CACHE_MANAGER", ...(Cache ? [Cache] : [])];
+
+/** A store decides its keys and bytes, and may encrypt them, so nothing may go around it. */
+function stockCache(options: CacheguardModuleOptions): unknown {
+  const providers =
+    CacheModule && (Reflect.getMetadata("providers", CacheModule) as FactoryProvider[]);
+  const stock = providers?.find(({ provide }) => provide === "CACHE_MANAGER");
+  if (!stock) throw new TypeError("stores needs the package @nestjs/cache-manager");
+  new Logger("cacheguard").warn("The cache is not protected, since it has stores of its own");
+  return stock.useFactory(options);
+}
+
+function cacheOf(redis: Connections | null, options: CacheguardModuleOptions): unknown {
+  if (options.stores || !redis) return stockCache(options);
+  if (options.namespace) {
+    throw new TypeError("namespace is only for stores: give what goes before a key as keyPrefix");
+  }
+  return new CacheManager(redis, options);
+}
 
 const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   new ConfigurableModuleBuilder<CacheguardModuleOptions>()
@@ -39,13 +63,13 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
     {
       provide: Connections,
       inject: [MODULE_OPTIONS_TOKEN],
-      useFactory: (options: CacheguardModuleOptions) => new Connections(options),
+      useFactory: (options: CacheguardModuleOptions) =>
+        options.stores && !options.url && !options.settings ? null : new Connections(options),
     },
     {
       provide: CacheManager,
       inject: [Connections, MODULE_OPTIONS_TOKEN],
-      useFactory: (redis: Connections, options: CacheguardModuleOptions) =>
-        new CacheManager(redis, options),
+      useFactory: cacheOf,
     },
     ...ALIASES.map((provide) => ({ provide, useExisting: CacheManager })),
     { provide: APP_FILTER, useClass: UnavailableFilter },
@@ -53,11 +77,11 @@ const { ConfigurableModuleClass, MODULE_OPTIONS_TOKEN } =
   exports: [Connections, CacheManager, ...ALIASES],
 })
 export class CacheguardModule extends ConfigurableModuleClass implements OnApplicationShutdown {
-  constructor(@Inject(Connections) private readonly redis: Connections) {
+  constructor(@Inject(Connections) private readonly redis: Connections | null) {
     super();
   }
 
-  onApplicationShutdown(): Promise<void> {
-    return this.redis.close();
+  async onApplicationShutdown(): Promise<void> {
+    await this.redis?.close();
   }
 }

@@ -1,0 +1,50 @@
+// Tells from a response's headers whether it belongs to one caller.
+
+import type { EventEmitter } from "node:events";
+import type { ExecutionContext } from "@nestjs/common";
+import { until } from "../waiting.js";
+
+// These change how a body is sent, but not the body.
+const HARMLESS_VARY = /^(origin|accept-encoding|access-control-request-\w+|)$/i;
+const LONGEST_WAIT_MS = 1_000;
+
+/** Express's response, or Fastify's reply. */
+type Response = EventEmitter & {
+  getHeader(name: string): string | number | string[] | undefined;
+  headersSent?: boolean;
+  raw?: Response;
+};
+
+export class Privacy {
+  readonly #response: Response;
+
+  constructor(context: ExecutionContext) {
+    this.#response = context.switchToHttp().getResponse<Response>();
+  }
+
+  isPrivate(): boolean {
+    return (
+      /\b(private|no-store)\b/i.test(this.#header("cache-control")) ||
+      this.#header("vary")
+        .split(",")
+        .some((name) => !HARMLESS_VARY.test(name.trim()))
+    );
+  }
+
+  /** Only those that a handler sets say something of its body. A middleware may set one always. */
+  cookies(): string {
+    return this.#header("set-cookie");
+  }
+
+  /** An outer interceptor or a middleware may set headers until the response is sent. */
+  async headersAreFinal(): Promise<void> {
+    const raw = this.#response.raw ?? this.#response;
+    if (raw.headersSent) return;
+    const sent = new Promise((resolve) => raw.once("prefinish", resolve).once("close", resolve));
+    await until(sent, performance.now() + LONGEST_WAIT_MS);
+  }
+
+  #header(name: string): string {
+    return [this.#response.getHeader(name) ?? []].flat().join();
+  }
+}

@@ -1,0 +1,238 @@
+// Nest applications that keep secrets, users and stores of their own.
+
+import assert from "node:assert/strict";
+import { describe } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
+import { createKeyv } from "@keyv/redis";
+import { CacheTTL } from "@nestjs/cache-manager";
+import type { CallHandler, ExecutionContext, Type } from "@nestjs/common";
+import { ClassSerializerInterceptor, Controller, Get, Header, Headers } from "@nestjs/common";
+import { Res, SerializeOptions, UseInterceptors } from "@nestjs/common";
+import { APP_INTERCEPTOR } from "@nestjs/core";
+import { FastifyAdapter } from "@nestjs/platform-fastify";
+import { Exclude, Expose, instanceToPlain, Transform } from "class-transformer";
+import { delay, map, tap } from "rxjs";
+import { Deployment, LONG_MS } from "./deployment.js";
+import { times } from "./loaders.js";
+import { waitUntil } from "./servers.js";
+import { onBothSides, type Side } from "./sides.js";
+
+const globally = (...kinds: Type[]) =>
+  kinds.map((useClass) => ({ provide: APP_INTERCEPTOR, useClass }));
+
+class User {
+  @Transform(({ value }) => `${String(value)}!`, { toPlainOnly: true })
+  name = "ann";
+  @Exclude()
+  password = "secret";
+  @Expose({ groups: ["admin"] })
+  email = "hidden";
+}
+
+interface Marked {
+  header(name: string, value: string): unknown;
+}
+
+class PlainMaker {
+  intercept = (_: ExecutionContext, next: CallHandler) =>
+    next.handle().pipe(map((body) => instanceToPlain(body)));
+}
+
+describe("A Nest application", () => {
+  const servers = new Deployment(false);
+
+  /** Stands for a query that lasts until all of these callers have missed. */
+  function slowFor(callers: number) {
+    const query = async () => {
+      query.count++;
+      await waitUntil(async () => query.count + (await servers.stat("wait")) >= callers);
+    };
+    query.count = 0;
+    return query;
+  }
+
+  const isStored = async (key: string) => (await servers.inspect(key, "state")) === "fresh";
+  const isSettled = async () => (await servers.leases()) === 0;
+
+  function usersOf(side: Side, query: () => Promise<void>) {
+    @Controller()
+    class Users {
+      @Get("one")
+      @UseInterceptors(side.Interceptor)
+      one() {
+        return query().then(() => new User());
+      }
+
+      @Get("nested")
+      @UseInterceptors(side.Interceptor)
+      nested() {
+        return query().then(() => ({ page: [new User()] }));
+      }
+
+      @Get("typed")
+      @UseInterceptors(side.Interceptor)
+      @SerializeOptions({ type: User })
+      typed() {
+        return query().then(() => new User());
+      }
+    }
+    return Users;
+  }
+
+  for (const outer of [ClassSerializerInterceptor, PlainMaker]) {
+    for (const path of ["/one", "/nested", "/typed"]) {
+      onBothSides(servers, `hides a field of ${path} behind ${outer.name}`, async (side) => {
+        const query = slowFor(4);
+        const parts = { controllers: [usersOf(side, query)], providers: globally(outer) };
+        const { ask, warnings } = await side.start(parts);
+        const expected = path === "/nested" ? '{"page":[{"name":"ann!"}]}' : '{"name":"ann!"}';
+        assert.deepEqual(new Set(await times(4, () => ask(path))), new Set([expected]));
+        // A hit of Nest's own shows the field.
+        if (side.isStock) return;
+        assert.equal(await ask(path), expected);
+        const isKnown = outer === ClassSerializerInterceptor;
+        assert.deepEqual([query.count, warnings.length], isKnown ? [1, 0] : [5, 1]);
+      });
+    }
+  }
+
+  onBothSides(servers, "stores an instance that nothing serializes", async (side) => {
+    const query = slowFor(1);
+    const { ask } = await side.start({ controllers: [usersOf(side, query)] });
+    const first = await ask("/one");
+    await waitUntil(() => isStored("/one"));
+    assert.deepEqual([await ask("/one"), query.count], [first, 1]);
+  });
+
+  onBothSides(servers, "gives the callers of one wrap the object itself", async (side) => {
+    const { cache } = await side.start();
+    const users = await times(4, () => cache.wrap("user", () => sleep(50, new User())));
+    assert(users.every((user) => user instanceof User));
+    assert(!((await cache.wrap("user", () => new User())) instanceof User));
+  });
+
+  const MARKS = [
+    ["Cache-Control", "private, max-age=60"],
+    ["Cache-Control", "No-Store"],
+    ["Vary", "Origin, Authorization"],
+    ["Set-Cookie", "id=1"],
+  ] as const;
+  for (const [name, value] of MARKS) {
+    for (const adapter of [() => undefined, () => new FastifyAdapter()]) {
+      const title = `shares no response with ${name}: ${value}${adapter() ? " on Fastify" : ""}`;
+      onBothSides(servers, title, async (side) => {
+        let query = slowFor(2);
+        class Marker {
+          intercept = (context: ExecutionContext, next: CallHandler) => {
+            const response = context.switchToHttp().getResponse<Marked>();
+            return next.handle().pipe(
+              delay(20),
+              tap(() => response.header(name, value)),
+            );
+          };
+        }
+        @Controller()
+        class Accounts {
+          @Get("declared")
+          @Header(name, value)
+          @UseInterceptors(side.Interceptor)
+          declared(@Headers("user") user: string) {
+            return query().then(() => user);
+          }
+
+          @Get("set")
+          @UseInterceptors(side.Interceptor)
+          set(@Headers("user") user: string, @Res({ passthrough: true }) response: Marked) {
+            response.header(name, value);
+            return query().then(() => user);
+          }
+
+          @Get("late")
+          @UseInterceptors(Marker, side.Interceptor)
+          late(@Headers("user") user: string) {
+            return query().then(() => user);
+          }
+        }
+        const { ask } = await side.start({ controllers: [Accounts], adapter: adapter() });
+        // A cookie that the handler didn't set, such as a load balancer's, says nothing of the body.
+        for (const path of name === "Set-Cookie" ? ["/set"] : ["/declared", "/set", "/late"]) {
+          await servers.sendToAll("CACHE.RESETSTATS");
+          query = slowFor(2);
+          const users = ["ann", "bob"];
+          assert.deepEqual(await Promise.all(users.map((user) => ask(path, { user }))), users);
+          await waitUntil(isSettled);
+          if (!side.isStock) assert.equal(await ask(path, { user: "eve" }), "eve");
+        }
+      });
+    }
+  }
+
+  onBothSides(servers, "stores a response that varies only in how it is sent", async (side) => {
+    @Controller()
+    @UseInterceptors(side.Interceptor)
+    class Goods {
+      @Get("goods")
+      @Header("Vary", "Origin, Accept-Encoding")
+      @Header("Set-Cookie", "balancer=1")
+      goods() {
+        return "row";
+      }
+    }
+    await (await side.start({ controllers: [Goods] })).ask("/goods");
+    await waitUntil(() => isStored("/goods"));
+  });
+
+  onBothSides(servers, "keeps nothing for longer than its TTL", async (side) => {
+    const ttl = 10 * LONG_MS;
+    @Controller()
+    @UseInterceptors(side.Interceptor)
+    class Tokens {
+      #count = 0;
+
+      @Get("token")
+      @CacheTTL(ttl)
+      token() {
+        return "token";
+      }
+
+      @Get("never")
+      @CacheTTL(-1)
+      never() {
+        return ++this.#count;
+      }
+    }
+    const { ask, cache } = await side.start({ controllers: [Tokens] });
+    assert.deepEqual([await ask("/never"), await ask("/never")], ["1", "2"]);
+    for (const row of ["one", "two"]) assert.equal(await cache.wrap("never", () => row, -1), row);
+    await cache.set("unset", "row", -1);
+    assert.equal(await cache.get("unset"), undefined);
+    const keys = await times(20, async (number) => {
+      await Promise.all([ask(`/token?${number}`), cache.wrap(`${number}`, () => "token", ttl)]);
+      await waitUntil(() => isStored(`/token?${number}`));
+      return [`/token?${number}`, `${number}`];
+    });
+    for (const key of keys.flat()) {
+      const left = Number(await servers.redis.send("PTTL", key));
+      assert(left > 0.8 * ttl && left <= ttl, `${key} has ${left} ms`);
+    }
+  });
+
+  onBothSides(servers, "uses its own stores, and clears only their keys", async (side) => {
+    const store = createKeyv(servers.url, { namespace: "shop" });
+    store.serialize = (data) => Buffer.from(JSON.stringify(data)).toString("base64");
+    store.deserialize = (text) => JSON.parse(Buffer.from(text, "base64").toString()) as never;
+    const query = slowFor(1);
+    const parts = { options: { stores: [store] }, controllers: [usersOf(side, query)] };
+    const { ask, cache, warnings } = await side.start(parts);
+    await servers.redis.send("SET", "session", '{"value":1}');
+    await cache.wrap("k", () => "secret");
+    const first = await ask("/one");
+    await waitUntil(() => isStored("shop::/one"));
+    assert.deepEqual([await ask("/one"), query.count], [first, 1]);
+    assert.deepEqual(await servers.keys(), ["session", "shop::/one", "shop::k"]);
+    assert.doesNotMatch(String(await servers.redis.send("GET", "shop::k")), /secret/);
+    await cache.clear();
+    assert.deepEqual(await servers.keys(), ["session"]);
+    assert.equal(warnings.length, side.isStock ? 0 : 1);
+  });
+});
