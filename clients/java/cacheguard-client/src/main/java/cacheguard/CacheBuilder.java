@@ -23,7 +23,8 @@ public final class CacheBuilder<V> {
     private Duration lease;
     private Duration maxLoad = Duration.ofSeconds(30);
     private Duration retry = Duration.ofSeconds(1);
-    private Integer jitterPercent;
+    private int jitterPercent = 10;
+    private boolean hasExactPuts;
     private Invalidation invalidation = Invalidation.HARD;
     private OnOutage onOutage = OnOutage.RAISE;
     private boolean passive;
@@ -40,7 +41,7 @@ public final class CacheBuilder<V> {
         this.codec = Objects.requireNonNull(codec, "codec");
     }
 
-    /** How long a value is fresh, before the server's jitter. */
+    /** The longest that a value is fresh. */
     public CacheBuilder<V> ttl(Duration time) {
         ttl = Checks.positive("ttl", time);
         hasChosenTtl = true;
@@ -60,12 +61,18 @@ public final class CacheBuilder<V> {
         return this;
     }
 
-    /** The most that is added to a TTL at random. The default is the server's {@code jitter-percent}. */
+    /** The most that is taken off a TTL at random. The default is 10. */
     public CacheBuilder<V> jitterPercent(int percent) {
         if (percent < 0 || percent > 100) {
             throw new IllegalArgumentException("jitterPercent must be from 0 to 100");
         }
         jitterPercent = percent;
+        return this;
+    }
+
+    /** Gives no jitter to what is put, but only to what is loaded. It is for a cache that also keeps codes or locks. */
+    public CacheBuilder<V> exactPuts() {
+        hasExactPuts = true;
         return this;
     }
 
@@ -192,6 +199,7 @@ public final class CacheBuilder<V> {
                 maxLoad,
                 retry,
                 jitterPercent,
+                hasExactPuts,
                 invalidation,
                 onOutage,
                 passive,

@@ -106,7 +106,7 @@ final class CacheCore<V> {
             return (Lookup<V>) kept.shared;
         }
         Lookup<V> found = tryDecode(key, kept.reply);
-        if (found != null && Immutables.includes(found.value())) {
+        if (found != null && codec.isPure() && Immutables.includes(found.value())) {
             kept.shared = found;
         }
         return found;
@@ -177,8 +177,8 @@ final class CacheCore<V> {
         });
     }
 
-    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. {@code token} is null for a put. */
-    Request writeOf(String key, byte[] bytes, Duration ttl, Collection<String> tags, byte[] token) {
+    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. {@code token} may be null. */
+    Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags, byte[] token) {
         if (bytes == null && options.passive()) {
             return Request.on("CACHE.INVALIDATE", key);
         }
@@ -188,10 +188,10 @@ final class CacheCore<V> {
                 : Request.on("CACHE.SETJ", key).with(bytes);
         Duration time = ttl != null ? ttl : bytes == null ? options.nullTtl() : options.ttl();
         if (time != null) {
-            write.with("PX", Checks.millis(time));
-            if (options.jitterPercent() != null) {
-                write.with("JITTER", options.jitterPercent() + "%");
-            }
+            // The server adds its jitter, and a value mustn't outlast the TTL that it was given.
+            long ms = Checks.millis(time);
+            long spreadMs = isExact ? 0 : Math.min(ms * options.jitterPercent() / 100, ms - 1);
+            write.with("PX", ms - spreadMs, "JITTER", spreadMs);
             if (bytes != null && !options.stale().isZero() && !options.passive()) {
                 write.with("STALE", Checks.millis(options.stale()));
             }

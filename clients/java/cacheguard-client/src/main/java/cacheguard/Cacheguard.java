@@ -128,9 +128,9 @@ public final class Cacheguard implements AutoCloseable {
     }
 
     /**
-     * Invalidates every key that starts so. It finds them by {@code SCAN}, so its time grows with all keys. Without
-     * options it removes keys of any type. A lag covers only the keys that exist now, where a tag's covers later ones
-     * too.
+     * Invalidates every cached value whose key starts so. It finds them by {@code SCAN}, so its time grows with all
+     * keys. Locks, filters and other types stay. A lag covers only the keys that exist now, where a tag's covers later
+     * ones too.
      */
     public Delivery invalidatePrefix(String prefix, Invalidation options) {
         return Futures.join(invalidator.prefix(prefix, options));

@@ -22,6 +22,11 @@ public interface Codec<V> {
      */
     V decode(byte[] bytes) throws Exception;
 
+    /** Whether {@link #decode} gives every caller the same, so that the local level may share an immutable value. */
+    default boolean isPure() {
+        return true;
+    }
+
     /** For values that are bytes already. Each caller gets a copy of its own. */
     static Codec<byte[]> bytes() {
         return of(byte[]::clone, byte[]::clone);

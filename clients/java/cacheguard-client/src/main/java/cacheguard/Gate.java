@@ -62,12 +62,22 @@ public final class Gate implements AutoCloseable {
     }
 
     /**
-     * Adds an id. Call it before the row's commit, so that the row is never hidden, and again after it, in case a build
-     * began in between.
+     * Adds an id. Call it before the row's commit, so that the row is never hidden, and call {@link #addAgain} after
+     * it.
+     *
+     * @throws OutageException while Redis is down or takes no writes. The row mustn't be committed then.
      */
-    public Delivery add(String id) {
-        Add add = new Add(this, id);
-        Delivery delivery = Futures.join(client.outbox().post(add));
+    public void add(String id) {
+        if (addAgain(id) == Delivery.QUEUED) {
+            throw new OutageException(
+                    "Redis is down or takes no writes, so the gate " + Cacheguard.printable(name) + " lacks an id",
+                    null);
+        }
+    }
+
+    /** Adds an id after its row's commit, in case a build began since {@link #add}. In an outage it is queued. */
+    public Delivery addAgain(String id) {
+        Delivery delivery = Futures.join(client.outbox().post(new Add(this, id)));
         if (delivery == Delivery.QUEUED) {
             unsentAdds.incrementAndGet();
         }
@@ -77,9 +87,11 @@ public final class Gate implements AutoCloseable {
     /** Runs the transaction that creates a row, and adds its id before and after. */
     public <T> T around(String id, Supplier<T> transaction) {
         add(id);
-        T result = transaction.get();
-        add(id);
-        return result;
+        try {
+            return transaction.get();
+        } finally {
+            addAgain(id);
+        }
     }
 
     private record Add(Gate gate, String id) implements Outbox.Letter {

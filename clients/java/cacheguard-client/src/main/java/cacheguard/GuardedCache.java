@@ -160,12 +160,25 @@ public final class GuardedCache<V> {
      * holds another lease for the same query, and so could wait for someone who waits for it.
      */
     public CompletableFuture<Lookup<V>> tryLookUpAsync(String key) {
-        return Futures.attempt(() -> lookUpAsync(key, false)).exceptionally(error -> {
-            if (Futures.cause(error) instanceof UnavailableException) {
-                return Lookup.miss();
-            }
-            throw Futures.rethrow(error);
-        });
+        return Futures.attempt(() -> lookUpAsync(key, false)).exceptionally(GuardedCache::missIfRefused);
+    }
+
+    /** As {@link #tryLookUpAsync}, but it blocks, and so decodes on this thread. */
+    public Lookup<V> tryLookUp(String key) {
+        CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
+        CallingThread thread = new CallingThread(core.threads());
+        try {
+            return thread.await(lookUp(core.ask(key, result).until(System.nanoTime()), result, thread));
+        } catch (UnavailableException refusal) {
+            return Lookup.miss();
+        }
+    }
+
+    private static <V> Lookup<V> missIfRefused(Throwable error) {
+        if (Futures.cause(error) instanceof UnavailableException) {
+            return Lookup.miss();
+        }
+        throw Futures.rethrow(error);
     }
 
     private CompletableFuture<Lookup<V>> lookUpAsync(String key, boolean waits) {
@@ -234,7 +247,12 @@ public final class GuardedCache<V> {
     private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
         tags.forEach(Checks::tag);
         Request write = core.writeOf(
-                key, core.encode(key, value), ttl == null ? null : Checks.positive("ttl", ttl), tags, null);
+                key,
+                core.encode(key, value),
+                ttl == null ? null : Checks.positive("ttl", ttl),
+                core.options().hasExactPuts(),
+                tags,
+                null);
         return core.client().invalidator().overwrite(key, write);
     }
 
@@ -247,12 +265,12 @@ public final class GuardedCache<V> {
     }
 
     /**
-     * Stores a value unless the key has a fresh value or null. Returns whether it did. Over a lease or a stale value,
-     * it needs the right to run {@code EVAL}.
+     * Stores a value, without jitter, unless the key has a fresh value or null. Returns whether it did. Over a lease or
+     * a stale value, it needs the right to run {@code EVAL}.
      */
     public boolean putIfAbsent(String key, V value, Duration ttl) {
         Request write =
-                core.writeOf(key, core.encode(key, Objects.requireNonNull(value, "value")), ttl, List.of(), null);
+                core.writeOf(key, core.encode(key, Objects.requireNonNull(value, "value")), ttl, true, List.of(), null);
         Request unlessFresh = write.asScript(WRITE_UNLESS_FRESH);
         if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write.with("NX"))))
                         .get(0)
@@ -265,7 +283,8 @@ public final class GuardedCache<V> {
 
     /** Gives a fresh value a new fresh time. The result says whether there was one. */
     public CompletableFuture<Boolean> touchAsync(String key, Duration ttl) {
-        Request touch = Request.on("CACHE.EXPIREJ", key).with("PX", Checks.millis(Checks.positive("ttl", ttl)));
+        Request touch =
+                Request.on("CACHE.EXPIREJ", key).with("PX", Checks.millis(Checks.positive("ttl", ttl)), "JITTER", 0);
         return offNetty(core.router().send(touch).thenApply(reply -> reply.get(0) != null));
     }
 

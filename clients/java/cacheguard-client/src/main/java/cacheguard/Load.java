@@ -146,7 +146,7 @@ public final class Load<V> implements LoadContext {
             return pass().thenCompose(done -> CompletableFuture.failedFuture(error));
         }
         boolean stores = token != null || cache.options().passive();
-        Request fill = stores ? cache.writeOf(key, bytes, ttl, tags, token) : null;
+        Request fill = stores ? cache.writeOf(key, bytes, ttl, false, tags, token) : null;
         return end(fill, true, Optional.of(Reply.ofRow(bytes))).thenApply(done -> bytes);
     }
 

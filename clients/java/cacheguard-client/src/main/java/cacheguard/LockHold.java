@@ -16,6 +16,9 @@ import java.util.concurrent.atomic.AtomicReference;
 
 /** One acquisition of a lock. It is renewed until it is released, and belongs to no thread. */
 public final class LockHold implements AutoCloseable {
+    /** A lock is a plain string, so only its value tells it from a cached one. Each library uses this. */
+    static final String OWNER_PREFIX = "cacheguard-lock:";
+
     private final Router router;
     private final Threads threads;
     private final String name;
@@ -49,7 +52,7 @@ public final class LockHold implements AutoCloseable {
                 router,
                 threads,
                 name,
-                UUID.randomUUID().toString(),
+                OWNER_PREFIX + UUID.randomUUID(),
                 Checks.millis(ttl),
                 deadline,
                 new CompletableFuture<>());

@@ -50,7 +50,8 @@ public final class PendingPut<V> {
         boolean wasOvertaken = reply.status() == ReadStatus.WAIT || reply.value() != null;
         if (!wasOvertaken) {
             // Where a limit refuses the lease, a plain write is still better than a miss that can't be loaded.
-            Request write = cache.writeOf(key, cache.encode(key, value), ttl, tags, reply.token());
+            Request write = cache.writeOf(
+                    key, cache.encode(key, value), ttl, cache.options().hasExactPuts(), tags, reply.token());
             if (reply.token() == null) {
                 return Futures.join(invalidator.overwrite(key, write));
             }

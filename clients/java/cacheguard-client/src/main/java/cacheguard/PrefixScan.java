@@ -6,11 +6,10 @@ import cacheguard.transport.Request;
 import cacheguard.transport.Router;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.stream.Collectors;
-import java.util.stream.Stream;
 
 /**
- * Invalidates the keys of one node that match a pattern. Their names go back as they came, since they need not be text.
+ * Invalidates the cached values of one node that match a pattern. Their names go back as they came, since they need not
+ * be text.
  */
 record PrefixScan(Router router, Node node, String pattern, Invalidation options) {
     private static final int SCAN_COUNT = 1000;
@@ -23,8 +22,8 @@ record PrefixScan(Router router, Node node, String pattern, Invalidation options
 
     private void goOnFrom(String cursor, CompletableFuture<Void> done) {
         router.sendTo(node, Request.keyless("SCAN").with(cursor, "MATCH", pattern, "COUNT", SCAN_COUNT))
-                .thenCompose(reply -> Futures.all(requestsFor(reply.subList(1, reply.size()))
-                                .map(this::send)
+                .thenCompose(reply -> Futures.all(reply.subList(1, reply.size()).stream()
+                                .map(this::invalidateUnlessLock)
                                 .toList())
                         .thenApply(removed -> Request.text(reply.get(0))))
                 .whenComplete((next, error) -> {
@@ -38,20 +37,15 @@ record PrefixScan(Router router, Node node, String pattern, Invalidation options
                 });
     }
 
-    private Stream<Request> requestsFor(List<Object> keys) {
-        if (!options.equals(Invalidation.HARD)) {
-            return keys.stream()
-                    .map(key ->
-                            options.addTo(Request.keyless("CACHE.INVALIDATE").with(key)));
-        }
-        return keys.stream()
-                .collect(Collectors.groupingBy(key -> router.topology().slotOf(Request.text(key))))
-                .values()
-                .stream()
-                .map(ofOneSlot -> Request.keyless("UNLINK").withAll(ofOneSlot));
+    private CompletableFuture<List<Object>> invalidateUnlessLock(Object key) {
+        return send(Request.keyless("GETRANGE").with(key, 0, LockHold.OWNER_PREFIX.length() - 1))
+                .thenCompose(start -> !start.isEmpty()
+                                && Request.text(start.get(0)).equals(LockHold.OWNER_PREFIX)
+                        ? CompletableFuture.completedFuture(List.of())
+                        : send(options.addTo(Request.keyless("CACHE.INVALIDATE").with(key))));
     }
 
-    /** A key of another type is no cached value. */
+    /** A key of another type, such as a filter, is no cached value. */
     private CompletableFuture<List<Object>> send(Request request) {
         return router.sendTo(node, request).exceptionally(error -> {
             if (!String.valueOf(Futures.cause(error).getMessage()).startsWith("WRONGTYPE")) {

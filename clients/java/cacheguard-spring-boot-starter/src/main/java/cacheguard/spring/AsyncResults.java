@@ -8,6 +8,8 @@ import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executors;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.function.Supplier;
+import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.core.KotlinDetector;
 import org.springframework.core.ReactiveAdapter;
@@ -35,6 +37,7 @@ final class AsyncResults {
     };
 
     private final Call call;
+    private final LateWrites writes;
     private final boolean isFuture;
     /** Null for a future, and for a suspending function, whose result is a {@code Mono} here. */
     private final ReactiveAdapter adapter;
@@ -43,8 +46,10 @@ final class AsyncResults {
 
     private volatile boolean isFluxRunning;
 
-    AsyncResults(Call call, Method method) {
+    AsyncResults(Call call, Method method, Supplier<CacheErrorHandler> errors) {
         this.call = call;
+        writes = new LateWrites(errors);
+        call.writeLate(writes);
         isFuture = CompletableFuture.class.isAssignableFrom(method.getReturnType());
         adapter = isFuture ? null : ReactiveAdapterRegistry.getSharedInstance().getAdapter(method.getReturnType());
         if (adapter == null) {
@@ -62,23 +67,13 @@ final class AsyncResults {
                 : Futures.cause(thrown);
     }
 
-    /**
-     * What Spring gets in place of the method's result. Spring puts and evicts on the thread that this ends on. Those
-     * wait for Redis, so on one of Lettuce's own threads they would wait for themselves.
-     */
+    /** What Spring gets in place of the method's result. */
     Object ofMethod(Object result) {
-        if (result instanceof CompletableFuture<?> future) {
-            return call.writes() && !future.isDone()
-                    ? future.whenCompleteAsync((value, error) -> {}, BLOCKING::schedule)
-                    : future;
-        }
         if (result instanceof Mono<?> mono) {
-            Mono<?> nested = mono.contextWrite(context -> context.put(Call.class, call));
-            return call.writes() ? nested.publishOn(BLOCKING) : nested;
+            return mono.contextWrite(context -> context.put(Call.class, call));
         }
         if (result instanceof Flux<?> flux) {
-            Flux<?> nested = flux.contextWrite(context -> context.put(Call.class, call));
-            return (call.writes() ? nested.publishOn(BLOCKING) : nested)
+            return flux.contextWrite(context -> context.put(Call.class, call))
                     .doFirst(() -> isFluxRunning = true)
                     .doOnError(fluxEnd::complete)
                     .doOnCancel(() -> fluxEnd.complete(new CancellationException()))
@@ -89,8 +84,11 @@ final class AsyncResults {
 
     /** What the caller gets in place of Spring's result. */
     Object forCaller(Object result) {
+        writes.callHasReturned();
         if (isFuture) {
-            return watched((CompletableFuture<?>) result);
+            CompletableFuture<?> future = (CompletableFuture<?>) result;
+            return watched(
+                    call.writes() ? future.thenCompose(value -> writes.done().thenApply(done -> value)) : future);
         }
         if (adapter != null) {
             Flux<Object> watched = watched(Flux.from(adapter.toPublisher(result)));
@@ -128,7 +126,7 @@ final class AsyncResults {
         AtomicBoolean hasEmitted = new AtomicBoolean();
         return Flux.deferContextual(context -> {
                     call.wantIn(context);
-                    return values;
+                    return call.writes() ? afterWrites(values) : values;
                 })
                 .doOnNext(value -> hasEmitted.set(true))
                 .doOnComplete(() -> call.end(null))
@@ -144,6 +142,11 @@ final class AsyncResults {
                             ? Flux.fromIterable(all)
                             : Mono.justOrEmpty(old.value());
                 });
+    }
+
+    private Flux<Object> afterWrites(Flux<Object> values) {
+        Mono<Void> written = Mono.fromFuture(writes::done, true);
+        return values.concatMap(written::thenReturn).concatWith(written.then(Mono.empty()));
     }
 
     /** Spring reads a {@code Flux} to its end and caches it, whether or not the caller does. */

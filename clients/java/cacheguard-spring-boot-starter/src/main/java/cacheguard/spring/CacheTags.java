@@ -11,7 +11,11 @@ import java.util.function.Consumer;
 public final class CacheTags {
     private CacheTags() {}
 
-    /** Outside such a method, it does nothing. */
+    /**
+     * Outside such a method, it does nothing.
+     *
+     * @throws IllegalStateException if the method has a Redis cache that is not protected, and so stores no tags
+     */
     public static void add(String... tags) {
         current().accept(List.of(tags));
     }

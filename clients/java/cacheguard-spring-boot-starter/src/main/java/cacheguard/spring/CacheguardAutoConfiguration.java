@@ -25,8 +25,8 @@ public class CacheguardAutoConfiguration {
     // These exist even when it is turned off, so that the code that uses them still starts.
 
     @Bean
-    TagEvictions cacheguardTagEvictions(ObjectProvider<CacheManager> managers) {
-        return new TagEvictions(managers::stream);
+    TagEvictions cacheguardTagEvictions(ObjectProvider<CacheManager> managers, CacheguardProperties properties) {
+        return new TagEvictions(managers::stream, properties.isEnabled());
     }
 
     @Bean

@@ -6,6 +6,7 @@ import cacheguard.GuardedCache;
 import cacheguard.Lookup;
 import cacheguard.OutageException;
 import cacheguard.UnavailableException;
+import cacheguard.spring.StockFormat.Encoded;
 import cacheguard.transport.Futures;
 import io.lettuce.core.RedisException;
 import java.time.Duration;
@@ -15,7 +16,6 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
-import org.springframework.cache.support.NullValue;
 import org.springframework.cache.support.SimpleValueWrapper;
 import org.springframework.data.redis.RedisConnectionFailureException;
 import org.springframework.data.redis.cache.CacheStatistics;
@@ -31,12 +31,8 @@ final class CacheguardCache extends RedisCache {
     private final GuardedCache<Object> guarded;
     private final Options options;
     private final Statistics statistics;
-    /**
-     * The tags of every value: with a lag, one that stands for the whole cache, so that a clear covers later fills too.
-     */
-    private final List<String> ownTags;
 
-    record Options(boolean isPassive, Duration transactionGrace, CacheFallback fallback) {}
+    record Options(boolean isPassive, Duration transactionGrace, CacheFallback fallback, GatedKeys gated) {}
 
     CacheguardCache(
             RedisCache stock, StockFormat format, Cacheguard client, GuardedCache<Object> guarded, Options options) {
@@ -47,11 +43,14 @@ final class CacheguardCache extends RedisCache {
         this.guarded = guarded;
         this.options = options;
         statistics = new Statistics(stock.getName(), guarded.stats());
-        ownTags = guarded.invalidation().lag().isZero() ? List.of() : List.of(format.key("") + "*");
     }
 
     GuardedCache<Object> guarded() {
         return guarded;
+    }
+
+    Cacheguard client() {
+        return client;
     }
 
     StockFormat format() {
@@ -66,8 +65,19 @@ final class CacheguardCache extends RedisCache {
         return options.isPassive();
     }
 
-    List<String> withOwnTags(List<String> tags) {
-        return Stream.concat(tags.stream(), ownTags.stream()).toList();
+    /**
+     * The tags of every value: with a lag, one that stands for the whole cache, so that a clear covers later fills too.
+     */
+    List<String> ownTags() {
+        return guarded.invalidation().lag().isZero() ? List.of() : List.of(format.prefix() + "*");
+    }
+
+    /** The key of a read that may ask the gate. */
+    String keyToLoad(Object key) {
+        if (options.gated() != null) {
+            options.gated().checkPrefix();
+        }
+        return format.key(key);
     }
 
     @Override
@@ -111,15 +121,17 @@ final class CacheguardCache extends RedisCache {
         throw translated(error);
     }
 
-    ValueWrapper hit(Object key, String name, Lookup<Object> lookup) {
+    /** {@code idleTime} is null for none. */
+    ValueWrapper hit(String name, Duration idleTime, Lookup<Object> lookup) {
         if (!lookup.hasValue()) {
             return null;
         }
-        Duration idleTime = format.idleTime(key);
         if (idleTime != null) {
             guarded.touchAsync(name, idleTime);
         }
-        return new SimpleValueWrapper(lookup.value());
+        // A transaction's own change is decoded only here, on the thread that reads it.
+        return new SimpleValueWrapper(
+                lookup.value() instanceof Encoded own ? format.decode(own.bytes()) : lookup.value());
     }
 
     /** As {@link Transaction#seen}. */
@@ -128,16 +140,8 @@ final class CacheguardCache extends RedisCache {
     }
 
     /** Instances without cacheguard know a null only in Spring's form. */
-    Object storable(Object value) {
-        format.checkNullIsAllowed(value);
-        return value == null && isPassive() ? NullValue.INSTANCE : value;
-    }
-
-    /** Makes copies of the value as it is now, since the application may change it before the commit. */
-    Supplier<Object> snapshot(Object value) {
-        format.checkNullIsAllowed(value);
-        byte[] bytes = value == null ? null : format.encode(value);
-        return () -> bytes == null ? null : format.decode(bytes);
+    Encoded storable(Encoded value) {
+        return value.isNull() && !isPassive() ? null : value;
     }
 
     @Override
@@ -145,7 +149,7 @@ final class CacheguardCache extends RedisCache {
         String name = format.key(key);
         CompletableFuture<Lookup<Object>> seen = seenBy(ThreadTransactions.current(), name);
         Lookup<Object> own = seen == null ? null : Futures.join(seen);
-        return hit(key, name, own != null ? own : translating(() -> guarded.peek(name)));
+        return hit(name, format.idleTime(key), own != null ? own : translating(() -> guarded.peek(name)));
     }
 
     @Override
@@ -178,9 +182,10 @@ final class CacheguardCache extends RedisCache {
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
         String name = format.key(key);
+        Duration idleTime = format.idleTime(key);
         return CallView.orElse(seenBy(ThreadTransactions.current(), name), () -> guarded.peekAsync(name))
                 .exceptionally(error -> despite(key, error))
-                .thenApply(lookup -> hit(key, name, lookup));
+                .thenApply(lookup -> hit(name, idleTime, lookup));
     }
 
     @Override
@@ -194,16 +199,23 @@ final class CacheguardCache extends RedisCache {
 
     @Override
     public void put(Object key, Object value) {
-        put(key, value, List.of(), ThreadTransactions.current());
+        apply(putOf(key, value, List.of()), ThreadTransactions.current());
     }
 
-    void put(Object key, Object value, List<String> tags, Transaction transaction) {
-        String name = format.key(key);
-        Duration ttl = format.ttl(key, value);
+    Change putOf(Object key, Object value, List<String> tags) {
+        List<String> all = Stream.concat(tags.stream(), ownTags().stream()).toList();
+        return new Change.Put(this, format.key(key), format.encoded(key, value), all);
+    }
+
+    Change evictionOf(Object key) {
+        return new Change.Eviction(this, format.key(key));
+    }
+
+    void apply(Change change, Transaction transaction) {
         if (transaction == null) {
-            translating(() -> guarded.put(name, storable(value), ttl, withOwnTags(tags)));
+            change.commit();
         } else {
-            transaction.write(this, name, new Change.Put(this, name, snapshot(value), ttl, withOwnTags(tags)));
+            transaction.write(this, change);
         }
     }
 
@@ -214,11 +226,10 @@ final class CacheguardCache extends RedisCache {
             return get(key);
         }
         String name = format.key(key);
-        Object storable = value == null ? NullValue.INSTANCE : value;
-        Duration ttl = format.ttl(key, value);
+        Encoded encoded = format.encoded(key, value);
         return translating(() -> {
             for (int turn = 0; turn < MOST_TURNS; turn++) {
-                if (guarded.putIfAbsent(name, storable, ttl)) {
+                if (guarded.putIfAbsent(name, encoded, encoded.ttl())) {
                     return null;
                 }
                 Lookup<Object> present = guarded.peek(name);
@@ -227,23 +238,14 @@ final class CacheguardCache extends RedisCache {
                 }
             }
             // What is there can't be decoded.
-            guarded.put(name, storable, ttl, ownTags);
+            guarded.put(name, encoded, encoded.ttl(), ownTags());
             return null;
         });
     }
 
     @Override
     public void evict(Object key) {
-        evict(key, ThreadTransactions.current());
-    }
-
-    void evict(Object key, Transaction transaction) {
-        String name = format.key(key);
-        if (transaction == null) {
-            evictNow(name);
-        } else {
-            transaction.write(this, name, new Change.Eviction(this, name));
-        }
+        apply(evictionOf(key), ThreadTransactions.current());
     }
 
     void evictNow(String name) {
@@ -254,14 +256,15 @@ final class CacheguardCache extends RedisCache {
     /** At once, and within a transaction again at its commit, since others may have cached the old row meanwhile. */
     @Override
     public boolean evictIfPresent(Object key) {
-        evictNow(format.key(key));
-        Optional.ofNullable(ThreadTransactions.current()).ifPresent(transaction -> evict(key, transaction));
+        Change eviction = evictionOf(key);
+        eviction.commit();
+        Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.write(this, eviction));
         return false;
     }
 
     @Override
     public void clear() {
-        clear(ThreadTransactions.current());
+        clear(clearing(), ThreadTransactions.current());
     }
 
     /** At once. {@code DEL} voids a load as well. */
@@ -270,29 +273,34 @@ final class CacheguardCache extends RedisCache {
         stock.clear(keyPattern);
     }
 
-    void clear(Transaction transaction) {
+    void clear(Runnable clearing, Transaction transaction) {
         if (transaction == null) {
-            clearNow();
+            clearing.run();
         } else {
-            transaction.clear(this);
+            transaction.clear(this, clearing);
         }
     }
 
-    void clearNow() {
-        String prefix = format.key("");
-        ownTags.forEach(tag -> translating(() -> guarded.invalidateTag(tag)));
-        if (prefix.isEmpty()) {
-            // Spring's own cache then removes every key of the database, which the client refuses to do.
-            stock.invalidate();
-        } else {
-            translating(() -> client.invalidatePrefix(prefix, guarded.invalidation()));
-        }
+    /** Clears the keys that have this thread's prefix, whichever thread runs it. */
+    Runnable clearing() {
+        String prefix = format.prefix();
+        List<String> tags = ownTags();
+        return () -> {
+            tags.forEach(tag -> translating(() -> guarded.invalidateTag(tag)));
+            if (prefix.isEmpty()) {
+                // Spring's own cache then removes every key of the database, which the client refuses to do.
+                stock.invalidate();
+            } else {
+                translating(() -> client.invalidatePrefix(prefix, guarded.invalidation()));
+            }
+        };
     }
 
     @Override
     public boolean invalidate() {
-        clearNow();
-        Optional.ofNullable(ThreadTransactions.current()).ifPresent(this::clear);
+        Runnable clearing = clearing();
+        clearing.run();
+        Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.clear(this, clearing));
         return false;
     }
 }

@@ -2,6 +2,7 @@ package cacheguard.spring;
 
 import java.time.Duration;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.function.Function;
@@ -76,8 +77,8 @@ public class CacheguardProperties extends CacheSettings {
         this.caches = caches;
     }
 
-    <T> T of(String cache, Function<CacheSettings, T> setting, T otherwise) {
-        return Stream.of(caches.get(cache), this)
+    <T> T of(List<String> names, Function<CacheSettings, T> setting, T otherwise) {
+        return Stream.concat(names.stream().map(caches::get), Stream.of(this))
                 .filter(Objects::nonNull)
                 .map(setting)
                 .filter(Objects::nonNull)

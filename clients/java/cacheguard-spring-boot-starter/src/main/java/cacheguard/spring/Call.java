@@ -12,9 +12,11 @@ import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
+import java.util.function.BiConsumer;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
+import org.springframework.cache.interceptor.CacheErrorHandler;
 import reactor.util.context.ContextView;
 
 /**
@@ -33,6 +35,8 @@ final class Call {
     private List<Future<?>> lookups = List.of();
     private List<Consumer<Transaction>> earlyEvictions = List.of();
     private Set<String> tags;
+    private String untaggableCache;
+    private LateWrites lateWrites;
     private Lookup<Object> old;
     private boolean writes;
     private boolean hasRun;
@@ -109,7 +113,29 @@ final class Call {
         }
     }
 
+    void writeLate(LateWrites late) {
+        lateWrites = late;
+    }
+
+    /** {@code onError} is for a write that fails once Spring has stopped listening. */
+    void write(Consumer<Transaction> step, BiConsumer<CacheErrorHandler, RuntimeException> onError) {
+        Transaction own = transaction;
+        if (lateWrites == null) {
+            step.accept(own);
+        } else {
+            lateWrites.add(() -> step.accept(own), onError);
+        }
+    }
+
+    void refuseTags(String cacheName) {
+        untaggableCache = cacheName;
+    }
+
     synchronized void addTags(Collection<String> more) {
+        if (untaggableCache != null && !more.isEmpty()) {
+            throw new IllegalStateException("cacheguard doesn't protect the cache " + untaggableCache
+                    + ", so it stores no tags, and none could evict this result");
+        }
         tags = tags == null ? new LinkedHashSet<>() : tags;
         tags.addAll(more);
     }

@@ -5,12 +5,15 @@ import static java.lang.System.Logger.Level.WARNING;
 import cacheguard.CacheguardException;
 import cacheguard.Load;
 import cacheguard.Lookup;
+import cacheguard.spring.StockFormat.Encoded;
 import cacheguard.transport.Futures;
+import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
+import java.util.stream.Stream;
 import org.springframework.cache.Cache;
 
 /** A cache as one operation of one call sees it. It keeps the load between Spring's {@code get} and its {@code put}. */
@@ -24,6 +27,9 @@ final class CallView implements Cache {
     private final CallView next;
 
     private volatile Load<Object> load;
+    // As the caller's thread had them. A load can end on another.
+    private List<String> ownTags;
+    private Duration idleTime;
     /** The call that was loading the key already, and will store this one's result. Null for none. */
     private Call outerLayer;
 
@@ -71,25 +77,32 @@ final class CallView implements Cache {
     }
 
     /** The caller that wins a refresh sees a miss, and so reloads on its own thread, with its own context. */
-    private ValueWrapper adopt(Object key, String name, Lookup<Object> lookup) {
+    private ValueWrapper adopt(String name, Lookup<Object> lookup) {
         if (lookup.load() == null) {
-            return cache.hit(key, name, lookup);
+            return cache.hit(name, idleTime, lookup);
         }
         load = lookup.load();
         call.take(lookup);
         return null;
     }
 
+    /** Gives the key in Redis. */
+    private String begin(Object key) {
+        ownTags = cache.ownTags();
+        idleTime = cache.format().idleTime(key);
+        return cache.keyToLoad(key);
+    }
+
     @Override
     public ValueWrapper get(Object key) {
-        String name = cache.format().key(key);
+        String name = begin(key);
         Lookup<Object> lookup;
         try {
             lookup = call.isAlone() ? cache.guarded().lookUp(name) : lookUp(name);
         } catch (CacheguardException error) {
             lookup = despite(key, error);
         }
-        return adopt(key, name, lookup);
+        return adopt(name, lookup);
     }
 
     private Lookup<Object> lookUp(String name) {
@@ -98,22 +111,15 @@ final class CallView implements Cache {
         if (own != null) {
             return own;
         }
-        return call.hasLoad()
-                ? Futures.join(tryLookUp(name))
-                : call.asParent(() -> cache.guarded().lookUp(name));
-    }
-
-    /**
-     * A call that has one cache's lease never waits for another's, which could be held by a call that waits for this
-     * one.
-     */
-    private CompletableFuture<Lookup<Object>> tryLookUp(String name) {
-        return call.asParent(() -> cache.guarded().tryLookUpAsync(name));
+        // A call that has one cache's lease never waits for another's, which could be held by a call that waits for it.
+        return call.asParent(() -> call.hasLoad()
+                ? cache.guarded().tryLookUp(name)
+                : cache.guarded().lookUp(name));
     }
 
     @Override
     public CompletableFuture<ValueWrapper> retrieve(Object key) {
-        String name = cache.format().key(key);
+        String name = begin(key);
         // On the caller's thread, since a prefix can depend on it.
         Supplier<CompletableFuture<Void>> leaseLater = next == null ? null : next.leaser(key);
         CompletableFuture<ValueWrapper> found = new CompletableFuture<>();
@@ -122,7 +128,7 @@ final class CallView implements Cache {
                 call.wanted()
                         .thenCompose(now -> orElse(withoutRedis(name), () -> lookUpAsync(name)))
                         .exceptionally(error -> despite(key, error))
-                        .thenApply(lookup -> adopt(key, name, lookup))
+                        .thenApply(lookup -> adopt(name, lookup))
                         .thenCompose(value -> load == null || leaseLater == null
                                 ? CompletableFuture.completedFuture(value)
                                 : leaseLater.get().thenApply(done -> value)),
@@ -142,11 +148,13 @@ final class CallView implements Cache {
      * leases.
      */
     private Supplier<CompletableFuture<Void>> leaser(Object key) {
-        String name = cache.format().key(key);
+        String name = begin(key);
         Supplier<CompletableFuture<Void>> later =
                 next == null ? () -> CompletableFuture.completedFuture(null) : next.leaser(key);
-        return () -> orElse(withoutRedis(name), () -> tryLookUp(name))
-                .handle((lookup, error) -> error == null && lookup.load() != null ? adopt(key, name, lookup) : null)
+        return () -> orElse(
+                        withoutRedis(name),
+                        () -> call.asParent(() -> cache.guarded().tryLookUpAsync(name)))
+                .handle((lookup, error) -> error == null && lookup.load() != null ? adopt(name, lookup) : null)
                 .thenCompose(done -> later.get());
     }
 
@@ -162,8 +170,10 @@ final class CallView implements Cache {
         } catch (Exception error) {
             throw new ValueRetrievalException(key, loader, error);
         }
-        put(key, value);
-        return value;
+        // As from Spring's own cache, this caller gets no more than a hit would.
+        Encoded encoded = cache.format().encoded(key, value);
+        store(encoded);
+        return unchecked(cache.format().decode(encoded.bytes()));
     }
 
     @Override
@@ -180,16 +190,17 @@ final class CallView implements Cache {
     @Override
     public void put(Object key, Object value) {
         if (isRead) {
-            store(key, value);
+            store(cache.format().encoded(key, value));
         } else if (call.isDistrusted()) {
             evict(key);
         } else {
-            cache.put(key, value, call.tags(), call.transaction());
+            Change put = cache.putOf(key, value, call.tags());
+            call.write(
+                    it -> cache.apply(put, it), (errors, error) -> errors.handleCachePutError(error, this, key, value));
         }
     }
 
-    private void store(Object key, Object value) {
-        cache.format().checkNullIsAllowed(value);
+    private void store(Encoded value) {
         if (outerLayer != null) {
             outerLayer.addTags(call.tags());
         }
@@ -199,21 +210,25 @@ final class CallView implements Cache {
             return;
         }
         List<String> tags = call.tags();
-        Optional.ofNullable(cache.format().ttl(key, value)).ifPresent(own::ttl);
-        own.tag(cache.withOwnTags(tags).toArray(String[]::new));
-        Transaction transaction = call.transaction();
-        Supplier<Object> copy = transaction == null || transaction.isReadOnly() ? null : cache.snapshot(value);
+        own.tag(Stream.concat(tags.stream(), ownTags.stream()).toArray(String[]::new));
         if (!call.handOver(own)) {
             return;
         }
-        if (copy == null) {
+        Transaction transaction = call.transaction();
+        if (transaction == null || transaction.isReadOnly()) {
             fill(own, value);
         } else {
-            transaction.fill(cache, new Change.Fill(own, copy, !tags.isEmpty(), () -> fill(own, copy.get())));
+            transaction.fill(cache, new Change.Fill(own, value, !tags.isEmpty(), () -> fill(own, value)));
         }
     }
 
-    private void fill(Load<Object> own, Object value) {
+    private void fill(Load<Object> own, Encoded value) {
+        Duration ttl = value.ttlLeft();
+        if (Encoded.isOver(ttl)) {
+            own.cancel();
+            return;
+        }
+        Optional.ofNullable(ttl).ifPresent(own::ttl);
         CompletableFuture<Void> filled = own.complete(cache.storable(value));
         if (call.mayBlock()) {
             CacheguardCache.translating(() -> Futures.join(filled));
@@ -238,23 +253,27 @@ final class CallView implements Cache {
 
     @Override
     public void evict(Object key) {
-        cache.evict(key, call.transaction());
+        Change eviction = cache.evictionOf(key);
+        call.write(it -> cache.apply(eviction, it), (errors, error) -> errors.handleCacheEvictError(error, this, key));
     }
 
     @Override
     public boolean evictIfPresent(Object key) {
-        call.repeatAtCommit(transaction -> cache.evict(key, transaction));
+        Change eviction = cache.evictionOf(key);
+        call.repeatAtCommit(transaction -> transaction.write(cache, eviction));
         return cache.evictIfPresent(key);
     }
 
     @Override
     public void clear() {
-        cache.clear(call.transaction());
+        Runnable clearing = cache.clearing();
+        call.write(it -> cache.clear(clearing, it), (errors, error) -> errors.handleCacheClearError(error, this));
     }
 
     @Override
     public boolean invalidate() {
-        call.repeatAtCommit(cache::clear);
+        Runnable clearing = cache.clearing();
+        call.repeatAtCommit(transaction -> transaction.clear(cache, clearing));
         return cache.invalidate();
     }
 

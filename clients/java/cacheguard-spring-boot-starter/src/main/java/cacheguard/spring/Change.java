@@ -3,13 +3,15 @@ package cacheguard.spring;
 import cacheguard.Load;
 import cacheguard.Lookup;
 import cacheguard.PendingPut;
+import cacheguard.spring.StockFormat.Encoded;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.function.Supplier;
 
 /** What a transaction is to do to one key. */
 sealed interface Change {
+    String key();
+
     /** What the transaction reads meanwhile. It gives null once this says nothing about the key any more. */
     default CompletableFuture<Lookup<Object>> seen() {
         return CompletableFuture.completedFuture(Lookup.miss());
@@ -28,6 +30,10 @@ sealed interface Change {
      */
     Change doubted();
 
+    private static Lookup<Object> unlessOver(Encoded value) {
+        return Encoded.isOver(value.ttlLeft()) ? Lookup.miss() : Lookup.found(value);
+    }
+
     record Eviction(CacheguardCache cache, String key) implements Change {
         @Override
         public void commit() {
@@ -44,22 +50,25 @@ sealed interface Change {
     final class Put implements Change {
         private final CacheguardCache cache;
         private final String key;
-        private final Supplier<Object> value;
-        private final Duration ttl;
+        private final Encoded value;
         private final List<String> tags;
         private volatile PendingPut<Object> pending;
 
-        Put(CacheguardCache cache, String key, Supplier<Object> value, Duration ttl, List<String> tags) {
+        Put(CacheguardCache cache, String key, Encoded value, List<String> tags) {
             this.cache = cache;
             this.key = key;
             this.value = value;
-            this.ttl = ttl;
             this.tags = tags;
         }
 
         @Override
+        public String key() {
+            return key;
+        }
+
+        @Override
         public CompletableFuture<Lookup<Object>> seen() {
-            return CompletableFuture.completedFuture(Lookup.found(value.get()));
+            return CompletableFuture.completedFuture(unlessOver(value));
         }
 
         @Override
@@ -69,11 +78,13 @@ sealed interface Change {
 
         @Override
         public void commit() {
-            Object storable = cache.storable(value.get());
-            if (pending == null) {
-                cache.guarded().put(key, storable, ttl, tags);
+            Duration ttl = value.ttlLeft();
+            if (Encoded.isOver(ttl)) {
+                doubted().commit();
+            } else if (pending == null) {
+                CacheguardCache.translating(() -> cache.guarded().put(key, cache.storable(value), ttl, tags));
             } else {
-                pending.complete(storable, ttl, tags);
+                pending.complete(cache.storable(value), ttl, tags);
             }
         }
 
@@ -87,13 +98,18 @@ sealed interface Change {
     }
 
     /** A row that the transaction has loaded. {@code store} ends the load with it. */
-    record Fill(Load<Object> load, Supplier<Object> value, boolean hasTags, Runnable store) implements Change {
+    record Fill(Load<Object> load, Encoded value, boolean hasTags, Runnable store) implements Change {
+        @Override
+        public String key() {
+            return load.key();
+        }
+
         /** Only the server knows of another thread's eviction, and of one by tag not even it does before the fill. */
         @Override
         public CompletableFuture<Lookup<Object>> seen() {
             return load.isCurrent()
                     .thenApplyAsync(
-                            isCurrent -> !isCurrent ? null : hasTags ? Lookup.miss() : Lookup.found(value.get()),
+                            isCurrent -> !isCurrent ? null : hasTags ? Lookup.miss() : unlessOver(value),
                             AsyncResults.BLOCKING::schedule);
         }
 

@@ -4,9 +4,7 @@ import cacheguard.Cacheguard;
 import cacheguard.CacheguardException;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
-import org.springframework.beans.DirectFieldAccessor;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.connection.RedisStaticMasterReplicaConfiguration;
 import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** One client for each of the application's connection factories. */
@@ -23,21 +21,13 @@ final class Clients implements AutoCloseable {
     }
 
     private Cacheguard connect(RedisConnectionFactory factory) {
-        if (!(factory instanceof LettuceConnectionFactory lettuce)) {
-            throw new IllegalStateException("cacheguard needs Lettuce, and this application connects with "
-                    + factory.getClass().getSimpleName()
-                    + ". Set spring.data.redis.client-type=lettuce, or cacheguard.enabled=false");
-        }
-        // Such a client has no address of its own.
-        if (new DirectFieldAccessor(lettuce).getPropertyValue("configuration")
-                instanceof RedisStaticMasterReplicaConfiguration) {
-            throw new IllegalStateException(
-                    "cacheguard can't find the primary in a static list of primary and replicas."
-                            + " Connect to the primary, through Sentinel or to a cluster, or set cacheguard.enabled=false");
+        String obstacle = Obstacles.of(factory);
+        if (obstacle != null) {
+            throw new IllegalStateException("cacheguard can't connect, since " + obstacle);
         }
         try {
             return Cacheguard.builder()
-                    .client(lettuce::getRequiredNativeClient)
+                    .client(((LettuceConnectionFactory) factory)::getRequiredNativeClient)
                     .timeout(properties.getTimeout())
                     .maxWaiters(properties.getMaxWaiters())
                     .maxOutageLoads(properties.getMaxOutageLoads())

@@ -13,14 +13,15 @@ import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.beans.factory.BeanFactory;
 import org.springframework.cache.Cache;
 import org.springframework.cache.interceptor.CacheErrorHandler;
+import org.springframework.cache.interceptor.CacheEvictOperation;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.cache.interceptor.CacheOperation;
 import org.springframework.cache.interceptor.CacheOperationInvocationContext;
 import org.springframework.cache.interceptor.CacheOperationInvoker;
 import org.springframework.cache.interceptor.CacheResolver;
 import org.springframework.cache.interceptor.CacheableOperation;
-import org.springframework.cache.transaction.TransactionAwareCacheDecorator;
 import org.springframework.data.redis.cache.RedisCache;
+import org.springframework.data.redis.cache.RedisCacheManager;
 
 /**
  * Takes the place of Spring's interceptor, and gives each call of a cached method views of the caches that are its own.
@@ -31,10 +32,12 @@ final class GuardingInterceptor extends CacheInterceptor {
     private static final ThreadLocal<Call> STARTING = new ThreadLocal<>();
 
     private final transient CacheInterceptor original;
+    private final transient BeanFactory beans;
     private final transient Set<String> unprotected = ConcurrentHashMap.newKeySet();
 
     GuardingInterceptor(CacheInterceptor original, BeanFactory beans) {
         this.original = original;
+        this.beans = beans;
         configure(original::getErrorHandler, original::getKeyGenerator, original::getCacheResolver, null);
         setCacheOperationSource(original.getCacheOperationSource());
         setBeanFactory(beans);
@@ -62,16 +65,19 @@ final class GuardingInterceptor extends CacheInterceptor {
         Cache[] caches = resolved.toArray(new Cache[resolved.size()]);
         CallView next = null;
         for (int index = caches.length - 1; index >= 0; index--) {
-            // Ours follow transactions themselves.
-            Cache target = caches[index] instanceof TransactionAwareCacheDecorator decorator
-                    ? decorator.getTargetCache()
-                    : caches[index];
+            Cache target = Obstacles.undecorated(caches[index]);
             if (target instanceof CacheguardCache own) {
                 next = new CallView(own, call, isRead, next);
                 caches[index] = next;
-            } else if (target instanceof RedisCache && unprotected.add(target.getName())) {
-                logger.warn("cacheguard doesn't protect the cache " + target.getName()
-                        + ": make its RedisCacheManager a bean");
+            } else if (target instanceof RedisCache) {
+                if (!(context.getOperation() instanceof CacheEvictOperation)) {
+                    call.refuseTags(target.getName());
+                }
+                // Any other reason was given when its manager was looked at.
+                if (unprotected.add(target.getName()) && Obstacles.of(target) == null && !isBeans(target)) {
+                    logger.warn("cacheguard doesn't protect the cache " + target.getName()
+                            + ": make its RedisCacheManager a bean");
+                }
             }
         }
         if (!isRead && next != null) {
@@ -80,10 +86,16 @@ final class GuardingInterceptor extends CacheInterceptor {
         return Arrays.asList(caches);
     }
 
+    private boolean isBeans(Cache cache) {
+        return beans.getBeanProvider(RedisCacheManager.class).stream()
+                .anyMatch(manager ->
+                        !(manager instanceof Guarded) && manager.getCacheNames().contains(cache.getName()));
+    }
+
     @Override
     protected Object execute(CacheOperationInvoker invoker, Object target, Method method, Object[] args) {
         Call call = new Call(!AsyncResults.isAsync(method));
-        AsyncResults async = call.mayBlock() ? null : new AsyncResults(call, method);
+        AsyncResults async = call.mayBlock() ? null : new AsyncResults(call, method, original::getErrorHandler);
         Call outer = STARTING.get();
         STARTING.set(call);
         Object result;

@@ -9,6 +9,7 @@ import org.springframework.beans.factory.BeanFactoryAware;
 import org.springframework.beans.factory.SmartInitializingSingleton;
 import org.springframework.beans.factory.config.BeanPostProcessor;
 import org.springframework.beans.factory.config.ConfigurableBeanFactory;
+import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.PriorityOrdered;
 import org.springframework.data.redis.cache.RedisCacheManager;
@@ -39,11 +40,21 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
         if (bean instanceof ConfigurableTransactionManager transactions) {
             transactions.addListener(ThreadTransactions.WITHIN_METHODS);
         }
+        if (bean instanceof CacheGate gate) {
+            gate.startWith(() -> beans.getBeanProvider(CacheManager.class).stream()
+                    .filter(Guarded.class::isInstance)
+                    .forEach(manager -> manager.getCache(gate.cacheName())));
+        }
         return bean instanceof RedisCacheManager manager && !(bean instanceof Guarded) ? guard(manager, name) : bean;
     }
 
     /** A proxy of the manager's own class, so that it can still be injected as that. */
     private Object guard(RedisCacheManager manager, String name) {
+        String obstacle = Obstacles.of(manager);
+        if (obstacle != null) {
+            GuardedCaches.warn(name, obstacle);
+            return manager;
+        }
         GuardedCaches caches = new GuardedCaches(name, manager, beans);
         installed.add(caches);
         if (isStarted) {

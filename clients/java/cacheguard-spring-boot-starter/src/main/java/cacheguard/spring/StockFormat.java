@@ -1,34 +1,42 @@
 package cacheguard.spring;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import cacheguard.Codec;
 import java.lang.reflect.Method;
 import java.time.Duration;
-import java.util.Arrays;
 import org.springframework.cache.support.NullValue;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.util.ReflectionUtils;
 
-/** The keys, bytes and TTLs of Spring's own cache, so that what either wrote is a hit for the other. */
+/**
+ * The keys, bytes and TTLs of Spring's own cache, so that what either wrote is a hit for the other. Each may depend on
+ * the thread that asks, as a tenant does, so they are asked for when a call is made, and never at its commit.
+ */
 final class StockFormat implements Codec<Object> {
-    // They are protected, and an application's subclass may override them.
+    // They are protected.
     private static final Method CREATE_KEY = method("createCacheKey", Object.class);
-    private static final Method SERIALIZE_KEY = method("serializeCacheKey", String.class);
     private static final Method TO_STORE_VALUE = method("toStoreValue", Object.class);
     private static final Method SERIALIZE = method("serializeCacheValue", Object.class);
     private static final Method DESERIALIZE = method("deserializeCacheValue", byte[].class);
 
     private final RedisCache stock;
+    private final boolean isPure;
+
+    /** A value as it was when it was given. {@code ttl} is null for none. */
+    record Encoded(byte[] bytes, boolean isNull, Duration ttl, long madeNanos) {
+        /** Null for none. A commit that comes late doesn't give a token a longer life. */
+        Duration ttlLeft() {
+            return ttl == null ? null : ttl.minusMillis((System.nanoTime() - madeNanos) / 1_000_000);
+        }
+
+        static boolean isOver(Duration left) {
+            return left != null && (left.isZero() || left.isNegative());
+        }
+    }
 
     StockFormat(RedisCache stock) {
         this.stock = stock;
-        String sample = "key:\u00e9";
-        if (!Arrays.equals(
-                (byte[]) ReflectionUtils.invokeMethod(SERIALIZE_KEY, stock, sample), sample.getBytes(UTF_8))) {
-            throw new IllegalStateException("cacheguard needs keys to be UTF-8 text, and the cache " + stock.getName()
-                    + " has another key serializer. Use StringRedisSerializer, or set cacheguard.enabled=false");
-        }
+        Object serializer = Obstacles.serializerOf(stock.getCacheConfiguration().getValueSerializationPair());
+        isPure = serializer != null && Obstacles.isSprings(serializer.getClass());
     }
 
     private static Method method(String name, Class<?> parameter) {
@@ -41,8 +49,12 @@ final class StockFormat implements Codec<Object> {
         return (String) ReflectionUtils.invokeMethod(CREATE_KEY, stock, key);
     }
 
+    String prefix() {
+        return key("");
+    }
+
     /** Null for none. */
-    Duration ttl(Object key, Object value) {
+    private Duration ttl(Object key, Object value) {
         Duration ttl = stock.getCacheConfiguration().getTtlFunction().getTimeToLive(key, value);
         return ttl == null || ttl.isZero() || ttl.isNegative() ? null : ttl;
     }
@@ -52,18 +64,27 @@ final class StockFormat implements Codec<Object> {
         return stock.getCacheConfiguration().isTimeToIdleEnabled() ? ttl(key, null) : null;
     }
 
-    void checkNullIsAllowed(Object value) {
-        ReflectionUtils.invokeMethod(TO_STORE_VALUE, stock, value);
+    /** Throws for a null, unless the cache allows it. */
+    Encoded encoded(Object key, Object value) {
+        Object storable = ReflectionUtils.invokeMethod(TO_STORE_VALUE, stock, value);
+        byte[] bytes = (byte[]) ReflectionUtils.invokeMethod(SERIALIZE, stock, storable);
+        return new Encoded(bytes, value == null, ttl(key, value), System.nanoTime());
     }
 
+    /** It is only ever given an {@link Encoded}. */
     @Override
     public byte[] encode(Object value) {
-        return (byte[]) ReflectionUtils.invokeMethod(SERIALIZE, stock, value);
+        return ((Encoded) value).bytes();
     }
 
     @Override
     public Object decode(byte[] bytes) {
         Object value = ReflectionUtils.invokeMethod(DESERIALIZE, stock, bytes.clone());
         return value instanceof NullValue ? null : value;
+    }
+
+    @Override
+    public boolean isPure() {
+        return isPure;
     }
 }

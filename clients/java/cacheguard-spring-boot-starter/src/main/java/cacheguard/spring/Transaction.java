@@ -82,34 +82,35 @@ final class Transaction {
     }
 
     /** An asynchronous method can finish after its transaction has. */
-    synchronized void write(CacheguardCache cache, String key, Change change) {
+    synchronized void write(CacheguardCache cache, Change change) {
         if (hasEnded) {
             settle(change);
         } else {
-            Optional.ofNullable(changes.put(new Place(cache, key), change)).ifPresent(Change::doubted);
+            Optional.ofNullable(changes.put(new Place(cache, change.key()), change))
+                    .ifPresent(Change::doubted);
         }
     }
 
     /** A transaction that writes may have read its own rows, which mustn't be cached before they are committed. */
     synchronized void fill(CacheguardCache cache, Change.Fill fill) {
         // A write that was made during the load outranks it.
-        if (hasTouched(new Place(cache, fill.load().key()))) {
+        if (hasTouched(new Place(cache, fill.key()))) {
             fill.doubted();
             return;
         }
         fill.load().releaseWaitersAfter(cache.options().transactionGrace());
         loads.add(fill.load());
-        write(cache, fill.load().key(), fill);
+        write(cache, fill);
     }
 
     boolean isReadOnly() {
         return isReadOnly;
     }
 
-    synchronized void clear(CacheguardCache cache) {
+    synchronized void clear(CacheguardCache cache, Runnable clearing) {
         doubt(place -> place.cache == cache);
         cleared.add(cache);
-        atCommit(cache::clearNow);
+        atCommit(clearing);
     }
 
     /** For a tag, of which nobody here knows which keys have it. */

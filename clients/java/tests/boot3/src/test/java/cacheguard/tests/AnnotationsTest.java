@@ -82,8 +82,8 @@ class AnnotationsTest {
         assertThat(style.read(other, "none", Apps.NEVER)).isNull();
         IntStream.range(0, 10).forEach(id -> style.read(rows, "j" + id, () -> "v"));
         assertThat(IntStream.range(0, 9).mapToObj(id -> Long.parseLong(server.text("TTL rows::j" + id))))
-                .anyMatch(ttl -> ttl > 600)
-                .allMatch(ttl -> ttl <= 660);
+                .anyMatch(ttl -> ttl < 590)
+                .allMatch(ttl -> ttl <= 600);
     }
 
     @ParameterizedTest

@@ -109,9 +109,11 @@ class SetupTest {
     }
 
     @Test
-    void startUpSaysWhatToDoAboutJedisOrAMissingModule() throws IOException {
-        assertThatThrownBy(() -> apps.start("spring.data.redis.client-type=jedis"))
-                .hasStackTraceContaining("client-type=lettuce");
+    @ExtendWith(OutputCaptureExtension.class)
+    void startUpSaysWhatToDoAboutJedisOrAMissingModule(CapturedOutput output) throws IOException {
+        assertThat(Style.SYNC.read(rows("spring.data.redis.client-type=jedis"), "k", () -> "v"))
+                .isEqualTo("v");
+        assertThat(output).contains("doesn't protect", "JedisConnectionFactory");
         try (RedisServer bare = RedisServer.bare("")) {
             String port = "spring.data.redis.port=" + bare.port;
             assertThatThrownBy(() -> apps.start(port))
@@ -186,7 +188,7 @@ class SetupTest {
         assertThat(Style.PLAIN.read(rows, "k", () -> server.state("rows/k")))
                 .isEqualTo("loading")
                 .isEqualTo(server.text("GET rows/k"));
-        assertThat(Long.parseLong(server.text("TTL rows/k"))).isBetween(3500L, 3960L);
+        assertThat(Long.parseLong(server.text("TTL rows/k"))).isBetween(3100L, 3600L);
         context.stop();
         context.start();
         waitUntil(

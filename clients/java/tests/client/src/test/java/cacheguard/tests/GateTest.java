@@ -2,11 +2,12 @@ package cacheguard.tests;
 
 import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import cacheguard.Cacheguard;
-import cacheguard.Delivery;
 import cacheguard.Gate;
 import cacheguard.GuardedCache;
+import cacheguard.OutageException;
 import cacheguard.testing.Proxy;
 import java.util.List;
 import java.util.Set;
@@ -59,7 +60,8 @@ class GateTest extends WithServer {
                 texts(client).gate(gate, UnaryOperator.identity()).build();
         waitUntil("it is built", gate::isReady);
         proxy.cut(true);
-        assertThat(gate.add("new")).isEqualTo(Delivery.QUEUED);
+        assertThatThrownBy(() -> gate.around("new", () -> table.add("new"))).isInstanceOf(OutageException.class);
+        assertThat(table).doesNotContain("new");
         proxy.cut(false);
         waitUntil(
                 "Redis is back",

@@ -19,6 +19,7 @@ import java.time.Duration;
 import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
+import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
@@ -125,6 +126,36 @@ class ValuesTest extends WithServer {
         assertThat(server.state("k")).isEqualTo("stale");
         assertThat(server.field("CACHE.INSPECT k", "lag_ms")).isNotNull();
         assertThat(server.call("KEYS a*")).containsExactly("ab:1");
+    }
+
+    @Test
+    void aPrefixTakesCachedValuesAndLeavesLocksFiltersAndOtherTypes() {
+        Cacheguard client = client();
+        GuardedCache<String> cache = texts(client).build();
+        cache.put("goods:token", UUID.randomUUID().toString());
+        cache.put("goods:tagged", "v", null, List.of("t"));
+        server.call("CACHE.BF.RESERVE goods:ids 0.01 100");
+        server.call("RPUSH goods:queue 1");
+        client.lock("goods:lock").lock();
+        client.invalidatePrefix("goods:", Invalidation.HARD);
+        assertThat(server.call("KEYS *")).containsOnly("goods:ids", "goods:queue", "goods:lock");
+    }
+
+    @Test
+    void jitterOnlyShortensATtl() {
+        Duration ttl = Duration.ofSeconds(200);
+        GuardedCache<String> cache = texts(client()).ttl(ttl).nullTtl(ttl).build();
+        for (int id = 0; id < 20; id++) {
+            cache.put("put" + id, "v");
+            cache.get("row" + id, load -> "v");
+            cache.get("null" + id, load -> null);
+        }
+        assertThat(server.call("KEYS *").stream().mapToLong(key -> Long.parseLong(server.text("PTTL " + key))))
+                .hasSize(60)
+                .allMatch(left -> left > 150_000 && left <= 200_000)
+                .anyMatch(left -> left < 190_000);
+        assertThat(texts(client()).jitterPercent(100).build().put("k", "v", Duration.ofNanos(1), List.of()))
+                .isEqualTo(Delivery.SENT);
     }
 
     @Test
