@@ -14,11 +14,12 @@ from django.core.cache.backends.redis import RedisCacheClient
 from django.db import connection, transaction
 from django.http import HttpResponse
 from django.test import RequestFactory
+from django.utils.functional import lazy
 
 from cacheguard import current_load
 from cacheguard.django import cache_page, invalidate_on_commit
 from helpers import no_query
-from local_server import wait_until
+from local_server import running_server, wait_until
 
 
 def tenant():
@@ -71,6 +72,14 @@ def test_a_key_function_sees_the_callers_tenant(side, server, become, read):
         become(name)
         assert read(cache, f"{name}'s") == f"{name}'s"
     assert sorted(server.send("KEYS", "*")) == [b"one:k", b"two:k"]
+
+
+@each_read
+def test_a_lazy_key_prefix_sees_the_callers_tenant(side, become, read):
+    cache = side.cache(KEY_PREFIX=lazy(tenant, str)())
+    for name in ("one", "two", "one"):
+        become(name)
+        assert read(cache, f"{name}'s") == f"{name}'s"
 
 
 @each_read
@@ -265,3 +274,10 @@ def test_a_cache_that_is_left_stock_refuses_tags_and_heeds_a_veto(configure, ser
         cache.set("k", 1)
         invalidate("k")
         assert "k" not in cache
+
+
+def test_incr_works_on_a_server_whose_scripts_are_turned_off(side):
+    with running_server("--rename-command", "EVAL", "") as server:
+        cache = side.cache(LOCATION=server.url)
+        cache.set("count", 1)
+        assert cache.incr("count") == 2

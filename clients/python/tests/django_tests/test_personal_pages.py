@@ -1,7 +1,8 @@
 """Pages that belong to one visitor, behind the middleware that a site has."""
 
 import threading
-from types import ModuleType
+from operator import attrgetter
+from types import ModuleType, SimpleNamespace
 
 import pytest
 from django.contrib import messages
@@ -10,7 +11,7 @@ from django.http import HttpResponse
 from django.middleware.csrf import get_token
 from django.template import engines
 from django.template.response import TemplateResponse
-from django.test import Client, override_settings
+from django.test import Client, RequestFactory, override_settings
 from django.urls import path
 from django.views.decorators.vary import vary_on_cookie
 
@@ -67,6 +68,7 @@ def with_cookie(request):
 
 PERSONAL = {
     "session": lambda request: HttpResponse(request.session["name"]),
+    "session's key": lambda request: HttpResponse(request.session.session_key),
     "user": lambda request: HttpResponse(str(request.user)),
     "token": lambda request: HttpResponse(get_token(request)),
     "messages": lambda request: HttpResponse(str(*messages.get_messages(request))),
@@ -113,3 +115,65 @@ def test_a_public_page_is_shared_though_a_middleware_reads_the_session(serve):
     serve(lambda request: runs.append(list(messages.get_messages(request))) or HttpResponse())
     responses = [Client().get("/"), visitor("").get("/")]
     assert (len(runs), [each["Vary"] for each in responses]) == (1, ["Cookie"] * 2)
+
+
+class ApiRequest:
+    """As Django REST framework's: it logs the caller in by a header, and tells Django's request."""
+
+    def __init__(self, request):
+        self._request = request
+        self._user = request.user = SimpleNamespace(
+            name=request.headers.get("Key"), is_authenticated="Key" in request.headers
+        )
+
+    def __getattr__(self, name):
+        return getattr(self._request, name)
+
+    @property
+    def user(self):
+        return self._user
+
+    @property
+    def auth(self):
+        return self._request.headers.get("Key")
+
+
+def api(view):
+    return lambda request: view(ApiRequest(request))
+
+
+LAYERS = {
+    "around the API": lambda cached, view: cached(api(view)),
+    "within the API": lambda cached, view: api(cached(view)),
+    "varying on cookies": lambda cached, view: api(cached(vary_on_cookie(view))),
+}
+
+
+@pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
+@pytest.mark.parametrize("name_of", [attrgetter("user.name"), attrgetter("auth")], ids=repr)
+def test_two_callers_of_an_api_each_get_their_own(side, standalone, threads, layers, name_of):
+    begun = []
+
+    def view(request):
+        begun.append(request)
+        wait_until(lambda: len(begun) > 1 or standalone.stat("waiters"))
+        return HttpResponse(name_of(request))
+
+    side.cache()
+    served = layers(side.cache_page(60), view)
+
+    def ask(name):
+        return served(RequestFactory().get("/", headers={"Key": name})).content
+
+    assert list(threads.map(ask, ["ann", "bob"])) == [b"ann", b"bob"]
+    assert (ask("eve") == b"eve") is not side.is_stock
+
+
+@pytest.mark.parametrize("layers", LAYERS.values(), ids=LAYERS)
+def test_a_public_page_of_an_api_is_shared(side, layers):
+    side.cache()
+    runs = []
+    served = layers(side.cache_page(60), lambda request: runs.append(1) or HttpResponse())
+    for _ in range(2):
+        served(RequestFactory().get("/"))
+    assert len(runs) == 1

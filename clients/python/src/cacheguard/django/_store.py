@@ -191,7 +191,9 @@ class Store:
     async def incr(self, io: Runtime, key: str, delta: int) -> int:
         try:
             count = await self._send(io, key, b"EVAL", _INCR, 1, key, delta, once=True)
-        except exceptions.NoPermissionError:
+        except exceptions.ResponseError as error:
+            if not _forbids_scripts(error):
+                raise
             # Django's own two steps, which is all that a user without scripts ever had.
             count = None
             if await self.has_key(io, key):
@@ -245,6 +247,10 @@ class Store:
         """The stock back end raises, and its callers have no other way to tell."""
         if delivery is Delivery.QUEUED and self.core.options.on_outage == "raise":
             raise self._client.outbox.failure()
+
+
+def _forbids_scripts(error: Exception) -> bool:
+    return isinstance(error, exceptions.NoPermissionError) or "unknown command 'EVAL'" in str(error)
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

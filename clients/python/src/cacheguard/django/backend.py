@@ -117,8 +117,13 @@ class CacheguardCache(RedisCache):
         def place() -> tuple[str, Any]:
             return self.make_and_validate_key(key, version), self.get_backend_timeout(timeout)
 
-        # Django makes keys on the request's thread, where a key function can find the tenant.
-        is_own = type(self) is not CacheguardCache or self.key_func is not default_key_func
+        # Django makes keys on the request's thread, where a key function or a lazy prefix can find
+        # the tenant.
+        is_own = (
+            type(self) is not CacheguardCache
+            or self.key_func is not default_key_func
+            or type(self.key_prefix) is not str
+        )
         name, seconds = await sync_to_async(place)() if is_own and io is ASYNCIO else place()
         if seconds == 0:
             return await self._get_or_add(io, key, default, timeout, version)
