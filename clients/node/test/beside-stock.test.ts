@@ -1,13 +1,16 @@
 // Nest applications that keep secrets, users and stores of their own.
 
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import type { Socket } from "node:net";
 import { describe } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
+import fastifyCookie from "@fastify/cookie";
 import { createKeyv } from "@keyv/redis";
 import { CacheTTL } from "@nestjs/cache-manager";
 import type { CallHandler, ExecutionContext, Type } from "@nestjs/common";
 import { ClassSerializerInterceptor, Controller, Get, Header, Headers } from "@nestjs/common";
-import { Res, SerializeOptions, UseInterceptors } from "@nestjs/common";
+import { Req, Res, SerializeOptions, UseInterceptors } from "@nestjs/common";
 import { APP_INTERCEPTOR } from "@nestjs/core";
 import { FastifyAdapter } from "@nestjs/platform-fastify";
 import { Exclude, Expose, instanceToPlain, Transform } from "class-transformer";
@@ -31,6 +34,10 @@ class User {
 
 interface Marked {
   header(name: string, value: string): unknown;
+}
+
+interface WithCookies {
+  setCookie(name: string, value: string): unknown;
 }
 
 class PlainMaker {
@@ -95,6 +102,21 @@ describe("A Nest application", () => {
       });
     }
   }
+
+  onBothSides(
+    servers,
+    "shows a hidden field to an interceptor before the serializer",
+    async (side) => {
+      class Summary {
+        intercept = (_: ExecutionContext, next: CallHandler<User>) =>
+          next.handle().pipe(map((user) => ({ hasPassword: Boolean(user.password) })));
+      }
+      const controllers = [usersOf(side, () => Promise.resolve())];
+      const providers = globally(ClassSerializerInterceptor, Summary);
+      const { ask } = await side.start({ controllers, providers });
+      for (let turn = 0; turn < 3; turn++) assert.equal(await ask("/one"), '{"hasPassword":true}');
+    },
+  );
 
   onBothSides(servers, "stores an instance that nothing serializes", async (side) => {
     const query = slowFor(1);
@@ -165,6 +187,69 @@ describe("A Nest application", () => {
         }
       });
     }
+  }
+
+  onBothSides(servers, "shares no response whose mark comes after a long time", async (side) => {
+    const query = slowFor(2);
+    class SlowMarker {
+      intercept = (context: ExecutionContext, next: CallHandler) =>
+        next.handle().pipe(
+          delay(1_200),
+          tap(() =>
+            context
+              .switchToHttp()
+              .getResponse<Marked>()
+              .header(...MARKS[0]),
+          ),
+        );
+    }
+    @Controller()
+    class Accounts {
+      @Get()
+      @UseInterceptors(SlowMarker, side.Interceptor)
+      own(@Headers("user") user: string) {
+        return query().then(() => user);
+      }
+    }
+    const { ask } = await side.start({ controllers: [Accounts] });
+    const users = ["ann", "bob"];
+    assert.deepEqual(await Promise.all(users.map((user) => ask("/", { user }))), users);
+  });
+
+  onBothSides(servers, "shares no response with a cookie of Fastify's plugin", async (side) => {
+    const query = slowFor(2);
+    @Controller()
+    class Accounts {
+      @Get()
+      @UseInterceptors(side.Interceptor)
+      own(@Headers("user") user: string, @Res({ passthrough: true }) reply: WithCookies) {
+        reply.setCookie("id", user);
+        return query().then(() => user);
+      }
+    }
+    const adapter = new FastifyAdapter();
+    await adapter.getInstance().register(fastifyCookie);
+    const { ask } = await side.start({ controllers: [Accounts], adapter });
+    const users = ["ann", "bob"];
+    assert.deepEqual(await Promise.all(users.map((user) => ask("/", { user }))), users);
+  });
+
+  for (const adapter of [() => undefined, () => new FastifyAdapter()]) {
+    const title = `stores a response whose client has hung up${adapter() ? " on Fastify" : ""}`;
+    onBothSides(servers, title, async (side) => {
+      @Controller()
+      class Reports {
+        @Get()
+        @UseInterceptors(side.Interceptor)
+        async report(@Req() { socket }: { socket: Socket }) {
+          await once(socket.destroy(), "close");
+          return "row";
+        }
+      }
+      const { ask } = await side.start({ controllers: [Reports], adapter: adapter() });
+      await assert.rejects(ask("/"));
+      await waitUntil(() => isStored("/"));
+    });
   }
 
   onBothSides(servers, "stores a response that varies only in how it is sent", async (side) => {

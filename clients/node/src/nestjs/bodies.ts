@@ -12,8 +12,6 @@ import { INTERCEPTORS_METADATA } from "@nestjs/common/constants.js";
 import type { ApplicationConfig, Reflector } from "@nestjs/core";
 import { lastValueFrom, of } from "rxjs";
 
-// Where @SerializeOptions leaves its argument.
-const OPTIONS_METADATA = "class_serializer:options";
 const RULES = ["_excludeMetadatas", "_exposeMetadatas", "_transformMetadatas"] as const;
 
 type Rules = Record<(typeof RULES)[number], Map<unknown, unknown>>;
@@ -64,15 +62,11 @@ export async function storableCopy(
   context: ExecutionContext,
   reflector: Reflector,
 ): Promise<unknown> {
-  const serializer = outer.findLast(isNestsSerializer);
-  if (outer.length === 0 || !(rules ? hasRules(body, rules, new Set()) : serializer)) {
-    return asAHit(body);
-  }
-  const targets = [context.getHandler(), context.getClass()];
-  const options = reflector.getAllAndOverride<object | undefined>(OPTIONS_METADATA, targets);
-  // A type describes what reaches the serializer, which an interceptor in between may have wrapped.
-  if (!serializer || (serializer !== outer.at(-1) && options && "type" in options))
-    return undefined;
+  const mayApplyRules = rules ? hasRules(body, rules, new Set()) : outer.some(isNestsSerializer);
+  if (outer.length === 0 || !mayApplyRules) return asAHit(body);
+  // An interceptor in between would miss the fields that the copy has lost.
+  const serializer = outer.at(-1);
+  if (!isNestsSerializer(serializer)) return undefined;
   const instance =
     serializer instanceof ClassSerializerInterceptor
       ? serializer

@@ -69,8 +69,8 @@ export class CacheguardInterceptor implements NestInterceptor {
       const value = privacy.cookies() === cookies ? await this.#copy(body, context) : undefined;
       own.body.settle(body);
       if (value === undefined || privacy.isPrivate()) return undefined;
-      await privacy.headersAreFinal();
-      return privacy.isPrivate() ? undefined : { value, ttl };
+      const isPublic = (await privacy.headersAreFinal()) && !privacy.isPrivate();
+      return isPublic ? { value, ttl } : undefined;
     };
     const read = readThrough(this.cacheManager, key, handle).catch((error: unknown) => {
       if (!own.body.isSettled) throw error;

@@ -7,11 +7,14 @@ import { until } from "../waiting.js";
 // These change how a body is sent, but not the body.
 const HARMLESS_VARY = /^(origin|accept-encoding|access-control-request-\w+|)$/i;
 const LONGEST_WAIT_MS = 1_000;
+// The symbol under which @fastify/cookie keeps a reply's cookies until it is sent.
+const UNSENT_COOKIES = "fastify.reply.setCookies";
 
 /** Express's response, or Fastify's reply. */
 type Response = EventEmitter & {
   getHeader(name: string): string | number | string[] | undefined;
   headersSent?: boolean;
+  writableEnded?: boolean;
   raw?: Response;
 };
 
@@ -33,15 +36,21 @@ export class Privacy {
 
   /** Only those that a handler sets say something of its body. A middleware may set one always. */
   cookies(): string {
-    return this.#header("set-cookie");
+    const symbols = Object.getOwnPropertySymbols(this.#response);
+    const place = symbols.find(({ description }) => description === UNSENT_COOKIES);
+    const unsent: unknown = place && Reflect.get(this.#response, place);
+    return this.#header("set-cookie") + (unsent instanceof Map ? JSON.stringify([...unsent]) : "");
   }
 
   /** An outer interceptor or a middleware may set headers until the response is sent. */
-  async headersAreFinal(): Promise<void> {
+  async headersAreFinal(): Promise<boolean> {
     const raw = this.#response.raw ?? this.#response;
-    if (raw.headersSent) return;
-    const sent = new Promise((resolve) => raw.once("prefinish", resolve).once("close", resolve));
+    // If the client has hung up, the response ends without sending them.
+    const areFinal = () => Boolean(raw.headersSent) || Boolean(raw.writableEnded);
+    if (areFinal()) return true;
+    const sent = new Promise((resolve) => raw.once("prefinish", resolve));
     await until(sent, performance.now() + LONGEST_WAIT_MS);
+    return areFinal();
   }
 
   #header(name: string): string {
