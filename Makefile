@@ -64,7 +64,7 @@ lane-libraries:
 
 test-module: build ## Run the tests of the module and the tool
 	@scripts/setup.sh server git openssl monitoring
-	scripts/cargo-test.sh --
+	scripts/cargo-test.sh --package cacheguard --package cacheguard-core --
 
 test-python: module ## Run the tests of the Python library
 	@scripts/setup.sh server git openssl

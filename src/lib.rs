@@ -1,15 +1,17 @@
 //! cacheguard: a Redis module that keeps a database alive behind a cache. See `docs/architecture.md`.
 
 mod commands;
-mod domain;
 mod host;
-mod syntax;
 mod waiting;
 
+use cacheguard_core::error::Result;
+
 use commands::{background, config, state, stats, table};
-use domain::error::Result;
-use host::events::Hooks;
+use host::events::Listeners;
+use host::module::Hooks;
 use host::{Ctx, Str};
+
+host::module::export!(register);
 
 fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     state::initialize();
@@ -17,14 +19,15 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     table::register(ctx, config::wants_bf_names(ctx))?;
     host::info::register(ctx, stats::info_fields);
     background::on_start(ctx);
-    let hooks = Hooks {
+    let listeners = Listeners {
         key_changed: waiting::on_key_changed,
         database_changed: background::on_database_changed,
-        client_gone: waiting::on_client_gone,
-        timer: background::on_timer,
         housekeeping: background::housekeeping,
         config_changed: background::on_config_changed,
         role_changed: background::on_role_changed,
     };
-    host::module::start(ctx, hooks)
+    host::module::start(
+        ctx,
+        Hooks { timer: background::on_timer, client_gone: waiting::on_client_gone, listeners },
+    )
 }

@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 
+use crate::address::Address;
 use crate::login::Login;
 use crate::node::Node;
-use crate::peers::{self, Address, Report, Role};
+use crate::peers::{self, Report, Role};
 use crate::reply::Answer;
 
 /// Without a cluster or a Sentinel, a replica that is down and one that was removed look the same.

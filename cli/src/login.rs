@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::{Client, ClientTlsConfig, Connection, ConnectionAddr, IntoConnectionInfo};
 use redis::{RedisConnectionInfo, RedisResult, TlsCertificates};
 
-use crate::peers::Address;
+use crate::address::Address;
 use crate::text;
 
 const HIDDEN: &str = "***";

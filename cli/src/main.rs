@@ -1,5 +1,6 @@
 //! The operator's tool: it watches and configures every node of a deployment.
 
+mod address;
 mod broadcast;
 mod check;
 mod exporter;

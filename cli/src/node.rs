@@ -2,8 +2,8 @@
 
 use redis::{Connection, RedisError, Value};
 
+use crate::address::Address;
 use crate::login::{Credentials, Login};
-use crate::peers::Address;
 use crate::reply::{self, Answer, Fields};
 use crate::text::shown;
 

@@ -5,43 +5,10 @@ use std::fmt;
 
 use serde::Serialize;
 
+use crate::address::Address;
 use crate::node::{Node, with, words};
 use crate::reply::{self, Answer, Fields, part};
 use crate::text::shown;
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Address {
-    fn new(host: &str, port: &str) -> Option<Self> {
-        Some(Self { host: host.into(), port: port.parse().ok().filter(|port| *port != 0)? })
-    }
-
-    /// A cluster drops a node's address when another node answers there. It is then known by its id alone.
-    fn lost(id: &str) -> Self {
-        Self { host: id.into(), port: 0 }
-    }
-
-    pub fn is_lost(&self) -> bool {
-        self.port == 0
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        let (host, port) = (shown(self.host.as_bytes()), self.port);
-        if self.is_lost() {
-            formatter.write_str(&host)
-        } else if host.contains(':') {
-            write!(formatter, "[{host}]:{port}")
-        } else {
-            write!(formatter, "{host}:{port}")
-        }
-    }
-}
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::bloom::{Filter, Growth, Seed};
-use cacheguard_fuzz::domain::cache::{gate, jitter};
-use cacheguard_fuzz::domain::error::{Error, Result};
-use cacheguard_fuzz::domain::time::Millis;
-use cacheguard_fuzz::syntax::{bloom, cache, load_arguments, lock, policy};
+use cacheguard_core::bloom::{Filter, Growth, Seed};
+use cacheguard_core::cache::{gate, jitter};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::syntax::{bloom, cache, load_arguments, lock, policy};
+use cacheguard_core::time::Millis;
 
 fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert!(!error.to_string().contains(['\r', '\n', '\0']))).ok()

@@ -2,15 +2,16 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::cache::change::Change;
-use cacheguard_fuzz::domain::cache::entry_format;
-use cacheguard_fuzz::domain::cache::lag::Lag;
-use cacheguard_fuzz::domain::cache::load::{Abort, Claim, Grant};
-use cacheguard_fuzz::domain::cache::token::Token;
-use cacheguard_fuzz::domain::tags::effect::{self, Effect};
-use cacheguard_fuzz::domain::tags::history::Stamp;
-use cacheguard_fuzz::domain::tags::registry::Registry;
-use cacheguard_fuzz::domain::time::{Millis, Time};
+use cacheguard_core::cache::catch_up;
+use cacheguard_core::cache::change::Change;
+use cacheguard_core::cache::entry_format;
+use cacheguard_core::cache::load::{Abort, Claim, Grant};
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::lag::Lag;
+use cacheguard_core::tags::effect::Effect;
+use cacheguard_core::tags::history::Stamp;
+use cacheguard_core::tags::registry::Registry;
+use cacheguard_core::time::{Millis, Time};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok(Change { event, expires, entry, label }) = Change::decode(bytes) else { return };
@@ -29,7 +30,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     edited[6].settle(now);
     edited[7].set_lag(Lag::merge(entry.lag(), Lag::new(Millis(9), Millis::LONGEST, now)));
     let effect = Effect { stamp: Stamp(0), at: now, soft: Millis::LONGEST, lag: Millis(9) };
-    edited[8] = effect::applied(&entry, &[effect], Millis::LONGEST);
+    edited[8] = catch_up::applied(&entry, &[effect], Millis::LONGEST);
     if let Some(label) = label.filter(|label| !label.tags.is_empty()) {
         let mut registry = Registry::default();
         let tagging = registry.join(0, b"key", &label);

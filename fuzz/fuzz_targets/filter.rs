@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::bloom::sizing::Params;
-use cacheguard_fuzz::domain::bloom::{Filter, Growth, Seed};
-use cacheguard_fuzz::domain::error::{Error, FormatError, Result};
+use cacheguard_core::bloom::sizing::Params;
+use cacheguard_core::bloom::{Filter, Growth, Seed};
+use cacheguard_core::error::{Error, FormatError, Result};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 fn small(_: u64, total: u64) -> Result<()> {

@@ -2,9 +2,9 @@
 
 #![no_main]
 
-use cacheguard_fuzz::domain::limits::protection::{Applicant, Protection};
-use cacheguard_fuzz::domain::time::{Millis, Time};
-use cacheguard_fuzz::syntax::setting_text::{parse_callers, parse_policies, write_callers, write_policies};
+use cacheguard_core::limits::protection::{Applicant, Protection};
+use cacheguard_core::syntax::setting_text::{parse_callers, parse_policies, write_callers, write_policies};
+use cacheguard_core::time::{Millis, Time};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     if let Ok(callers) = parse_callers(text) {

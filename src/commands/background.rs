@@ -1,9 +1,10 @@
 //! What runs without a command: the timer, housekeeping and server events.
 
+use cacheguard_core::limits::protection::Protection;
+
 use super::cache::grant_log;
 use super::state::{RETIRED_AT_ONCE, STATE};
 use super::{loads, share, tags};
-use crate::domain::limits::protection::Protection;
 use crate::host::events::DatabaseChange;
 use crate::host::settings::LOAD_RECORDS_MAX_BYTES;
 use crate::host::{Ctx, InServer, Keyspace, server, timer};

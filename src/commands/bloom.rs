@@ -2,18 +2,18 @@
 
 use std::ffi::CStr;
 
+use cacheguard_core::bloom::build::Term;
+use cacheguard_core::bloom::dump::{BAD_DATA, HEADER_ITERATOR};
+use cacheguard_core::bloom::sizing::Params;
+use cacheguard_core::bloom::{Filter, Growth, Seed};
+use cacheguard_core::error::{Error, Result, invalid};
+use cacheguard_core::syntax::{bloom, values};
 use rand::RngExt;
 
 use super::state::STATE;
-use crate::domain::bloom::build::Term;
-use crate::domain::bloom::dump::{BAD_DATA, HEADER_ITERATOR};
-use crate::domain::bloom::sizing::Params;
-use crate::domain::bloom::{Filter, Growth, Seed};
-use crate::domain::error::{Error, Result, invalid};
 use crate::host::filter_key::FilterKey;
 use crate::host::settings::BF_MAX_BYTES;
 use crate::host::{Call, Ctx, Read, Str, Write, processor};
-use crate::syntax::{bloom, values};
 
 const NOT_FOUND: Error = Error::exact("ERR not found");
 

@@ -1,11 +1,12 @@
 //! The settings that are text: policies, lasting denials, and whether to take the `BF.*` names.
 
+use cacheguard_core::error::{Quoted, Result, invalid};
+use cacheguard_core::syntax::{setting_text, values};
+use cacheguard_core::time::Time;
+
 use super::state::STATE;
-use crate::domain::error::{Quoted, Result, invalid};
-use crate::domain::time::Time;
 use crate::host::settings::Text;
 use crate::host::{InServer, Shared, server};
-use crate::syntax::{setting_text, values};
 use crate::waiting;
 
 pub static SETTINGS: [Text; 3] = [

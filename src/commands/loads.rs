@@ -1,15 +1,15 @@
 //! The start and end of a load, which take and free its permit.
 
+use cacheguard_core::cache::load::{Claim, Grant, Load};
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::limits::breaker::LoadResult;
+use cacheguard_core::limits::load_end::LoadEnd;
+use cacheguard_core::limits::protection::{Applicant, MAX_SHARERS};
+use cacheguard_core::tags::history::Origin;
+use cacheguard_core::time::{Millis, Time};
 use rand::RngExt;
 
 use super::state::{RETIRED_AT_ONCE, STATE};
-use crate::domain::cache::load::{Claim, Grant, Load};
-use crate::domain::cache::token::Token;
-use crate::domain::limits::breaker::Verdict;
-use crate::domain::limits::load_end::LoadEnd;
-use crate::domain::limits::protection::{Applicant, MAX_SHARERS};
-use crate::domain::tags::history::Origin;
-use crate::domain::time::{Millis, Time};
 use crate::host::settings::LATE_FILL_MS;
 use crate::host::{InServer, Keyspace, OwnedStr, Read, Str, server, timer};
 use crate::waiting;
@@ -29,7 +29,7 @@ pub fn start(
     });
     // The group's other members can share the permit, so they needn't wait for one any longer.
     if let Some(group) = applicant.group.filter(|_| brings_permit && waiting::has_permit_queues(server)) {
-        waiting::wake_labelled(server, group, MAX_SHARERS.into());
+        waiting::wake_badged(server, group, MAX_SHARERS.into());
     }
     follow_up(server);
     grant
@@ -69,7 +69,7 @@ pub fn judge_lapsed(keys: &mut Keyspace) {
         if keys.check_key_is_served(name).and_then(|()| ctx.check_timer_may_write()).is_ok()
             && keys.cache(name, Read::Unnoticed).load(now).is_ok_and(|load| load.is_some_and(honours))
         {
-            STATE.with(ctx, |state| state.protection.judge(&trial, Verdict::Failed, now));
+            STATE.with(ctx, |state| state.protection.judge(&trial, LoadResult::Failed, now));
         }
     }
 }

@@ -1,16 +1,17 @@
 //! `LOCK.*`.
 
+use cacheguard_core::error::{Error, Result, invalid};
+use cacheguard_core::locks::{self, LockDecision};
+use cacheguard_core::syntax::lock;
+use cacheguard_core::time::Millis;
+
 use super::state::STATE;
-use crate::domain::error::{Error, Result, invalid};
-use crate::domain::locks::{self, LockDecision};
-use crate::domain::time::Millis;
 use crate::host::blocking::Reply;
 use crate::host::events::Watch;
 use crate::host::lock_key::LockKey;
 use crate::host::settings::MAX_WAITERS;
 use crate::host::{Call, Ctx, Flags, Keyspace, OwnedStr, Read, Str, Write, server};
-use crate::syntax::lock;
-use crate::waiting::{self, Attempt, Hold, Kind, Label, Turn, ValueCopy, Waitable};
+use crate::waiting::{self, Attempt, Badge, Hold, Kind, Turn, ValueCopy, Waitable};
 
 /// A lock is a plain string, so only a subscription tells that it was deleted or has expired.
 pub const LOCKERS: Kind = Kind { name: "lockers", watch: Some(Watch::Removals) };
@@ -62,7 +63,7 @@ fn try_acquire(keys: &mut Keyspace, name: &Str, owner: &Str, ttl: Millis, turn: 
     warn_once_of_eviction(ctx, flags);
     let fence = STATE.with(ctx, |state| state.fence.next(server::now_micros()));
     let others =
-        waiting::answer_labelled::<WaitingLock>(ctx, (LOCKERS, name), owner.bytes(), turn.ticket, || {
+        waiting::answer_badged::<WaitingLock>(ctx, (LOCKERS, name), owner.bytes(), turn.ticket, || {
             fence_reply(fence)
         });
     let their_ttls: Vec<_> = others.iter().map(|other| other.ttl).collect();
@@ -76,8 +77,8 @@ impl Waitable for WaitingLock {
         LOCKERS
     }
 
-    fn labels(&self) -> Vec<Label> {
-        vec![Label::InLine(self.owner.bytes().into())]
+    fn badges(&self) -> Vec<Badge> {
+        vec![Badge::InLine(self.owner.bytes().into())]
     }
 
     fn heap_bytes(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The commands: arguments in, rules from `domain`, keys through `host`, reply out.
+//! The commands: arguments in, rules from `cacheguard_core`, keys through `host`, reply out.
 
 pub mod background;
 mod bloom;

@@ -1,10 +1,11 @@
 //! `CACHE.PANIC`, which exists only in a build for tests.
 
-use crate::domain::error::{Error, Result};
-use crate::domain::time::{Millis, Time};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::syntax::values;
+use cacheguard_core::time::{Millis, Time};
+
 use crate::host::{Call, Keyspace, Str};
-use crate::syntax::values;
-use crate::waiting::{self, Attempt, Hold, Kind, Label, Turn, ValueCopy, Waitable};
+use crate::waiting::{self, Attempt, Badge, Hold, Kind, Turn, ValueCopy, Waitable};
 
 /// Panics at its turn, or else as it is dropped, which ends that run of the timer.
 struct Faulty {
@@ -16,7 +17,7 @@ impl Waitable for Faulty {
         Kind { name: "faulty", watch: None }
     }
 
-    fn labels(&self) -> Vec<Label> {
+    fn badges(&self) -> Vec<Badge> {
         Vec::new()
     }
 

@@ -1,12 +1,13 @@
 //! `CACHE.POLICY` and `CACHE.DENY`. They change this node's configuration, and are not replicated.
 
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::limits::policies::Policy;
+use cacheguard_core::syntax::{options, policy, values};
+use cacheguard_core::time::Time;
+
 use super::share;
 use super::state::STATE;
-use crate::domain::error::{Error, Result};
-use crate::domain::limits::policies::Policy;
-use crate::domain::time::Time;
 use crate::host::{Call, Replier, Str, server};
-use crate::syntax::{options, policy, values};
 use crate::waiting;
 
 pub fn set(call: &mut Call, arguments: &[Str]) -> Result<()> {

@@ -1,12 +1,13 @@
 //! Commands that a primary sends to its replicas and its AOF. Clients are refused.
 
+use cacheguard_core::cache::change::Change;
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::syntax::values;
+use cacheguard_core::time::Time;
+
 use super::state::STATE;
 use super::tags;
-use crate::domain::cache::change::Change;
-use crate::domain::error::{Error, Result};
-use crate::domain::time::Time;
 use crate::host::{Call, Str, Write};
-use crate::syntax::values;
 
 fn refuse_clients(call: &Call) -> Result<()> {
     if call.ctx.flags().is_replayed() { Ok(()) } else { Err(Error::Internal) }
@@ -17,6 +18,20 @@ pub fn sync_entry(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, change, value @ ..] = arguments else { return Err(Error::Arity) };
     let change = Change::decode(change.bytes())?;
     call.keys.cache(name, Write).apply(change, value.first());
+    call.reply.ok();
+    Ok(())
+}
+
+pub fn sync_plain(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    refuse_clients(call)?;
+    match arguments {
+        [name] => call.keys.cache(name, Write).delete(),
+        [name, value, expires] => {
+            let expires = Time(values::integer("expires", expires.bytes())?);
+            call.keys.cache(name, Write).set_string(value, expires);
+        }
+        _ => return Err(Error::Arity),
+    }
     call.reply.ok();
     Ok(())
 }

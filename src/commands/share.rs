@@ -1,10 +1,11 @@
 //! Follows this node's share of the cluster's slots, for `CLUSTERWIDE`. No event tells of a change on every server.
 
+use cacheguard_core::limits::share::Share;
+use cacheguard_core::syntax::cluster_nodes;
+use cacheguard_core::time::{Millis, Uptime};
+
 use super::state::STATE;
-use crate::domain::limits::share::Share;
-use crate::domain::time::{Millis, Uptime};
 use crate::host::{Ctx, Shared, server};
-use crate::syntax::cluster_nodes;
 use crate::waiting;
 
 const INTERVAL: Millis = Millis(1000);

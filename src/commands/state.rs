@@ -1,16 +1,16 @@
 //! What the module remembers outside keys. None of it is stored or replicated, but for the fencing number.
 
+use cacheguard_core::bloom::build::Term;
+use cacheguard_core::limits::denials::Denials;
+use cacheguard_core::limits::protection::Protection;
+use cacheguard_core::locks::fence::Fence;
+use cacheguard_core::monitoring::stats::{Counter, Stats};
+use cacheguard_core::monitoring::top::Top;
+use cacheguard_core::time::Time;
 use lazy_static::lazy_static;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::domain::bloom::build::Term;
-use crate::domain::limits::denials::Denials;
-use crate::domain::limits::protection::Protection;
-use crate::domain::locks::fence::Fence;
-use crate::domain::monitoring::stats::{Counter, Stats};
-use crate::domain::monitoring::top::Top;
-use crate::domain::time::Time;
 use crate::host::{Shared, server};
 
 /// `TOP` and load times cover the current window and the one before: 40 to 80 seconds.

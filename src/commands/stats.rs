@@ -1,14 +1,15 @@
 //! `CACHE.STATS`, `CACHE.RESETSTATS`, `CACHE.TOP` and the figures of `INFO cacheguard`.
 
+use cacheguard_core::error::{Error, Quoted, Result, invalid};
+use cacheguard_core::monitoring::stats::Stats;
+use cacheguard_core::monitoring::top::MAX_NAME_BYTES;
+use cacheguard_core::syntax::{options, values};
+
 use super::cache::{READERS, grant_log};
 use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
-use crate::domain::error::{Error, Quoted, Result, invalid};
-use crate::domain::monitoring::stats::Stats;
-use crate::domain::monitoring::top::MAX_NAME_BYTES;
 use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, InServer, Str, server};
-use crate::syntax::{options, values};
 use crate::waiting::{self, Kind};
 
 const DEFAULT_TOP_COUNT: u64 = 10;

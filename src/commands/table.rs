@@ -2,15 +2,16 @@
 
 use std::ffi::CStr;
 
+use cacheguard_core::error::Result;
+
 use super::cache::{expire, fill, inspect, invalidate, lease, read};
 use super::{bloom, lock, policy, replay, stats, tags};
-use crate::domain::error::Result;
 use crate::host::command::Argument::{
     Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
 };
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
 use crate::host::command::{Argument, Command, EntryPoint, entry_point};
-use crate::host::{Ctx, cache_key, checks, filter_key, plain_writes, server};
+use crate::host::{Ctx, checks, filter_key, replication, server};
 
 /// Command flags, and the ACL categories that go with them.
 struct Class(&'static CStr, &'static CStr);
@@ -199,7 +200,7 @@ const LOCKS: &[Command] = &[
         &[Key(c"key", ReadAndUpdate), OWNER, TTL],
     ),
     command(
-        (plain_writes::RELEASE_COMMAND, 3),
+        (c"lock.release", 3),
         entry_point!(lock::release),
         WRITES,
         c"Frees a lock if the owner holds it.",
@@ -409,11 +410,18 @@ const FOR_REPLICATION: &CStr = c"Internal to cacheguard; refused to clients.";
 
 const INTERNAL: &[Command] = &[
     command(
-        (cache_key::SYNC_COMMAND, -3),
+        (replication::SYNC_COMMAND, -3),
         entry_point!(replay::sync_entry),
         WRITES,
         FOR_REPLICATION,
         &[Key(c"key", Update), Text(c"change"), Optional(&Text(c"value"))],
+    ),
+    command(
+        (replication::PLAIN_COMMAND, -2),
+        entry_point!(replay::sync_plain),
+        WRITES,
+        FOR_REPLICATION,
+        &[Key(c"key", Update), Optional(&Block(c"string", &[Text(c"value"), Integer(c"expires")]))],
     ),
     command(
         (tags::invalidate::SYNC_COMMAND, 6),
@@ -423,7 +431,7 @@ const INTERNAL: &[Command] = &[
         &[Text(c"tag"), Integer(c"stamp"), Integer(c"time"), Integer(c"soft"), Integer(c"lag")],
     ),
     command(
-        (plain_writes::SET_COMMAND, 5),
+        (replication::LOCK_COMMAND, 5),
         entry_point!(replay::sync_lock),
         WRITES,
         FOR_REPLICATION,

@@ -5,17 +5,23 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 
 use redis_module::raw::{self, RedisModuleBlockedClient, RedisModuleCtx, RedisModuleString};
 
 use super::clients::ClientId;
-use super::{Ctx, InServer, Replier, Shared, events, guard};
+use super::{Ctx, InServer, Replier, Shared, catch_panic};
 
 /// Names a blocked client. Tickets rise with arrival.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
 
 static TICKETS: Shared<BTreeMap<usize, Ticket>> = Shared::new(BTreeMap::new());
+static ON_GONE: OnceLock<fn(&InServer, Ticket)> = OnceLock::new();
+
+pub(super) fn start(on_gone: fn(&InServer, Ticket)) {
+    ON_GONE.get_or_init(|| on_gone);
+}
 
 /// Dropping it without an answer sends the client an error.
 pub struct BlockedClient {
@@ -88,7 +94,7 @@ unsafe extern "C" fn on_free(ctx: *mut RedisModuleCtx, delivery: *mut c_void) {
         // SAFETY: this is the box from `drop`, and the server passes it here once.
         let Delivery { handle, answer, sent } = *unsafe { Box::from_raw(delivery.cast()) };
         let ctx = Ctx(ctx);
-        guard(|| {
+        catch_panic(|| {
             TICKETS.with(&ctx, |tickets| tickets.remove(&(handle as usize)));
             answer.and_then(|answer| answer.receipt).map(|receipt| receipt(&ctx, sent))
         });
@@ -97,8 +103,8 @@ unsafe extern "C" fn on_free(ctx: *mut RedisModuleCtx, delivery: *mut c_void) {
 
 unsafe extern "C" fn on_disconnect(ctx: *mut RedisModuleCtx, handle: *mut RedisModuleBlockedClient) {
     let ctx = Ctx(ctx);
-    guard(|| {
+    catch_panic(|| {
         let ticket = TICKETS.with(&ctx, |tickets| tickets.get(&(handle as usize)).copied());
-        ticket.map(|ticket| (events::hooks().client_gone)(&ctx, ticket))
+        ticket.zip(ON_GONE.get()).map(|(ticket, on_gone)| on_gone(&ctx, ticket))
     });
 }

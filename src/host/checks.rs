@@ -5,10 +5,10 @@ use std::ffi::CStr;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use cacheguard_core::error::{Error, Result};
 use redis_module::raw::RedisModuleCallReply;
 
 use super::{Call, Ctx, Flags, Keyspace, Str};
-use crate::domain::error::{Error, Result};
 
 /// A command that does nothing, flagged as a write that needs memory. The module API can't tell whether the
 /// server would refuse a write, but it can call this and see.

@@ -1,8 +1,9 @@
 //! What only `CLIENT LIST` tells about a connection. If `CLIENT` was renamed, nothing is known.
 
+use cacheguard_core::syntax::values;
+
 use super::checks::take_text;
 use super::{Ctx, OwnedStr};
-use crate::syntax::values;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(u64);

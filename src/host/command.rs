@@ -4,12 +4,12 @@ use std::ffi::{CStr, CString, c_int};
 use std::io;
 use std::ptr::{null, null_mut};
 
+use cacheguard_core::error::{Error, Result, invalid};
 use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
 
 use super::{Call, Ctx, Keyspace, OwnedStr, Replier, Str};
-use crate::domain::error::{Error, Result, invalid};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 
@@ -37,7 +37,7 @@ macro_rules! entry_point {
         struct This;
         impl command::Handler for This {
             #[inline]
-            fn run(call: &mut Call, arguments: &[Str]) -> $crate::domain::error::Result<()> {
+            fn run(call: &mut Call, arguments: &[Str]) -> cacheguard_core::error::Result<()> {
                 $handler(call, arguments)
             }
         }

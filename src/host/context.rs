@@ -2,6 +2,8 @@
 
 use std::ffi::CStr;
 use std::ops::Deref;
+use std::ptr::null_mut;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
 use redis_module::raw::{self, RedisModuleCtx};
 
@@ -79,7 +81,19 @@ impl Flags {
     }
 }
 
+static DETACHED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
+
 impl Ctx {
+    pub(super) fn keep_detached(&self) {
+        // SAFETY: the context is live. The new one is never freed: a module with types can't be unloaded.
+        DETACHED.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(self.0) }, Relaxed);
+    }
+
+    /// For timers and subscriptions, in callbacks that come without a context.
+    pub(super) fn detached(_: &InServer) -> Self {
+        Self(DETACHED.load(Relaxed))
+    }
+
     pub fn flags(&self) -> Flags {
         // SAFETY: the context is live.
         Flags(unsafe { api!(RedisModule_GetContextFlags)(self.0) } as u32)

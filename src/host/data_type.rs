@@ -5,12 +5,12 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+use cacheguard_core::error::{FormatError, Result, invalid};
+use cacheguard_core::relocation::Relocator;
 use redis_module::raw::{self, RedisModuleDigest, RedisModuleIO, RedisModuleKeyOptCtx, RedisModuleString};
 
 use super::defrag::Defrag;
-use super::{Ctx, InServer, Str, events, guard, server};
-use crate::domain::error::{FormatError, Result, invalid};
-use crate::domain::relocation::Relocator;
+use super::{Ctx, InServer, Str, catch_panic, events, server};
 
 /// The version that the server writes in front of every value of a type: that it is a series of byte strings,
 /// the first of which has the value's own format version. Raising it would make every key unreadable to an
@@ -131,12 +131,12 @@ unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_in
             |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
         loaded.inspect_err(report).map_or(null_mut(), T::into_raw)
     };
-    guard(load).unwrap_or(null_mut())
+    catch_panic(load).unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn rdb_save<T: DataType>(io: *mut RedisModuleIO, value: *mut c_void) {
     // SAFETY: the server passes a live stream and a value of this type, under its lock or in a child of its own.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         let save = api!(RedisModule_SaveStringBuffer);
         T::lend(value, |value| {
             value.save(InServer::assume(), &mut |bytes| save(io, bytes.as_ptr().cast(), bytes.len()))
@@ -146,7 +146,7 @@ unsafe extern "C" fn rdb_save<T: DataType>(io: *mut RedisModuleIO, value: *mut c
 
 unsafe extern "C" fn digest<T: DataType>(digest: *mut RedisModuleDigest, value: *mut c_void) {
     // SAFETY: the server passes a live digest and a value of this type, under its lock.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         let add = api!(RedisModule_DigestAddStringBuffer);
         T::lend(value, |value| {
             value.save(InServer::assume(), &mut |bytes| add(digest, bytes.as_ptr().cast(), bytes.len()))
@@ -162,7 +162,7 @@ unsafe extern "C" fn aof_rewrite<T: DataType>(
 ) {
     // SAFETY: the server passes a live stream, key and value of this type, in a child of its own. The format
     // takes the string and the vector that follow it.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         let mut emit = |command: &CStr, arguments: &[&[u8]]| {
             let owned: Vec<_> = arguments.iter().map(|bytes| super::OwnedStr::new(bytes)).collect();
             let strings: Vec<_> = owned.iter().map(|string| string.raw()).collect();
@@ -181,7 +181,7 @@ unsafe extern "C" fn aof_rewrite<T: DataType>(
 
 unsafe extern "C" fn mem_usage<T: DataType>(value: *const c_void) -> usize {
     // SAFETY: the server passes a value of this type.
-    guard(|| unsafe { T::lend(value.cast_mut(), T::heap_bytes) }).unwrap_or(0)
+    catch_panic(|| unsafe { T::lend(value.cast_mut(), T::heap_bytes) }).unwrap_or(0)
 }
 
 /// The server frees a value in the background if its effort is above 64. Here that means a megabyte.
@@ -192,7 +192,7 @@ unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: 
 
 unsafe extern "C" fn free<T: DataType>(value: *mut c_void) {
     // SAFETY: every value of this type was made by this module, and the server frees it once.
-    guard(|| unsafe { T::from_raw(value) }.on_free());
+    catch_panic(|| unsafe { T::from_raw(value) }.on_free());
 }
 
 unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
@@ -203,7 +203,7 @@ unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *
             Place { server: InServer::assume(), db: api!(RedisModule_GetToDbIdFromOptCtx)(keys), key };
         T::lend(value.cast_mut(), |value| value.copy_to(place)).map_or(null_mut(), T::into_raw)
     };
-    guard(copy).unwrap_or(null_mut())
+    catch_panic(copy).unwrap_or(null_mut())
 }
 
 /// Always finishes in one call: a value has few allocations, and the server moves only small ones.
@@ -213,7 +213,7 @@ unsafe extern "C" fn defrag<T: DataType>(
     value: *mut *mut c_void,
 ) -> c_int {
     // SAFETY: the server passes a live context, and the place where it keeps a value of this type.
-    guard(|| unsafe { *value = T::relocate_raw(*value, &Defrag(ctx)) });
+    catch_panic(|| unsafe { *value = T::relocate_raw(*value, &Defrag(ctx)) });
     0
 }
 
@@ -221,7 +221,7 @@ unsafe extern "C" fn defrag<T: DataType>(
 unsafe extern "C" fn unlink<T: DataType>(key: *mut RedisModuleKeyOptCtx, value: *const c_void) {
     // SAFETY: the server passes a live key context, whose name outlives this call, and a value of this type that
     // nothing borrows. Unlike `free`, this callback never runs in the background.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         T::on_unlink(value.cast_mut(), InServer::assume());
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
         events::key_changed(InServer::assume(), api!(RedisModule_GetDbIdFromOptCtx)(key), name);

@@ -3,10 +3,10 @@
 use std::alloc::Layout;
 use std::mem::ManuallyDrop;
 
+use cacheguard_core::relocation::Relocator;
 use redis_module::raw::RedisModuleDefragCtx;
 
 use super::allocator;
-use crate::domain::relocation::Relocator;
 
 /// Made only in a type's `defrag` callback.
 pub(super) struct Defrag(pub *mut RedisModuleDefragCtx);

@@ -2,20 +2,21 @@
 
 use std::ffi::{CStr, c_void};
 
+use cacheguard_core::cache::change::{Change, Event};
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::entry_format;
+use cacheguard_core::cache::value::Value;
+use cacheguard_core::error::FormatError;
+use cacheguard_core::relocation::Relocator;
+use cacheguard_core::tags::label::Label;
+use cacheguard_core::time::Time;
+
 use super::InServer;
-use super::cache_key::SYNC_COMMAND;
 use super::data_type::{DataType, Place, Rdb, Registration, relocate_box};
 use super::defrag::Defrag;
+use super::replication::SYNC_COMMAND;
 use super::stored_entry::{self, Lent};
 use super::tags::{self, TAGS};
-use crate::domain::cache::change::{Change, Event};
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::entry_format;
-use crate::domain::cache::value::Value;
-use crate::domain::error::FormatError;
-use crate::domain::relocation::Relocator;
-use crate::domain::tags::label::Label;
-use crate::domain::time::Time;
 
 static REGISTRATION: Registration = Registration::new();
 

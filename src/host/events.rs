@@ -9,15 +9,12 @@ use std::sync::OnceLock;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleString};
 
-use super::blocking::Ticket;
-use super::{Ctx, InServer, Keyspace, Shared, Str, audience, guard, module, server};
+use super::{Ctx, InServer, Shared, Str, audience, catch_panic, server};
 
-/// Only `timer` may write to keys. The others run in the middle of the server's own work.
-pub struct Hooks {
+/// They run in the middle of the server's own work, so they must not write to keys.
+pub struct Listeners {
     pub key_changed: fn(&InServer, db: i32, key: &Str),
     pub database_changed: fn(&InServer, DatabaseChange),
-    pub client_gone: fn(&InServer, Ticket),
-    pub timer: fn(&mut Keyspace),
     /// Runs several times a second.
     pub housekeeping: fn(&Ctx),
     pub config_changed: fn(&Ctx),
@@ -46,15 +43,15 @@ pub enum Watch {
     Creations,
 }
 
-static HOOKS: OnceLock<Hooks> = OnceLock::new();
+static LISTENERS: OnceLock<Listeners> = OnceLock::new();
 static WATCHING: Shared<[bool; 2]> = Shared::new([false; 2]);
 
-pub(super) fn hooks() -> &'static Hooks {
-    HOOKS.get().expect("hooks are set while the module loads")
+fn listeners() -> &'static Listeners {
+    LISTENERS.get().expect("listeners are set while the module loads")
 }
 
-pub(super) fn start(ctx: &Ctx, hooks: Hooks) {
-    HOOKS.get_or_init(|| hooks);
+pub(super) fn start(ctx: &Ctx, listeners: Listeners) {
+    LISTENERS.get_or_init(|| listeners);
     subscribe(ctx, raw::REDISMODULE_EVENT_FLUSHDB, Some(on_flush));
     subscribe(ctx, raw::REDISMODULE_EVENT_SWAPDB, Some(on_swap));
     subscribe(ctx, raw::REDISMODULE_EVENT_LOADING, Some(on_loading));
@@ -78,7 +75,7 @@ fn subscribe(ctx: &Ctx, id: u64, callback: raw::RedisModuleEventCallback) -> boo
 pub fn watch(server: &InServer, watch: Watch, wanted: bool) {
     WATCHING.with(server, |watching| {
         let watching = &mut watching[watch as usize];
-        if *watching != wanted && change_subscription(&module::context(server), watch, wanted) {
+        if *watching != wanted && change_subscription(&Ctx::detached(server), watch, wanted) {
             *watching = wanted;
         }
     });
@@ -114,7 +111,7 @@ fn change_subscription(ctx: &Ctx, watch: Watch, wanted: bool) -> bool {
 
 pub(super) fn key_changed(server: &InServer, db: i32, key: Option<Str>) {
     if let Some(key) = key {
-        (hooks().key_changed)(server, db, &key);
+        (listeners().key_changed)(server, db, &key);
     }
 }
 
@@ -125,13 +122,13 @@ unsafe extern "C" fn on_keyspace_event(
     key: *mut RedisModuleString,
 ) -> c_int {
     // SAFETY: the key outlives this call.
-    guard(|| key_changed(&Ctx(ctx), Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
+    catch_panic(|| key_changed(&Ctx(ctx), Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
     raw::REDISMODULE_OK as c_int
 }
 
 unsafe extern "C" fn on_key_event(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, info: *mut c_void) {
     // SAFETY: the key event's data is a `RedisModuleKeyInfoV1` with an open key, whose name outlives this call.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         let key = (*info.cast::<raw::RedisModuleKeyInfoV1>()).key;
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromModuleKey)(key));
         key_changed(&Ctx(ctx), api!(RedisModule_GetDbIdFromModuleKey)(key), name);
@@ -139,7 +136,7 @@ unsafe extern "C" fn on_key_event(ctx: *mut RedisModuleCtx, _: RedisModuleEvent,
 }
 
 fn database_changed(ctx: *mut RedisModuleCtx, change: DatabaseChange) {
-    guard(|| (hooks().database_changed)(&Ctx(ctx), change));
+    catch_panic(|| (listeners().database_changed)(&Ctx(ctx), change));
 }
 
 unsafe extern "C" fn on_flush(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, step: u64, info: *mut c_void) {
@@ -171,16 +168,16 @@ unsafe extern "C" fn on_snapshot(_: *mut RedisModuleCtx, _: RedisModuleEvent, _:
 }
 
 unsafe extern "C" fn on_cron(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
-    guard(|| Ctx(ctx).look_for_listeners());
-    guard(|| (hooks().housekeeping)(&Ctx(ctx)));
+    catch_panic(|| Ctx(ctx).look_for_listeners());
+    catch_panic(|| (listeners().housekeeping)(&Ctx(ctx)));
 }
 
 unsafe extern "C" fn on_config(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
     audience::expect_listeners();
-    guard(|| (hooks().config_changed)(&Ctx(ctx)));
+    catch_panic(|| (listeners().config_changed)(&Ctx(ctx)));
 }
 
 unsafe extern "C" fn on_role(ctx: *mut RedisModuleCtx, _: RedisModuleEvent, _: u64, _: *mut c_void) {
     audience::expect_listeners();
-    guard(|| (hooks().role_changed)(&Ctx(ctx)));
+    catch_panic(|| (listeners().role_changed)(&Ctx(ctx)));
 }

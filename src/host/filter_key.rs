@@ -2,18 +2,18 @@
 
 use std::ffi::CStr;
 
+use cacheguard_core::bloom::build::{BuildToken, Term};
+use cacheguard_core::bloom::{Filter, dump};
+use cacheguard_core::cache::change::{Change, Event};
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::gate::{self, Presence};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::time::Time;
 use redis_module::raw;
 
-use super::cache_key::replicate_change;
 use super::key::{Holds, Key, Notice};
+use super::replication::replicate_change;
 use super::{Str, Write};
-use crate::domain::bloom::build::{BuildToken, Term};
-use crate::domain::bloom::{Filter, dump};
-use crate::domain::cache::change::{Change, Event};
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::gate::{self, Verdict};
-use crate::domain::error::{Error, Result};
-use crate::domain::time::Time;
 
 pub const LOAD_COMMAND: &CStr = c"cache.bf.loadchunk";
 pub const ADD_COMMAND: &CStr = c"cache.bf.madd";
@@ -53,11 +53,11 @@ impl<'a, A> FilterKey<'a, A> {
     }
 
     /// Asks the key as a gate, which may also be a bitmap.
-    pub fn verdict(&self, item: &[u8], term: Term) -> Result<Verdict> {
+    pub fn presence(&self, item: &[u8], term: Term) -> Result<Presence> {
         match self.holds()? {
-            Holds::Module(filter) => Ok(filter.verdict(item, term)),
+            Holds::Module(filter) => Ok(filter.presence(item, term)),
             Holds::String => gate::ask_bitmap(self.key.string_bytes(), item),
-            Holds::Nothing => Ok(Verdict::Unready),
+            Holds::Nothing => Ok(Presence::Unready),
         }
     }
 }

@@ -2,12 +2,13 @@
 
 use std::ffi::CStr;
 
+use cacheguard_core::bloom::{Filter, dump};
+use cacheguard_core::error::FormatError;
+use cacheguard_core::relocation::Relocator;
+
 use super::InServer;
 use super::data_type::{DataType, Place, Rdb, Registration};
 use super::filter_key::LOAD_COMMAND;
-use crate::domain::bloom::{Filter, dump};
-use crate::domain::error::FormatError;
-use crate::domain::relocation::Relocator;
 
 static REGISTRATION: Registration = Registration::new();
 

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use redis_module::raw::RedisModuleInfoCtx;
 
-use super::{Ctx, InServer, guard};
+use super::{Ctx, InServer, catch_panic};
 
 /// Names and numbers only: no text of a user's reaches `INFO`.
 pub type Fields = fn(&InServer) -> Vec<(&'static str, String)>;
@@ -22,7 +22,7 @@ unsafe extern "C" fn on_info(info: *mut RedisModuleInfoCtx, for_crash_report: c_
     // A crash report can come from any thread, with the state half changed.
     let Some(fields) = FIELDS.get().filter(|_| for_crash_report == 0) else { return };
     // SAFETY: the context is live, this is no crash report, and the server copies the strings.
-    guard(|| unsafe {
+    catch_panic(|| unsafe {
         if api!(RedisModule_InfoAddSection)(info, c"".as_ptr()) == redis_module::raw::REDISMODULE_OK as c_int
         {
             for (name, value) in fields(InServer::assume()) {

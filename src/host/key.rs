@@ -3,12 +3,12 @@
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::time::Time;
 use redis_module::raw::{self, RedisModuleKey};
 
 use super::data_type::DataType;
-use super::{Ctx, Keyspace, Str};
-use crate::domain::error::{Error, Result};
-use crate::domain::time::Time;
+use super::{Ctx, Str};
 
 /// How a key is opened. Only a handle opened with [`Write`] has the methods that change a key.
 pub trait Access {
@@ -70,12 +70,12 @@ pub(super) struct Key<'a, A> {
 }
 
 impl<'a, A> Key<'a, A> {
+    /// Only for a `Keyspace`, which sees that one is open at a time.
     #[inline]
-    pub fn open(keys: &'a mut Keyspace, name: &'a Str, access: A) -> Self
+    pub fn open(ctx: &'a Ctx, name: &'a Str, access: A) -> Self
     where
         A: Access,
     {
-        let ctx = keys.ctx();
         // SAFETY: the context and the name are live.
         let handle = unsafe { api!(RedisModule_OpenKey)(ctx.0, name.raw(), access.mode() as i32) };
         Self { handle, ctx, name, access: PhantomData }

@@ -7,7 +7,7 @@ use super::cache_key::CacheKey;
 use super::filter_key::FilterKey;
 use super::key::{Access, Key};
 use super::lock_key::LockKey;
-use super::{Ctx, Read, Str, Write};
+use super::{Ctx, Read, Replier, Str, Write};
 
 pub struct Keyspace<'c>(&'c Ctx);
 
@@ -32,22 +32,29 @@ impl<'c> Keyspace<'c> {
 
     #[inline]
     pub fn cache<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> CacheKey<'a, A> {
-        CacheKey::new(Key::open(self, name, access))
+        CacheKey::new(Key::open(self.0, name, access))
     }
 
     pub fn lock<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> LockKey<'a, A> {
-        LockKey(Key::open(self, name, access))
+        LockKey(Key::open(self.0, name, access))
     }
 
     pub fn filter<'a>(&'a mut self, name: &'a Str, access: Read) -> FilterKey<'a, Read> {
-        FilterKey::new(Key::open(self, name, access))
+        FilterKey::new(Key::open(self.0, name, access))
     }
 
     /// Runs `write` on the open key, and then announces whatever it changed, even if it failed later.
     pub fn write_filter<T>(&mut self, name: &Str, write: impl FnOnce(&mut FilterKey<Write>) -> T) -> T {
-        let mut key = FilterKey::new(Key::open(self, name, Write));
+        let mut key = FilterKey::new(Key::open(self.0, name, Write));
         let result = write(&mut key);
         key.close();
         result
     }
+}
+
+/// What a command works with.
+pub struct Call<'a> {
+    pub ctx: &'a Ctx,
+    pub keys: Keyspace<'a>,
+    pub reply: &'a Replier<'a>,
 }

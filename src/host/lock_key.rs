@@ -1,9 +1,10 @@
 //! A lock: an ordinary string that holds its owner.
 
+use cacheguard_core::error::Result;
+use cacheguard_core::time::Time;
+
 use super::key::Key;
-use super::{Str, Write, plain_writes};
-use crate::domain::error::Result;
-use crate::domain::time::Time;
+use super::{Str, Write, plain_writes, replication};
 
 pub struct LockKey<'a, A>(pub(super) Key<'a, A>);
 
@@ -24,7 +25,7 @@ impl LockKey<'_, Write> {
         key.set_string(owner, expires);
         // SAFETY: the format takes the two strings and two integers that follow it.
         key.ctx.must_replicate().then(|| unsafe {
-            let (replicate, command) = (api!(RedisModule_Replicate), plain_writes::SET_COMMAND.as_ptr());
+            let (replicate, command) = (api!(RedisModule_Replicate), replication::LOCK_COMMAND.as_ptr());
             replicate(key.ctx.0, command, c"ssll".as_ptr(), key.name.raw(), owner.raw(), expires.0, fence)
         });
         key.announce(plain_writes::notices_of_set(expires));

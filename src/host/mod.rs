@@ -12,7 +12,7 @@ macro_rules! api {
     ($name:ident) => {
         match redis_module::raw::$name {
             Some(function) => function,
-            None => $crate::host::missing_function(stringify!($name)),
+            None => $crate::host::panics::missing_function(stringify!($name)),
         }
     };
 }
@@ -37,8 +37,10 @@ mod key;
 mod keyspace;
 pub mod lock_key;
 pub mod module;
-pub mod plain_writes;
+mod panics;
+mod plain_writes;
 pub mod processor;
+pub mod replication;
 mod reply;
 pub mod server;
 pub mod settings;
@@ -50,25 +52,8 @@ pub mod timer;
 
 pub use context::{Ctx, Flags};
 pub use key::{Read, Write};
-pub use keyspace::Keyspace;
+pub use keyspace::{Call, Keyspace};
+pub use panics::catch_panic;
 pub use reply::{INTERNAL_ERROR, Replier};
 pub use shared::{InServer, Shared};
 pub use string::{OwnedStr, Str};
-
-/// What a command works with.
-pub struct Call<'a> {
-    pub ctx: &'a Ctx,
-    pub keys: Keyspace<'a>,
-    pub reply: &'a Replier<'a>,
-}
-
-#[cold]
-fn missing_function(name: &str) -> ! {
-    panic!("the server lacks {name}")
-}
-
-/// Runs the body of a callback. A panic must not unwind into the server, so it is logged and gives `None`.
-#[inline]
-pub fn guard<T>(body: impl FnOnce() -> T) -> Option<T> {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).ok()
-}

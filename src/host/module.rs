@@ -1,34 +1,36 @@
 //! Loading the module.
 
 use std::ffi::c_int;
-use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
 
+use cacheguard_core::bloom::Filter;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::error::{Result, invalid};
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
-use super::events::{self, Hooks};
-use super::{Ctx, InServer, Str, data_type, guard, server};
-use crate::domain::bloom::Filter;
-use crate::domain::cache::entry::Entry;
-use crate::domain::error::{Result, invalid};
+use super::blocking::{self, Ticket};
+use super::events::{self, Listeners};
+use super::{Ctx, InServer, Keyspace, Str, catch_panic, data_type, server, timer};
 
 /// Valkey refuses atomic slot migration unless every module sets this. On Redis the bit may mean something else.
 const VALKEY_HANDLES_SLOT_MIGRATION: u32 = 1 << 5;
 
-static CONTEXT: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
-
-/// A context for timers and subscriptions, in callbacks that come without one.
-pub(super) fn context(_: &InServer) -> Ctx {
-    Ctx(CONTEXT.load(Relaxed))
+/// What the server calls besides commands. Only `timer` may write to keys.
+pub struct Hooks {
+    pub timer: fn(&mut Keyspace),
+    pub client_gone: fn(&InServer, Ticket),
+    pub listeners: Listeners,
 }
+
+type Register = fn(&Ctx, &[Str]) -> Result<()>;
 
 /// Registers the types and subscribes to events: the last step of loading.
 pub fn start(ctx: &Ctx, hooks: Hooks) -> Result<()> {
     data_type::register::<Entry>(ctx)?;
     data_type::register::<Filter>(ctx)?;
-    // SAFETY: the context is live. The new one is never freed: a module with types can't be unloaded.
-    CONTEXT.store(unsafe { api!(RedisModule_GetDetachedThreadSafeContext)(ctx.0) }, Relaxed);
-    events::start(ctx, hooks);
+    ctx.keep_detached();
+    timer::start(hooks.timer);
+    blocking::start(hooks.client_gone);
+    events::start(ctx, hooks.listeners);
     Ok(())
 }
 
@@ -44,7 +46,7 @@ const fn version_number() -> c_int {
         + part(env!("CARGO_PKG_VERSION_PATCH"))
 }
 
-fn load(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
+fn load(ctx: &Ctx, arguments: &[Str], register: Register) -> Result<()> {
     if server::major_version() < 7 {
         return Err(invalid!("it needs Redis 7.0 or later, or Valkey"));
     }
@@ -57,22 +59,41 @@ fn load(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
         | if server::is_valkey() { VALKEY_HANDLES_SLOT_MIGRATION } else { 0 };
     // SAFETY: the context is live.
     unsafe { api!(RedisModule_SetModuleOptions)(ctx.0, options as c_int) };
-    crate::register(ctx, arguments)
+    register(ctx, arguments)
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn RedisModule_OnLoad(
+/// Defines the function that the server looks for, which calls `$register`.
+macro_rules! export {
+    ($register:path) => {
+        #[allow(unsafe_code)]
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn RedisModule_OnLoad(
+            ctx: *mut redis_module::raw::RedisModuleCtx,
+            argv: *mut *mut redis_module::raw::RedisModuleString,
+            argc: std::ffi::c_int,
+        ) -> std::ffi::c_int {
+            // SAFETY: only the server calls this.
+            unsafe { $crate::host::module::on_load(ctx, argv, argc, $register) }
+        }
+    };
+}
+pub(crate) use export;
+
+/// # Safety
+/// The first three are the arguments of `RedisModule_OnLoad`.
+pub unsafe fn on_load(
     ctx: *mut RedisModuleCtx,
     argv: *mut *mut RedisModuleString,
     argc: c_int,
+    register: Register,
 ) -> c_int {
     const OK: c_int = raw::REDISMODULE_OK as c_int;
     let api_version = raw::REDISMODULE_APIVER_1 as c_int;
     // SAFETY: the server passes the context of loading, and `argc` arguments that outlive this call.
-    let loaded = guard(|| unsafe {
+    let loaded = catch_panic(|| unsafe {
         raw::Export_RedisModule_Init(ctx, c"cacheguard".as_ptr(), const { version_number() }, api_version)
             == OK
-            && load(&Ctx(ctx), if argc > 0 { Str::slice(argv, argc) } else { &[] })
+            && load(&Ctx(ctx), if argc > 0 { Str::slice(argv, argc) } else { &[] }, register)
                 .inspect_err(|error| server::log_warning(&format!("not loaded: {}", error.reason())))
                 .is_ok()
     });

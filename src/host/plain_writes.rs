@@ -1,19 +1,16 @@
 //! Writes that leave a string or no key. They replicate, and raise events, as the server's own commands do.
 //!
 //! The server refuses to replicate a command that `rename-command` has taken away. The effect then travels
-//! as the module's lock commands, which can't be renamed, write plain strings, and are known to every release.
+//! as `CACHE.SYNCPLAIN`, since a module's command can't be renamed.
 
 use std::ffi::{CStr, c_int};
 
+use cacheguard_core::time::Time;
 use redis_module::raw;
 
 use super::key::{Key, Notice};
+use super::replication::PLAIN_COMMAND;
 use super::{Str, Write};
-use crate::domain::time::Time;
-
-/// `LOCK.SYNC key owner expires fence`: a `SET` that also tells replicas the fencing number.
-pub const SET_COMMAND: &CStr = c"lock.sync";
-pub const RELEASE_COMMAND: &CStr = c"lock.release";
 
 pub(super) const DELETED: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"del");
 const SET: Notice = (raw::REDISMODULE_NOTIFY_STRING, c"set");
@@ -43,7 +40,7 @@ impl Key<'_, Write> {
             replicate(self.ctx.0, c"SET".as_ptr(), format.as_ptr(), name, value, c"PXAT".as_ptr(), expires.0)
         };
         if status != OK {
-            self.replicate_as_lock(value.bytes(), expires);
+            self.replicate_despite_renaming(value.bytes(), expires);
         }
     }
 
@@ -60,7 +57,7 @@ impl Key<'_, Write> {
     pub fn expire_at(mut self, time: Time) {
         self.set_expires(time);
         if !self.replicate_expiry(time) {
-            self.replicate_as_lock(self.string_bytes(), time);
+            self.replicate_despite_renaming(self.string_bytes(), time);
         }
         self.announce(&[if time == Time::NEVER { PERSIST } else { EXPIRE }]);
     }
@@ -81,33 +78,19 @@ impl Key<'_, Write> {
     }
 
     pub fn replicate_deletion(&self) {
-        const OWNER: &CStr = c"deleted";
-        // SAFETY: each format takes the strings that follow it.
-        unsafe {
-            let (replicate, name) = (api!(RedisModule_Replicate), self.name.raw());
-            if replicate(self.ctx.0, c"DEL".as_ptr(), c"s".as_ptr(), name) != OK {
-                self.replicate_as_lock(OWNER.to_bytes(), Time::NEVER);
-                replicate(self.ctx.0, RELEASE_COMMAND.as_ptr(), c"sc".as_ptr(), name, OWNER.as_ptr());
-            }
-        }
+        // SAFETY: the format takes the string that follows it.
+        let send = |command: &CStr| unsafe {
+            api!(RedisModule_Replicate)(self.ctx.0, command.as_ptr(), c"s".as_ptr(), self.name.raw()) == OK
+        };
+        _ = send(c"DEL") || send(PLAIN_COMMAND);
     }
 
-    fn replicate_as_lock(&self, value: &[u8], expires: Time) {
-        const NO_FENCE: i64 = 0;
-        let (command, name) = (SET_COMMAND.as_ptr(), self.name.raw());
-        // SAFETY: the format takes the string, the buffer with its length and the two integers that follow it.
+    fn replicate_despite_renaming(&self, value: &[u8], expires: Time) {
+        let (command, name) = (PLAIN_COMMAND.as_ptr(), self.name.raw());
+        // SAFETY: the format takes the string, the buffer with its length and the integer that follow it.
         unsafe {
             let replicate = api!(RedisModule_Replicate);
-            replicate(
-                self.ctx.0,
-                command,
-                c"sbll".as_ptr(),
-                name,
-                value.as_ptr(),
-                value.len(),
-                expires.0,
-                NO_FENCE,
-            )
+            replicate(self.ctx.0, command, c"sbl".as_ptr(), name, value.as_ptr(), value.len(), expires.0)
         };
     }
 }

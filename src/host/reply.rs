@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ffi::{CStr, CString};
 
+use cacheguard_core::error::{Error, Result};
 use redis_module::raw::RedisModuleCtx;
 
-use super::{Ctx, guard};
-use crate::domain::error::{Error, Result};
+use super::{Ctx, catch_panic};
 
 pub const INTERNAL_ERROR: Error = Error::exact("ERR cacheguard failed; the server's log has the cause");
 
@@ -23,7 +23,7 @@ impl<'a> Replier<'a> {
     #[inline]
     pub(super) fn exactly_once(ctx: &'a Ctx, body: impl FnOnce(&Self) -> Result<()>) {
         let reply = Self { ctx, owed: Cell::new(1) };
-        let outcome = guard(|| body(&reply));
+        let outcome = catch_panic(|| body(&reply));
         if reply.owed.get() > 0 {
             reply.complete_with(outcome.and_then(Result::err).unwrap_or(INTERNAL_ERROR));
         }
@@ -31,7 +31,7 @@ impl<'a> Replier<'a> {
 
     #[cold]
     fn complete_with(&self, error: Error) {
-        guard(|| (0..self.owed.get()).for_each(|_| self.error(&error)));
+        catch_panic(|| (0..self.owed.get()).for_each(|_| self.error(&error)));
     }
 
     /// Counts one element, inside which `elements` more will follow, and gives the context to write it with.

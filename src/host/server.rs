@@ -5,9 +5,8 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
+use cacheguard_core::time::{Time, Uptime};
 use redis_module::raw;
-
-use crate::domain::time::{Time, Uptime};
 
 /// The time by which the server judges expiry in this call, where it tells; otherwise the clock.
 #[inline]

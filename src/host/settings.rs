@@ -4,14 +4,14 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{from_ref, null_mut};
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 
+use cacheguard_core::bloom::sizing::MAX_BYTES;
+use cacheguard_core::cache::token::MAX_LEASE;
+use cacheguard_core::error::{Quoted, Result, invalid};
+use cacheguard_core::syntax::{load_arguments, setting_text, values};
+use cacheguard_core::time::Millis;
 use redis_module::raw::{self, RedisModuleString};
 
-use super::{Ctx, InServer, OwnedStr, Shared, Str, guard};
-use crate::domain::bloom::sizing::MAX_BYTES;
-use crate::domain::cache::token::MAX_LEASE;
-use crate::domain::error::{Quoted, Result, invalid};
-use crate::domain::time::Millis;
-use crate::syntax::{load_arguments, setting_text, values};
+use super::{Ctx, InServer, OwnedStr, Shared, Str, catch_panic};
 
 const OK: c_int = raw::REDISMODULE_OK as c_int;
 
@@ -161,7 +161,7 @@ unsafe extern "C" fn get_text(_: *const c_char, text: *mut c_void) -> *mut Redis
     // SAFETY: this is the `Text` that was registered, and `CONFIG` runs under the server's lock.
     let (text, server) = unsafe { (&*text.cast::<Text>(), InServer::assume()) };
     let lend = |value: String| LENT.with(server, |lent| lent.insert(OwnedStr::new(value.as_bytes())).raw());
-    guard(|| lend((text.get)(server))).unwrap_or(null_mut())
+    catch_panic(|| lend((text.get)(server))).unwrap_or(null_mut())
 }
 
 unsafe extern "C" fn set_text(
@@ -172,7 +172,7 @@ unsafe extern "C" fn set_text(
 ) -> c_int {
     // SAFETY: this is the `Text` that was registered, `CONFIG` runs under the server's lock, the value
     // outlives the call, and the server frees the message.
-    let accepted = guard(|| unsafe {
+    let accepted = catch_panic(|| unsafe {
         let (set, value) = ((*text.cast::<Text>()).set, Str::borrowed(value));
         let result = set(InServer::assume(), value.as_ref().map_or(&[], Str::bytes));
         result.map_err(|error| *message = OwnedStr::new(error.reason().as_bytes()).into_raw())

@@ -8,9 +8,10 @@ use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::ptr;
 
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::value::Value;
+
 use super::processor;
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::value::Value;
 
 const IS_BLOCK: usize = 1;
 

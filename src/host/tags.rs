@@ -2,12 +2,14 @@
 
 use std::sync::Mutex;
 
+use cacheguard_core::cache::catch_up;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::tags::history::{Admission, History};
+use cacheguard_core::tags::label::Label;
+use cacheguard_core::tags::registry::{Registry, Tagging};
+
 use super::settings::LATE_FILL_MS;
 use super::{InServer, Shared};
-use crate::domain::cache::entry::Entry;
-use crate::domain::tags::history::{Admission, History};
-use crate::domain::tags::label::Label;
-use crate::domain::tags::registry::{Registry, Tagging};
 
 #[derive(Default)]
 pub struct Tags {
@@ -61,7 +63,7 @@ pub fn tidy(server: &InServer, mut budget: usize) -> bool {
 pub(super) fn caught_up(server: &InServer, entry: &Entry) -> Option<Entry> {
     entry.tagging()?;
     TAGS.with(server, |Tags { registry, .. }| {
-        registry.may_be_behind().then(|| registry.caught_up(entry, LATE_FILL_MS.millis()))?
+        registry.may_be_behind().then(|| catch_up::caught_up(entry, registry, LATE_FILL_MS.millis()))?
     })
 }
 

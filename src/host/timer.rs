@@ -2,18 +2,25 @@
 
 use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
+use cacheguard_core::time::{Millis, Time};
 use redis_module::raw::{RedisModuleCtx, RedisModuleTimerID};
 
-use super::{Ctx, InServer, Keyspace, Shared, audience, events, guard, module, server};
-use crate::domain::time::{Millis, Time};
+use super::{Ctx, InServer, Keyspace, Shared, audience, catch_panic, server};
 
 /// With the time at which it is due by the wall clock, which is what the server's timers go by.
 static ARMED: Shared<Option<(RedisModuleTimerID, Time)>> = Shared::new(None);
 
+static HOOK: OnceLock<fn(&mut Keyspace)> = OnceLock::new();
+
 /// A timer this late has been thrown off by steps of the clock, or the server is very busy.
 const OVERDUE: Millis = Millis(100);
 const LONGEST_DELAY: Millis = Millis(24 * 3_600_000);
+
+pub(super) fn start(hook: fn(&mut Keyspace)) {
+    HOOK.get_or_init(|| hook);
+}
 
 /// Makes the timer hook run within `delay`. It is safe in any callback.
 ///
@@ -25,7 +32,7 @@ pub fn run_within(server: &InServer, delay: Millis) {
     if time == Time::NEVER || ARMED.with(server, |armed| armed.is_some_and(is_in_time)) {
         return;
     }
-    let ctx = module::context(server);
+    let ctx = Ctx::detached(server);
     // SAFETY: the context lives as long as the module. A timer that has fired is no longer in `ARMED`, so it
     // is never stopped from inside its own callback.
     ARMED.with(server, |armed| unsafe {
@@ -49,11 +56,11 @@ pub fn run_at_once(server: &InServer) {
 
 unsafe extern "C" fn on_timer(ctx: *mut RedisModuleCtx, _: *mut c_void) {
     audience::set_in_timer(true);
-    guard(|| {
+    catch_panic(|| {
         let ctx = Ctx(ctx);
         ARMED.with(&ctx, |armed| *armed = None);
         // SAFETY: this is the timer's only one.
-        (events::hooks().timer)(&mut unsafe { Keyspace::new(&ctx) });
+        HOOK.get().map(|hook| hook(&mut unsafe { Keyspace::new(&ctx) }))
     });
     audience::set_in_timer(false);
 }

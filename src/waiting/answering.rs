@@ -1,9 +1,11 @@
 //! Taking a waiter out of its line, with its answer.
 
+use cacheguard_core::error::Result;
+
 use super::budget::Budget;
+use super::lines::QUEUE;
 use super::waitable::Attempt;
-use super::{QUEUE, outbox, undelivered};
-use crate::domain::error::Result;
+use super::{large_answers, undelivered};
 use crate::host::blocking::{Answer, Reply, Ticket};
 use crate::host::{INTERNAL_ERROR, InServer};
 
@@ -15,8 +17,8 @@ pub(super) fn answer(server: &InServer, ticket: Ticket, attempt: Result<Attempt>
     let client = waiter.payload.client;
     let (reply, receipt): (Reply, _) = match attempt {
         Ok(Attempt::Answered(reply)) => (reply, None),
-        Ok(Attempt::AnsweredWith(reply, bytes)) if bytes >= outbox::LARGE => {
-            return outbox::post(server, (line.kind, ticket, waiter.deadline), client, reply, bytes);
+        Ok(Attempt::AnsweredWith(reply, bytes)) if bytes >= large_answers::LARGE => {
+            return large_answers::post(server, (line.kind, ticket, waiter.deadline), client, reply, bytes);
         }
         Ok(Attempt::AnsweredWith(reply, bytes)) => {
             budget.spend_bytes(bytes);

@@ -9,15 +9,16 @@ use std::rc::Rc;
 
 use super::answering::answer;
 use super::budget::Budget;
+use super::lines::{QUEUE, line_of};
 use super::queue::{Kind, LineId};
 use super::waitable::{Respond, Response, Waitable};
-use super::{QUEUE, line_of, waking};
+use super::waking;
 use crate::host::blocking::{Answer, Reply, Ticket};
 use crate::host::{Ctx, InServer, Shared, Str};
 
 struct Offer {
     /// `None` for everyone in the line.
-    label: Option<&'static [u8]>,
+    badge: Option<&'static [u8]>,
     /// It has yet to be put to the tickets after the first of these, up to the second.
     tickets: (Ticket, Ticket),
     respond: Respond,
@@ -25,9 +26,9 @@ struct Offer {
 
 static UNFINISHED: Shared<BTreeMap<LineId, VecDeque<Offer>>> = Shared::new(BTreeMap::new());
 
-/// At most this many are answered together by [`answer_labelled`].
+/// At most this many are answered together by [`answer_badged`].
 const MOST_AT_ONCE: usize = 1000;
-/// In one line. Past that an offer to a label is dropped, and its waiters go on waiting. One to everyone is
+/// In one line. Past that an offer to a badge is dropped, and its waiters go on waiting. One to everyone is
 /// made only for waiters that have none yet, so there are fewer of those than waiters.
 const MOST_UNFINISHED: usize = 16;
 
@@ -37,7 +38,7 @@ impl Offer {
         loop {
             let next = QUEUE.with(server, |queue| {
                 let ticket =
-                    queue.next_after(line, self.label, self.tickets.0).filter(|it| *it <= self.tickets.1)?;
+                    queue.next_after(line, self.badge, self.tickets.0).filter(|it| *it <= self.tickets.1)?;
                 Some((ticket, queue.get(ticket)?.payload.request.clone()))
             });
             let Some((ticket, request)) = next else { return true };
@@ -56,12 +57,12 @@ impl Offer {
 }
 
 /// For those who wait in the line now.
-pub(super) fn add(server: &InServer, line: LineId, label: Option<&'static [u8]>, respond: Respond) {
+pub(super) fn add(server: &InServer, line: LineId, badge: Option<&'static [u8]>, respond: Respond) {
     let tickets = (Ticket(0), QUEUE.with(server, |queue| queue.last_ticket()));
     UNFINISHED.with(server, |lines| {
         let offers = lines.entry(line).or_default();
-        if label.is_none() || offers.len() < MOST_UNFINISHED {
-            offers.push_back(Offer { label, tickets, respond });
+        if badge.is_none() || offers.len() < MOST_UNFINISHED {
+            offers.push_back(Offer { badge, tickets, respond });
         }
     });
 }
@@ -69,7 +70,7 @@ pub(super) fn add(server: &InServer, line: LineId, label: Option<&'static [u8]>,
 /// Whether everyone in the line is due an answer from an offer already.
 pub(super) fn cover(server: &InServer, line: LineId) -> bool {
     let last = UNFINISHED.with(server, |lines| {
-        lines.get(&line)?.iter().filter(|offer| offer.label.is_none()).map(|offer| offer.tickets.1).max()
+        lines.get(&line)?.iter().filter(|offer| offer.badge.is_none()).map(|offer| offer.tickets.1).max()
     });
     last.is_some_and(|last| QUEUE.with(server, |queue| queue.next_after(line, None, last).is_none()))
 }
@@ -94,36 +95,32 @@ pub(super) fn forget_if_gone(server: &InServer, line: LineId) {
     }
 }
 
-/// The line on `key` if any waiter in it has this label, and the ticket of the latest waiter anywhere.
+/// The line on `key` if any waiter in it has this badge, and the ticket of the latest waiter anywhere.
 #[inline]
-pub fn find_labelled(ctx: &Ctx, (kind, key): (Kind, &Str), label: &[u8]) -> Option<(LineId, Ticket)> {
+pub fn find_badged(ctx: &Ctx, (kind, key): (Kind, &Str), badge: &[u8]) -> Option<(LineId, Ticket)> {
     let line = line_of(ctx, kind, key)?;
-    QUEUE.with(ctx, |queue| queue.labelled(Some(line), label).next().map(|_| (line, queue.last_ticket())))
+    QUEUE.with(ctx, |queue| queue.badged(Some(line), badge).next().map(|_| (line, queue.last_ticket())))
 }
 
-/// Puts `respond` to the waiters with this label, in arrival order and wherever they stand in the line.
-pub fn offer(server: &InServer, line: LineId, label: &'static [u8], respond: Respond) {
-    add(server, line, Some(label), respond);
+/// Puts `respond` to the waiters with this badge, in arrival order and wherever they stand in the line.
+pub fn offer(server: &InServer, line: LineId, badge: &'static [u8], respond: Respond) {
+    add(server, line, Some(badge), respond);
     Budget::of_command(server, |budget| finish(server, line, budget));
     // For what is left of the offer, or because the line has a new head.
     waking::wake_line(server, line);
 }
 
-/// Answers the waiters on `key` that have this label, other than `except`, and returns their requests.
-pub fn answer_labelled<W: Waitable>(
+/// Answers the waiters on `key` that have this badge, other than `except`, and returns their requests.
+pub fn answer_badged<W: Waitable>(
     ctx: &Ctx,
     (kind, key): (Kind, &Str),
-    label: &[u8],
+    badge: &[u8],
     except: Option<Ticket>,
     reply: impl Fn() -> Reply,
 ) -> Vec<Rc<W>> {
     let Some(line) = line_of(ctx, kind, key) else { return Vec::new() };
     let tickets: Vec<_> = QUEUE.with(ctx, |queue| {
-        queue
-            .labelled(Some(line), label)
-            .filter(|ticket| Some(*ticket) != except)
-            .take(MOST_AT_ONCE)
-            .collect()
+        queue.badged(Some(line), badge).filter(|ticket| Some(*ticket) != except).take(MOST_AT_ONCE).collect()
     });
     let answer_one = |ticket| {
         let waiter = QUEUE.with(ctx, |queue| queue.leave(ticket))?.payload;

@@ -10,9 +10,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::rc::Rc;
 
-use crate::domain::limits::policy::PolicyId;
-use crate::domain::monitoring::footprint;
-use crate::domain::time::Uptime;
+use cacheguard_core::limits::policy::PolicyId;
+use cacheguard_core::monitoring::footprint;
+use cacheguard_core::time::Uptime;
+
 use crate::host::blocking::Ticket;
 use crate::host::events::Watch;
 
@@ -25,12 +26,12 @@ pub struct Kind {
 }
 
 /// A name under which some waiters can be found together.
-pub enum Label {
+pub enum Badge {
     InLine(Rc<[u8]>),
     Anywhere(Rc<[u8]>),
 }
 
-type LabelKey = (Option<LineId>, Rc<[u8]>);
+type BadgeKey = (Option<LineId>, Rc<[u8]>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LineKey {
@@ -51,7 +52,7 @@ pub struct Waiter<T> {
     pub payload: T,
     /// Its deadline, or earlier if it has been woken.
     due: Uptime,
-    labels: Vec<LabelKey>,
+    badges: Vec<BadgeKey>,
     may_pass: bool,
     bytes: usize,
 }
@@ -59,7 +60,7 @@ pub struct Waiter<T> {
 /// How a waiter joins a line.
 pub struct Terms {
     pub deadline: Uptime,
-    pub labels: Vec<Label>,
+    pub badges: Vec<Badge>,
     /// It may need no permit of its own, so it isn't held up by one ahead of it that does.
     pub may_pass: bool,
     /// The memory that its payload points to.
@@ -90,7 +91,7 @@ pub struct Queue<T> {
     lines: BTreeMap<LineId, Line>,
     lines_by_key: HashMap<Rc<[u8]>, Vec<LineId>>,
     permit_queues: BTreeMap<PolicyId, BTreeSet<Ticket>>,
-    labelled: BTreeMap<LabelKey, BTreeSet<Ticket>>,
+    badged: BTreeMap<BadgeKey, BTreeSet<Ticket>>,
     due_waiters: BTreeSet<(Uptime, Ticket)>,
     due_lines: BTreeSet<(Uptime, LineId)>,
     counts: BTreeMap<Kind, usize>,
@@ -120,7 +121,7 @@ impl<T> Default for Queue<T> {
             lines: BTreeMap::new(),
             lines_by_key: HashMap::new(),
             permit_queues: BTreeMap::new(),
-            labelled: BTreeMap::new(),
+            badged: BTreeMap::new(),
             due_waiters: BTreeSet::new(),
             due_lines: BTreeSet::new(),
             counts: BTreeMap::new(),
@@ -186,10 +187,10 @@ impl<T> Queue<T> {
         self.lines.get(&line)?.passers.first().copied()
     }
 
-    /// The first after `ticket` in a line, or among those in it that have a label.
-    pub fn next_after(&self, line: LineId, label: Option<&[u8]>, ticket: Ticket) -> Option<Ticket> {
-        let tickets = match label {
-            Some(label) => self.labelled.get(&(Some(line), label.into()))?,
+    /// The first after `ticket` in a line, or among those in it that have a badge.
+    pub fn next_after(&self, line: LineId, badge: Option<&[u8]>, ticket: Ticket) -> Option<Ticket> {
+        let tickets = match badge {
+            Some(badge) => self.badged.get(&(Some(line), badge.into()))?,
             None => &self.lines.get(&line)?.tickets,
         };
         tickets.range(Ticket(ticket.0 + 1)..).next().copied()
@@ -203,9 +204,9 @@ impl<T> Queue<T> {
         Ticket(self.issued)
     }
 
-    /// In arrival order. `line` is `None` for a [`Label::Anywhere`].
-    pub fn labelled(&self, line: Option<LineId>, label: &[u8]) -> impl Iterator<Item = Ticket> {
-        self.labelled.get(&(line, label.into())).into_iter().flatten().copied()
+    /// In arrival order. `line` is `None` for a [`Badge::Anywhere`].
+    pub fn badged(&self, line: Option<LineId>, badge: &[u8]) -> impl Iterator<Item = Ticket> {
+        self.badged.get(&(line, badge.into())).into_iter().flatten().copied()
     }
 
     /// The waiter's line is served no later than `line_due`.
@@ -213,14 +214,14 @@ impl<T> Queue<T> {
         &mut self,
         name: LineKey,
         line_due: Uptime,
-        Terms { deadline, labels, may_pass, bytes }: Terms,
+        Terms { deadline, badges, may_pass, bytes }: Terms,
         payload: impl FnOnce(Ticket) -> T,
     ) -> Ticket {
         self.issued += 1;
         let (ticket, payload) = (Ticket(self.issued), payload(Ticket(self.issued)));
         *self.counts.entry(name.kind).or_default() += 1;
         // The key is counted for each waiter, though a line keeps one copy.
-        let bytes = bytes + name.key.len() + labels.len() * footprint::of_tree::<(LabelKey, [Ticket; 12])>(1);
+        let bytes = bytes + name.key.len() + badges.len() * footprint::of_tree::<(BadgeKey, [Ticket; 12])>(1);
         self.heap_bytes += bytes;
         let id = self.find(name.kind, name.db, &name.key).unwrap_or(LineId(ticket));
         let line = self.lines.entry(id).or_insert_with(|| {
@@ -239,18 +240,18 @@ impl<T> Queue<T> {
         let line_due = line_due.min(line.due);
         self.serve_line_at(id, line_due);
 
-        let key_of = |label| match label {
-            Label::InLine(text) => (Some(id), text),
-            Label::Anywhere(text) => (None, text),
+        let key_of = |badge| match badge {
+            Badge::InLine(text) => (Some(id), text),
+            Badge::Anywhere(text) => (None, text),
         };
-        let labels: Vec<_> = labels.into_iter().map(key_of).collect();
-        for label in &labels {
-            self.labelled.entry(label.clone()).or_default().insert(ticket);
+        let badges: Vec<_> = badges.into_iter().map(key_of).collect();
+        for badge in &badges {
+            self.badged.entry(badge.clone()).or_default().insert(ticket);
         }
         self.due_waiters.insert((deadline, ticket));
         self.waiters.insert(
             ticket,
-            Waiter { line: id, deadline, permit: None, payload, due: deadline, labels, may_pass, bytes },
+            Waiter { line: id, deadline, permit: None, payload, due: deadline, badges, may_pass, bytes },
         );
         ticket
     }
@@ -260,7 +261,7 @@ impl<T> Queue<T> {
         let waiter = self.waiters.remove(&ticket)?;
         self.heap_bytes -= waiter.bytes;
         self.due_waiters.remove(&(waiter.due, ticket));
-        waiter.labels.iter().for_each(|label| leave_set(&mut self.labelled, label, ticket));
+        waiter.badges.iter().for_each(|badge| leave_set(&mut self.badged, badge, ticket));
         let line = self.lines.get_mut(&waiter.line)?;
         line.tickets.remove(&ticket);
         line.set_unqueued(ticket, false, false);

@@ -1,15 +1,19 @@
 //! Giving waiters their turns, from a command or from the timer.
 
+use std::rc::Rc;
+
+use cacheguard_core::error::Result;
+use cacheguard_core::time::{Millis, Uptime};
+
 use super::answering::answer;
 use super::budget::{Budget, TIMER_SLICE};
 use super::copies::ValueCopy;
-use super::queue::{Kind, LineId, Queue};
-use super::waitable::{Attempt, Hold, Turn};
-use super::{Blocked, QUEUE, line_of, offers, outbox, undelivered, waking};
-use crate::domain::error::Result;
-use crate::domain::time::Uptime;
-use crate::host::blocking::Ticket;
-use crate::host::{INTERNAL_ERROR, Keyspace, OwnedStr, Str, guard, server};
+use super::lines::{Blocked, QUEUE, line_of};
+use super::queue::{Kind, LineId, LineKey, Queue, Terms};
+use super::waitable::{Attempt, Hold, Turn, Waitable};
+use super::{large_answers, offers, undelivered, waking};
+use crate::host::blocking::{BlockedClient, Ticket};
+use crate::host::{Call, INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Str, catch_panic, server, timer};
 
 struct Service<'a, 'c> {
     keys: &'a mut Keyspace<'c>,
@@ -21,7 +25,7 @@ struct Service<'a, 'c> {
     copy: ValueCopy,
 }
 
-pub(super) fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold) {
+fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold) {
     match hold {
         Hold::Until(_) => queue.want_permit(ticket, None),
         Hold::ForPermit(policy) | Hold::EachForPermit(policy) => queue.want_permit(ticket, Some(policy)),
@@ -89,7 +93,7 @@ impl Service<'_, '_> {
         };
         // A request that panics is answered, or it would stop the others at each of its turns.
         let attempt = self.is_served_here.clone().and_then(|()| {
-            guard(|| request.attempt(self.keys, self.key, &turn, &mut self.copy))
+            catch_panic(|| request.attempt(self.keys, self.key, &turn, &mut self.copy))
                 .unwrap_or(Err(INTERNAL_ERROR))
         });
         match attempt {
@@ -172,7 +176,39 @@ pub fn on_timer(keys: &mut Keyspace) {
             serve_in_timer(keys, line, Some(ticket), budget);
         }
     });
-    outbox::send_some(ctx);
+    large_answers::send_some(ctx);
     waking::drop_unused_subscriptions(ctx);
     waking::arm(ctx);
+}
+
+/// Blocks the command's client for at most `limit`.
+pub fn block(call: &Call, key: &Str, request: impl Waitable, limit: Millis, hold: Hold) {
+    let ctx = call.ctx;
+    let line = LineKey { kind: request.kind(), db: ctx.db(), key: key.bytes().into() };
+    let terms = Terms {
+        // One millisecond more, since the uptime is rounded down and nobody may be answered early.
+        deadline: server::uptime().plus(limit).plus(Millis(1)),
+        badges: request.badges(),
+        may_pass: request.may_pass(),
+        bytes: size_of_val(&request) + request.heap_bytes(),
+    };
+    QUEUE.with(ctx, |queue| {
+        let ticket = queue.join(line, hold.next_turn(), terms, |ticket| Blocked {
+            client: BlockedClient::block(ctx, call.reply, ticket),
+            request: Rc::new(request),
+        });
+        keep_waiting(queue, ticket, hold);
+    });
+    waking::arm(ctx);
+}
+
+/// It must not grant anything: on a demotion, the server still calls itself a primary here.
+pub fn on_client_gone(server: &InServer, ticket: Ticket) {
+    large_answers::discard(server, ticket);
+    if let Some(waiter) = QUEUE.with(server, |queue| queue.leave(ticket)) {
+        QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Uptime::AT_ONCE));
+        offers::forget_if_gone(server, waiter.line);
+        // Even with nobody left, since the timer also drops the subscriptions.
+        timer::run_at_once(server);
+    }
 }

@@ -2,11 +2,12 @@
 
 use std::any::Any;
 
+use cacheguard_core::error::Result;
+use cacheguard_core::limits::policy::PolicyId;
+use cacheguard_core::time::{Millis, Time, Uptime};
+
 use super::copies::ValueCopy;
-use super::queue::{Kind, Label};
-use crate::domain::error::Result;
-use crate::domain::limits::policy::PolicyId;
-use crate::domain::time::{Millis, Time, Uptime};
+use super::queue::{Badge, Kind};
 use crate::host::blocking::{Reply, Ticket};
 use crate::host::settings::SWEEP_MS;
 use crate::host::{Ctx, InServer, Keyspace, Str, server};
@@ -17,7 +18,7 @@ const RETRY_IN_PAUSE: Millis = Millis(50);
 pub trait Waitable: Any {
     fn kind(&self) -> Kind;
 
-    fn labels(&self) -> Vec<Label>;
+    fn badges(&self) -> Vec<Badge>;
 
     /// Whether it may turn out to need no permit of its own, and so can pass a waiter that does.
     fn may_pass(&self) -> bool {

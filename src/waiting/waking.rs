@@ -1,10 +1,11 @@
 //! Marking lines and waiters as due, and keeping the timer and the subscriptions that they need.
 
+use cacheguard_core::limits::policy::PolicyId;
+use cacheguard_core::time::{Millis, Uptime};
+
+use super::lines::{Blocked, QUEUE};
 use super::queue::{LineId, Queue};
-use super::{QUEUE, offers, outbox, undelivered};
-use crate::domain::limits::policy::PolicyId;
-use crate::domain::time::{Millis, Uptime};
-use crate::host::blocking::Ticket;
+use super::{large_answers, undelivered};
 use crate::host::events::{self, Watch};
 use crate::host::{InServer, Str, server, timer};
 
@@ -31,7 +32,7 @@ pub(super) fn arm(server: &InServer) {
 /// Housekeeping calls this too, in case the timer was lost to a panic or put off by a step of the clock.
 pub fn arm_timer(server: &InServer) {
     let mut delay = QUEUE.with(server, |queue| queue.next_due()).left(server::uptime());
-    if !outbox::is_empty(server) || undelivered::are_pending(server) {
+    if !large_answers::is_empty(server) || undelivered::are_pending(server) {
         delay = Millis::ZERO;
     }
     timer::run_within(server, delay);
@@ -42,7 +43,7 @@ pub(super) fn drop_unused_subscriptions(server: &InServer) {
 }
 
 #[inline]
-fn wake(server: &InServer, mark: impl FnOnce(&mut Queue<super::Blocked>)) {
+fn wake(server: &InServer, mark: impl FnOnce(&mut Queue<Blocked>)) {
     let is_due = QUEUE.with(server, |queue| {
         !queue.is_empty() && {
             mark(queue);
@@ -67,25 +68,14 @@ pub fn wake_permit_queue(server: &InServer, policy: PolicyId) {
     wake(server, |queue| queue.wake_permit_queue(policy));
 }
 
-/// Wakes the first `most` waiters that have this [`super::Label::Anywhere`].
-pub fn wake_labelled(server: &InServer, label: &[u8], most: usize) {
+/// Wakes the first `most` waiters that have this [`super::Badge::Anywhere`].
+pub fn wake_badged(server: &InServer, badge: &[u8], most: usize) {
     wake(server, |queue| {
-        let tickets: Vec<_> = queue.labelled(None, label).take(most).collect();
+        let tickets: Vec<_> = queue.badged(None, badge).take(most).collect();
         tickets.into_iter().for_each(|ticket| queue.wake_waiter(ticket, Uptime::AT_ONCE));
     });
 }
 
 pub fn on_key_changed(server: &InServer, db: i32, key: &Str) {
     wake(server, |queue| queue.wake_key(db, key.bytes()));
-}
-
-/// It must not grant anything: on a demotion, the server still calls itself a primary here.
-pub fn on_client_gone(server: &InServer, ticket: Ticket) {
-    outbox::discard(server, ticket);
-    if let Some(waiter) = QUEUE.with(server, |queue| queue.leave(ticket)) {
-        QUEUE.with(server, |queue| queue.serve_line_at(waiter.line, Uptime::AT_ONCE));
-        offers::forget_if_gone(server, waiter.line);
-        // Even with nobody left, since the timer also drops the subscriptions.
-        timer::run_at_once(server);
-    }
 }

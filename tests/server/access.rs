@@ -89,6 +89,7 @@ fn replication_commands_are_refused_to_clients() {
     for mut client in [server.client(), replica.client()] {
         for command in [
             "CACHE.SYNC k x",
+            "CACHE.SYNCPLAIN k",
             "CACHE.SYNCTAG t 1 1 0 0",
             "LOCK.SYNC k me 1 1",
             "CACHE.BF.UNREADY k",

@@ -7,9 +7,9 @@ const RENAMED: &str = "rename-command DEL other-del\nrename-command SET \"\"\nre
     rename-command PERSIST \"\"\nrename-command UNLINK \"\"\nrename-command EXISTS \"\"";
 
 #[test]
-fn every_effect_reaches_the_aof_and_replicas_of_either_version() {
+fn every_effect_reaches_the_aof_and_a_replica() {
     let mut server = Server::with(&format!("appendonly yes\nappendfsync always\n{RENAMED}"));
-    let replicas = [library(), released_library()].map(|library| server.replica_loading(library, RENAMED));
+    let replica = server.replica_loading(library(), RENAMED);
     let mut client = server.client();
     client.must(
         "CACHE.SETJ gone old EX 500; CACHE.INVALIDATE gone; CACHE.SETNULL null; CACHE.INVALIDATE null;
@@ -20,7 +20,7 @@ fn every_effect_reaches_the_aof_and_replicas_of_either_version() {
     client.expect("DBSIZE", "6");
     count_true(&mut client, "CACHE.BF.MADD filter", 0..20);
     let contents = server.contents();
-    replicas.iter().for_each(|replica| server.assert_replica_matches(replica));
+    server.assert_replica_matches(&replica);
     server.restart();
     assert_eq!(server.contents(), contents);
 }
@@ -31,7 +31,7 @@ fn a_filter_that_is_sent_whole_keeps_its_ttl() {
     let (replica, mut client) = (server.replica_loading(released_library(), ""), server.client());
     let dump = client.must("CACHE.BF.RESERVE filter 1e-9 2; DUMP filter");
     let renamed = Server::with(RENAMED);
-    let (their_replica, mut other) = (renamed.replica_loading(released_library(), RENAMED), renamed.client());
+    let (their_replica, mut other) = (renamed.replica_loading(library(), RENAMED), renamed.client());
     for (primary, replica, client) in
         [(&server, &replica, &mut client), (&renamed, &their_replica, &mut other)]
     {

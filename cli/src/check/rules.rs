@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
 
 use super::facts::{Facts, LONGEST_SCAN};
+use crate::address::Address;
 use crate::fleet::Outcome;
-use crate::peers::Address;
 use crate::policies::Policy;
 use crate::reply::Fields;
 use crate::text::shown;

@@ -11,7 +11,7 @@ use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use super::sample::Sampler;
+use super::sampler::Sampler;
 use super::view::View;
 
 const KEY_WAIT: Duration = Duration::from_millis(50);

@@ -2,6 +2,7 @@
 
 mod live;
 mod sample;
+mod sampler;
 mod summary;
 mod tables;
 mod view;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use self::sample::Sampler;
+use self::sampler::Sampler;
 use crate::fleet::Fleet;
 use crate::text;
 

@@ -2,9 +2,7 @@
 
 use std::time::Instant;
 
-use super::summary::{Summary, summarize};
 use crate::figures::{self, Figures};
-use crate::fleet::{Fleet, Outcome};
 use crate::node::{Node, words};
 use crate::reply::{self, Answer};
 use crate::text::Name;
@@ -21,7 +19,7 @@ pub struct Sample {
     pub rankings: Vec<Vec<(Name, u64)>>,
 }
 
-fn take(node: &mut Node, prefix: &[u8]) -> Answer<Sample> {
+pub fn take(node: &mut Node, prefix: &[u8]) -> Answer<Sample> {
     let (taken, mut figures) = (Instant::now(), figures::read(node)?);
     figures.prefixes.retain(|(policy, _)| policy.prefix.0.starts_with(prefix));
     // The server's PREFIX picks among the same hundred, and an older module lacks it.
@@ -37,29 +35,4 @@ fn take(node: &mut Node, prefix: &[u8]) -> Answer<Sample> {
         rankings.push(reply::list(&answer?).iter().filter_map(entry).collect());
     }
     Ok(Sample { taken, run_id: node.info.get("run_id").into(), figures, rankings })
-}
-
-pub struct Sampler {
-    fleet: Fleet,
-    prefix: Vec<u8>,
-    last: Vec<Outcome<Sample>>,
-}
-
-impl Sampler {
-    pub fn new(mut fleet: Fleet, prefix: Vec<u8>) -> Self {
-        Self { last: fleet.each(|node| take(node, &prefix)), fleet, prefix }
-    }
-
-    /// Without rates, until there is a second reading.
-    pub fn first(&self) -> Summary {
-        summarize(&[], &self.last)
-    }
-
-    pub fn next(&mut self) -> Summary {
-        self.fleet.discover();
-        let now = self.fleet.each(|node| take(node, &self.prefix));
-        let summary = summarize(&self.last, &now);
-        self.last = now;
-        summary
-    }
 }

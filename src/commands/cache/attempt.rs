@@ -1,19 +1,20 @@
 //! One try at a read that can take a lease, by a newcomer or a waiter.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::decision::{self, Outcome};
+use cacheguard_core::cache::gate::Presence;
+use cacheguard_core::cache::load::{Grant, Load, Loading};
+use cacheguard_core::cache::step::{self, LineFacts, Step, WaitFor};
+use cacheguard_core::error::Result;
+use cacheguard_core::syntax::cache::ReadOptions;
+
 use super::guards::{Gate, LiveGuards};
 use super::read_reply::ReadReply;
 use super::{READERS, grant_log};
 use crate::commands::loads;
 use crate::commands::state::STATE;
-use crate::domain::cache::change::Event;
-use crate::domain::cache::decision::{self, Outcome};
-use crate::domain::cache::gate::Verdict;
-use crate::domain::cache::load::{Grant, Load, Loading};
-use crate::domain::cache::step::{self, LineFacts, Step, WaitFor};
-use crate::domain::error::Result;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS, LEASE_MS};
 use crate::host::{Ctx, Keyspace, Read, Str, Write};
-use crate::syntax::cache::ReadOptions;
 use crate::waiting::{self, Hold, Turn};
 
 pub struct Request<'a> {
@@ -88,14 +89,14 @@ impl Request<'_> {
                 let (loading, secret) = (held.loading, key.load(now)?.map(Load::secret));
                 drop(key);
                 guards.in_pass = loading == Loading::Passing;
-                let (asker, mut verdict) = (guards, Verdict::MayExist);
+                let (asker, mut presence) = (guards, Presence::MayExist);
                 let outcome = decision::decide_miss(loading, now, &mut guards, || {
-                    verdict = asker.verdict(keys, self.gate)?;
-                    Ok(verdict == Verdict::CannotExist)
+                    presence = asker.presence(keys, self.gate)?;
+                    Ok(presence == Presence::CannotExist)
                 });
                 let step = step::next_step(outcome, now, &Line { in_pass: guards.in_pass, ..line })?;
-                if let (Some((gate, _)), Verdict::Unready, Step::Reply(_) | Step::Grant(_)) =
-                    (self.gate, verdict, step)
+                if let (Some((gate, _)), Presence::Unready, Step::Reply(_) | Step::Grant(_)) =
+                    (self.gate, presence, step)
                 {
                     guards.report_unready(gate);
                 }

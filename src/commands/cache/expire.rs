@@ -1,12 +1,13 @@
 //! `CACHE.EXPIREJ`.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::state::Content;
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::lag::Lag;
+use cacheguard_core::syntax::cache;
+
 use super::jittered;
-use crate::domain::cache::change::Event;
-use crate::domain::cache::entry::Content;
-use crate::domain::cache::lag::Lag;
-use crate::domain::error::{Error, Result};
 use crate::host::{Call, Str, Write, server};
-use crate::syntax::cache;
 
 pub fn expire(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name, options @ ..] = arguments else { return Err(Error::Arity) };

@@ -1,24 +1,25 @@
 //! `CACHE.SETJ` and `CACHE.SETNULL`.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::fill::Condition;
+use cacheguard_core::cache::load::Abort;
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::lag::Lag;
+use cacheguard_core::limits::load_end::LoadEnd;
+use cacheguard_core::monitoring::stats::Counter;
+use cacheguard_core::syntax::cache::{self, Fill};
+use cacheguard_core::tags::history::Outdating;
+use cacheguard_core::tags::label::Label;
+use cacheguard_core::time::{Millis, Time};
+
 use super::{READERS, grant_log, jittered, relay};
 use crate::commands::loads;
 use crate::commands::state::STATE;
-use crate::domain::cache::change::Event;
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::fill::Condition;
-use crate::domain::cache::lag::Lag;
-use crate::domain::cache::load::Abort;
-use crate::domain::error::{Error, Result};
-use crate::domain::limits::load_end::LoadEnd;
-use crate::domain::monitoring::stats::Counter;
-use crate::domain::tags::history::Outdating;
-use crate::domain::tags::label::Label;
-use crate::domain::time::{Millis, Time};
 use crate::host::cache_key::CacheKey;
 use crate::host::settings::{LATE_FILL_MS, NULL_MAX_MS, NULL_MS};
 use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, Ctx, Str, Write, server};
-use crate::syntax::cache::{self, Fill};
 use crate::waiting;
 
 /// What a fill's tags have been through.

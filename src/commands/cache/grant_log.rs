@@ -3,14 +3,15 @@
 
 use std::collections::BTreeMap;
 
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::monitoring::footprint;
+
 use super::READERS;
-use crate::domain::cache::token::Token;
-use crate::domain::monitoring::footprint;
 use crate::host::blocking::Ticket;
 use crate::host::{Ctx, InServer, Shared, Str};
 use crate::waiting::{self, LineId};
 
-pub const RELAY_LABEL: &[u8] = b"relay";
+pub const RELAY_BADGE: &[u8] = b"relay";
 /// Past this many, the oldest is forgotten, and its result is not relayed to those who came before it.
 const MOST: usize = 16_384;
 
@@ -19,7 +20,7 @@ static GRANTS: Shared<BTreeMap<Token, (LineId, Ticket)>> = Shared::new(BTreeMap:
 
 #[inline]
 pub fn note(ctx: &Ctx, key: &Str, token: Token) {
-    if let Some(witnesses) = waiting::find_labelled(ctx, (READERS, key), RELAY_LABEL) {
+    if let Some(witnesses) = waiting::find_badged(ctx, (READERS, key), RELAY_BADGE) {
         GRANTS.with(ctx, |grants| {
             grants.insert(token, witnesses);
             if grants.len() > MOST {

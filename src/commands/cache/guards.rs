@@ -1,15 +1,16 @@
 //! The live answers to the questions that the decision table asks.
 
+use cacheguard_core::cache::decision::{Guards, Refusal};
+use cacheguard_core::cache::gate::{self, Presence};
+use cacheguard_core::error::{Quoted, Result};
+use cacheguard_core::limits::policy::Scope;
+use cacheguard_core::limits::protection::Applicant;
+use cacheguard_core::monitoring::stats::Counter;
+use cacheguard_core::syntax::cache::ReadOptions;
+use cacheguard_core::time::Millis;
+
 use crate::commands::state::STATE;
-use crate::domain::cache::decision::{Guards, Refusal};
-use crate::domain::cache::gate::{self, Verdict};
-use crate::domain::error::{Quoted, Result};
-use crate::domain::limits::policy::Scope;
-use crate::domain::limits::protection::Applicant;
-use crate::domain::monitoring::stats::Counter;
-use crate::domain::time::Millis;
 use crate::host::{Ctx, Keyspace, Read, Str, server};
-use crate::syntax::cache::ReadOptions;
 use crate::waiting::{self, Turn};
 
 const GATE_WARNING_INTERVAL: Millis = Millis(60_000);
@@ -45,18 +46,18 @@ impl LiveGuards<'_> {
     }
 
     /// Asks the policy's id range, and then the read's gate.
-    pub fn verdict(&self, keys: &mut Keyspace, gate: Option<Gate>) -> Result<Verdict> {
+    pub fn presence(&self, keys: &mut Keyspace, gate: Option<Gate>) -> Result<Presence> {
         let range = STATE.with(self.ctx, |state| state.protection.policies.rules(self.scope).id_range);
         if range.is_some_and(|range| gate::is_outside_range(&self.key[range.offset..], range.bounds)) {
-            return Ok(Verdict::CannotExist);
+            return Ok(Presence::CannotExist);
         }
         match gate {
-            None => Ok(Verdict::MayExist),
+            None => Ok(Presence::MayExist),
             // The gate has the name of the cache key, which has just missed.
-            Some((gate, _)) if gate.bytes() == self.key => Ok(Verdict::Unready),
+            Some((gate, _)) if gate.bytes() == self.key => Ok(Presence::Unready),
             // A gate must look recently used, or an evicting server would drop it first.
             Some((gate, item)) => {
-                keys.filter(gate, Read::OnTheSide).verdict(item, STATE.with(self.ctx, |state| state.term))
+                keys.filter(gate, Read::OnTheSide).presence(item, STATE.with(self.ctx, |state| state.term))
             }
         }
     }

@@ -1,11 +1,12 @@
 //! `CACHE.INSPECT`.
 
+use cacheguard_core::cache::load::Loading;
+use cacheguard_core::cache::state::{Content, KeyState};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::time::Time;
+
 use super::READERS;
 use crate::commands::state::STATE;
-use crate::domain::cache::entry::{Content, KeyState};
-use crate::domain::cache::load::Loading;
-use crate::domain::error::{Error, Result};
-use crate::domain::time::Time;
 use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, Read, Str, server};
 use crate::waiting;

@@ -1,15 +1,16 @@
 //! `CACHE.INVALIDATE`.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::invalidation::{self, Invalidation};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::lag::Lag;
+use cacheguard_core::monitoring::stats::Counter;
+use cacheguard_core::syntax::cache;
+
 use super::READERS;
 use crate::commands::state::{Ranking, STATE};
-use crate::domain::cache::change::Event;
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::invalidation::{self, Invalidation};
-use crate::domain::cache::lag::Lag;
-use crate::domain::error::{Error, Result};
-use crate::domain::monitoring::stats::Counter;
 use crate::host::{Call, Str, Write, server};
-use crate::syntax::cache;
 use crate::waiting;
 
 pub fn invalidate(call: &mut Call, arguments: &[Str]) -> Result<()> {

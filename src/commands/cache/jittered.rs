@@ -1,11 +1,11 @@
 //! Draws a fresh time.
 
+use cacheguard_core::cache::jitter::{self, Jitter};
+use cacheguard_core::error::Result;
+use cacheguard_core::time::Millis;
 use rand::RngExt;
 
 use crate::commands::state::STATE;
-use crate::domain::cache::jitter::{self, Jitter};
-use crate::domain::error::Result;
-use crate::domain::time::Millis;
 use crate::host::InServer;
 use crate::host::settings::JITTER_PERCENT;
 

@@ -1,17 +1,18 @@
 //! What a loader says about its lease: `CACHE.ABORT` and `CACHE.EXTEND`.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::load::Abort;
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::limits::load_end::LoadEnd;
+use cacheguard_core::syntax::{cache, values};
+use cacheguard_core::time::Time;
+
 use super::READERS;
 use crate::commands::loads;
-use crate::domain::cache::change::Event;
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::load::Abort;
-use crate::domain::cache::token::Token;
-use crate::domain::error::{Error, Result};
-use crate::domain::limits::load_end::LoadEnd;
-use crate::domain::time::Time;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
-use crate::syntax::{cache, values};
 use crate::waiting;
 
 /// Runs `edit` if the key has leases, and returns whether that changed them.

@@ -1,15 +1,16 @@
 //! `CACHE.GETORMARK`, `CACHE.GETORMARKIF`, `CACHE.GET` and `CACHE.MGET`.
 
+use cacheguard_core::cache::decision::{self, Outcome};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::syntax::cache;
+
 use super::READERS;
 use super::attempt::{Progress, Request};
 use super::read_reply::ReadReply;
 use super::waiting_read::WaitingRead;
 use crate::commands::state::STATE;
-use crate::domain::cache::decision::{self, Outcome};
-use crate::domain::error::{Error, Result};
 use crate::host::settings::LEASE_MAX_MS;
 use crate::host::{Call, Read, Str, server};
-use crate::syntax::cache;
 use crate::waiting::{self, Turn};
 
 pub fn get_or_mark(call: &mut Call, arguments: &[Str]) -> Result<()> {

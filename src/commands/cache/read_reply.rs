@@ -1,11 +1,12 @@
 //! The four-element reply of a read, and how a read is counted.
 
+use cacheguard_core::cache::decision::{Outcome, ShedCause};
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::limits::policy::Scope;
+use cacheguard_core::monitoring::stats::Counter;
+use cacheguard_core::time::{Millis, Time};
+
 use crate::commands::state::{Ranking, State};
-use crate::domain::cache::decision::{Outcome, ShedCause};
-use crate::domain::cache::token::Token;
-use crate::domain::limits::policy::Scope;
-use crate::domain::monitoring::stats::Counter;
-use crate::domain::time::{Millis, Time};
 use crate::host::Replier;
 
 #[derive(Clone, Copy)]

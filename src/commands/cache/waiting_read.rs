@@ -2,21 +2,22 @@
 
 use std::rc::Rc;
 
+use cacheguard_core::cache::decision::{self, Outcome};
+use cacheguard_core::cache::load::Load;
+use cacheguard_core::cache::relay::Arrival;
+use cacheguard_core::error::Result;
+use cacheguard_core::syntax::cache::ReadOptions;
+use cacheguard_core::time::Time;
+
 use super::attempt::{Progress, Request};
-use super::grant_log::RELAY_LABEL;
+use super::grant_log::RELAY_BADGE;
 use super::read_reply::ReadReply;
 use super::{READERS, lease};
 use crate::commands::state::STATE;
-use crate::domain::cache::decision::{self, Outcome};
-use crate::domain::cache::load::Load;
-use crate::domain::cache::relay::Arrival;
-use crate::domain::error::Result;
-use crate::domain::time::Time;
 use crate::host::blocking::Reply;
 use crate::host::tags::TAGS;
 use crate::host::{INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Read, Str, server};
-use crate::syntax::cache::ReadOptions;
-use crate::waiting::{Attempt, Copied, Kind, Label, Respond, Response, Turn, ValueCopy, Waitable};
+use crate::waiting::{Attempt, Badge, Copied, Kind, Respond, Response, Turn, ValueCopy, Waitable};
 
 pub struct WaitingRead {
     options: ReadOptions<'static>,
@@ -97,9 +98,9 @@ impl Waitable for WaitingRead {
         READERS
     }
 
-    fn labels(&self) -> Vec<Label> {
-        let relay = self.options.relay.then(|| Label::InLine(RELAY_LABEL.into()));
-        self.group.clone().map(Label::Anywhere).into_iter().chain(relay).collect()
+    fn badges(&self) -> Vec<Badge> {
+        let relay = self.options.relay.then(|| Badge::InLine(RELAY_BADGE.into()));
+        self.group.clone().map(Badge::Anywhere).into_iter().chain(relay).collect()
     }
 
     fn may_pass(&self) -> bool {

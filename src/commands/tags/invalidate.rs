@@ -2,16 +2,17 @@
 
 use std::ffi::CStr;
 
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::monitoring::stats::Counter;
+use cacheguard_core::syntax::{cache, values};
+use cacheguard_core::tags::effect::Effect;
+use cacheguard_core::tags::history::{Mark, Stamp};
+use cacheguard_core::time::{Millis, Time};
+
 use super::leases_granted;
 use crate::commands::state::STATE;
-use crate::domain::error::{Error, Result};
-use crate::domain::monitoring::stats::Counter;
-use crate::domain::tags::effect::Effect;
-use crate::domain::tags::history::{Mark, Stamp};
-use crate::domain::time::{Millis, Time};
 use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, Ctx, Str, server, timer};
-use crate::syntax::{cache, values};
 
 /// `CACHE.SYNCTAG tag stamp time soft lag`
 pub const SYNC_COMMAND: &CStr = c"cache.synctag";

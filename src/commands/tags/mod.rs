@@ -3,8 +3,9 @@
 pub mod invalidate;
 pub mod sweep;
 
+use cacheguard_core::tags::history::Mark;
+
 use super::state::STATE;
-use crate::domain::tags::history::Mark;
 use crate::host::events::DatabaseChange;
 use crate::host::settings::TAG_RECORDS_MAX;
 use crate::host::tags::TAGS;

@@ -1,11 +1,12 @@
 //! Tells replicas, subscribers and waiters what a tag's invalidation has done to each key, a slice at a time.
 
+use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::tags::registry::Unswept;
+use cacheguard_core::time::{Millis, Uptime};
+
 use super::leases_granted;
 use crate::commands::state::RETIRED_AT_ONCE;
-use crate::domain::cache::change::Event;
-use crate::domain::cache::entry::Entry;
-use crate::domain::tags::registry::Unswept;
-use crate::domain::time::{Millis, Uptime};
 use crate::host::tags::{self, TAGS};
 use crate::host::{Ctx, InServer, Keyspace, OwnedStr, Shared, Write, server, timer};
 use crate::waiting;

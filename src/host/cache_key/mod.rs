@@ -2,23 +2,18 @@
 
 mod writes;
 
-use std::ffi::CStr;
-
-pub(super) use writes::replicate_change;
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::load::Load;
+use cacheguard_core::cache::state::{Content, KeyState};
+use cacheguard_core::error::{Error, Result};
+use cacheguard_core::lag::Lag;
+use cacheguard_core::tags::registry::Tagging;
+use cacheguard_core::time::Time;
 
 use super::key::{Holds, Key};
 use super::settings::LATE_FILL_MS;
 use super::stored_entry::Lent;
 use super::{processor, tags};
-use crate::domain::cache::entry::{Content, Entry, KeyState};
-use crate::domain::cache::lag::Lag;
-use crate::domain::cache::load::Load;
-use crate::domain::error::{Error, Result};
-use crate::domain::tags::registry::Tagging;
-use crate::domain::time::Time;
-
-/// `CACHE.SYNC key change [value]`
-pub const SYNC_COMMAND: &CStr = c"cache.sync";
 
 /// As it was when the key was opened. Every write takes it away first, and ends by closing the key.
 enum Held {

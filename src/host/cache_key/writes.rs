@@ -1,27 +1,19 @@
 //! Each write here stores, replicates its effect and raises its event, so none can be left out.
 
+use cacheguard_core::cache::change::{self, Change, Event};
+use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::value::{Life, Value};
+use cacheguard_core::tags::label::{Label, UNCHANGED_LABEL};
+use cacheguard_core::tags::registry::Tagging;
+use cacheguard_core::time::Time;
 use redis_module::raw;
 
-use super::{CacheKey, Held, SYNC_COMMAND};
-use crate::domain::cache::change::{self, Change, Event};
-use crate::domain::cache::entry::Entry;
-use crate::domain::cache::value::{Life, Value};
-use crate::domain::tags::label::{Label, UNCHANGED_LABEL};
-use crate::domain::tags::registry::Tagging;
-use crate::domain::time::Time;
+use super::{CacheKey, Held};
 use crate::host::key::Key;
+use crate::host::replication::replicate_change;
 use crate::host::settings::LATE_FILL_MS;
 use crate::host::tags::{self, TAGS};
 use crate::host::{Str, Write};
-
-pub(in crate::host) fn replicate_change(key: &Key<Write>, change: &[u8], value: Option<&Str>) {
-    let (format, value) = value.map_or((c"sb", std::ptr::null_mut()), |value| (c"sbs", value.raw()));
-    let (ctx, command, name) = (key.ctx.0, SYNC_COMMAND.as_ptr(), key.name.raw());
-    // SAFETY: the format takes a string and a buffer with its length, then the value if there is one.
-    unsafe {
-        api!(RedisModule_Replicate)(ctx, command, format.as_ptr(), name, change.as_ptr(), change.len(), value)
-    };
-}
 
 /// A key whose entry, if it had one, has been taken out of it for a write.
 struct Writing<'a> {

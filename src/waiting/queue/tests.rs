@@ -1,12 +1,13 @@
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 
 use super::*;
 
 const KIND: Kind = Kind { name: "test", watch: None };
 
 fn join(queue: &mut Queue<()>, key: u8, db: i32) -> Ticket {
-    let labels = vec![Label::Anywhere([key].into()), Label::InLine([].into())];
-    let terms = Terms { deadline: Uptime(100), labels, may_pass: key == 1, bytes: 9 };
+    let badges = vec![Badge::Anywhere([key].into()), Badge::InLine([].into())];
+    let terms = Terms { deadline: Uptime(100), badges, may_pass: key == 1, bytes: 9 };
     queue.join(LineKey { key: [key].into(), db, kind: KIND }, Uptime(50), terms, |_| ())
 }
 
@@ -74,7 +75,7 @@ fn a_passer_is_tried_again_only_after_it_has_left_the_permit_queue() {
 }
 
 proptest! {
-    #![proptest_config(crate::domain::seeded())]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn nothing_outlives_its_waiters(steps in prop::collection::vec((0..7, 0..3u8, 0..2, 1..40u64), 1..100)) {
@@ -96,7 +97,7 @@ proptest! {
         }
         queue.wake_some(1);
         prop_assert_eq!((queue.next_due(), queue.bytes()), (Uptime::NEVER, 0));
-        prop_assert!(queue.lines.is_empty() && queue.lines_by_key.is_empty() && queue.labelled.is_empty());
+        prop_assert!(queue.lines.is_empty() && queue.lines_by_key.is_empty() && queue.badged.is_empty());
         prop_assert!(queue.is_empty() && !queue.has_permit_queues() && queue.kinds().count() == 0);
     }
 }
