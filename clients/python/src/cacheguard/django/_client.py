@@ -19,7 +19,7 @@ from ..codecs import BYTES
 from ._settings import store_for
 
 
-class GuardedClient(RedisCacheClient):
+class ProtectedClient(RedisCacheClient):
     """`get_client` is still Django's, for an application that sends commands of its own."""
 
     _serializer: Any

@@ -1,7 +1,7 @@
 """Django's Redis back end, with a `get_or_set` that runs one query for each missing key.
 
 Django's own methods still make each key, on the thread where they always have, and hand it to
-`GuardedClient`.
+`ProtectedClient`.
 """
 
 import functools
@@ -23,7 +23,7 @@ from .._core.outbox import Delivery
 from .._core.stats import Stats
 from .._io.background import log
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
-from ._client import GuardedClient
+from ._client import ProtectedClient
 from ._settings import own_connections
 
 # The stock `get_or_set` and `cache_page` go through these, and a load under a lease would not.
@@ -70,13 +70,13 @@ class CacheguardCache(RedisCache):
             reason = f"its {option} is the application's own"
             self._warn(reason, self._options[option])
         else:
-            return GuardedClient(self._params, self._servers, **self._options)
+            return ProtectedClient(self._params, self._servers, **self._options)
         return self._class(self._servers, **self._options)
 
     @cached_property
-    def _guarded(self) -> GuardedClient | None:
+    def _guarded(self) -> ProtectedClient | None:
         """None if loads must take the stock way, so that the application's own code runs."""
-        if not isinstance(self._cache, GuardedClient):
+        if not isinstance(self._cache, ProtectedClient):
             return None
         if name := _overridden(self, *_BYPASSED):
             self._warn(f"it overrides {name}")
@@ -85,7 +85,7 @@ class CacheguardCache(RedisCache):
 
     @cached_property
     def stats(self) -> Stats:
-        return self._cache.store.core.stats if isinstance(self._cache, GuardedClient) else Stats()
+        return self._cache.store.core.stats if isinstance(self._cache, ProtectedClient) else Stats()
 
     def _warn(self, reason: str, *culprit: Any) -> None:
         kind: Any = type(self)
@@ -150,7 +150,8 @@ class CacheguardCache(RedisCache):
         except exceptions.RedisError as error:
             client = self._cache
             if not (
-                isinstance(client, GuardedClient) and client.store.core.reader.loads_despite(error)
+                isinstance(client, ProtectedClient)
+                and client.store.core.reader.loads_despite(error)
             ):
                 raise
         return await io.call(lambda: get(key, value, version=version))
@@ -159,7 +160,7 @@ class CacheguardCache(RedisCache):
         self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> list[Any]:
         """Gives the keys that were not stored because Redis is down."""
-        if not data or not isinstance(self._cache, GuardedClient):
+        if not data or not isinstance(self._cache, ProtectedClient):
             return super().set_many(data, timeout, version)
         values = {self.make_and_validate_key(key, version): value for key, value in data.items()}
         return [] if self._cache.set_many(values, self.get_backend_timeout(timeout)) else list(data)
@@ -172,7 +173,7 @@ class CacheguardCache(RedisCache):
 
     def clear(self) -> Any:
         """Removes this cache's keys, of every version. Locks and filters stay."""
-        if not isinstance(self._cache, GuardedClient):
+        if not isinstance(self._cache, ProtectedClient):
             return super().clear()
         # Nothing is known of the keys that the application makes.
         prefix = f"{self.key_prefix}:" if self._has_stock_keys() else ""

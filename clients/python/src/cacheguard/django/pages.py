@@ -29,7 +29,7 @@ from .._core.load import Load, Query
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
 from .._reply import NO_LEASE
 from ..errors import SelfRead, Unavailable
-from ._client import GuardedClient
+from ._client import ProtectedClient
 from ._visitor import Visitor
 from .backend import CacheguardCache
 from .middleware import refusal_response
@@ -153,7 +153,11 @@ class _Page:
     """Like Django's own, it makes keys and bytes on the view's thread, even on an event loop."""
 
     def __init__(
-        self, backend: CacheguardCache, client: GuardedClient, middleware: Any, request: HttpRequest
+        self,
+        backend: CacheguardCache,
+        client: ProtectedClient,
+        middleware: Any,
+        request: HttpRequest,
     ) -> None:
         self._backend = backend
         self._client = client

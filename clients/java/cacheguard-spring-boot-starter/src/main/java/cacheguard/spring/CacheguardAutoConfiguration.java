@@ -54,7 +54,7 @@ public class CacheguardAutoConfiguration {
         @ConditionalOnClass(MeterRegistry.class)
         static class Metrics {
             @Bean
-            GuardedCaches.MetricsBinder cacheguardMetricsBinder(ObjectProvider<MeterRegistry> registries) {
+            ManagerCaches.MetricsBinder cacheguardMetricsBinder(ObjectProvider<MeterRegistry> registries) {
                 return new MicrometerBinder(registries);
             }
         }

@@ -28,6 +28,7 @@ final class CallView implements Cache {
 
     private volatile Load<Object> load;
     // As the caller's thread had them. A load can end on another.
+    private String callersName;
     private List<String> ownTags;
     private Duration idleTime;
     /** The call that was loading the key already, and will store this one's result. Null for none. */
@@ -90,7 +91,8 @@ final class CallView implements Cache {
     private String begin(Object key) {
         ownTags = cache.ownTags();
         idleTime = cache.format().idleTime(key);
-        return cache.keyToLoad(key);
+        callersName = cache.keyToLoad(key);
+        return callersName;
     }
 
     @Override
@@ -190,7 +192,10 @@ final class CallView implements Cache {
     @Override
     public void put(Object key, Object value) {
         if (isRead) {
-            store(cache.format().encoded(key, value));
+            // A future ends on another thread. If that has another tenant, or none, the row may not be the caller's.
+            if (call.mayBlock() || cache.format().key(key).equals(callersName)) {
+                store(cache.format().encoded(key, value));
+            }
         } else if (call.isDistrusted()) {
             evict(key);
         } else {

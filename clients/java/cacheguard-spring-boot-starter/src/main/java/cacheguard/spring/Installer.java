@@ -17,7 +17,7 @@ import org.springframework.transaction.ConfigurableTransactionManager;
 
 /** Puts cacheguard behind Spring's own beans, so that it takes whatever the application has set on them. */
 final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartInitializingSingleton, PriorityOrdered {
-    private final List<GuardedCaches> installed = new CopyOnWriteArrayList<>();
+    private final List<ManagerCaches> installed = new CopyOnWriteArrayList<>();
     private BeanFactory beans;
     private volatile boolean isStarted;
 
@@ -35,37 +35,39 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
     @Override
     public Object postProcessAfterInitialization(Object bean, String name) {
         if (bean.getClass() == CacheInterceptor.class) {
-            return new GuardingInterceptor((CacheInterceptor) bean, beans);
+            return new ProtectingInterceptor((CacheInterceptor) bean, beans);
         }
         if (bean instanceof ConfigurableTransactionManager transactions) {
             transactions.addListener(ThreadTransactions.WITHIN_METHODS);
         }
         if (bean instanceof CacheGate gate) {
             gate.startWith(() -> beans.getBeanProvider(CacheManager.class).stream()
-                    .filter(Guarded.class::isInstance)
+                    .filter(ProtectedManager.class::isInstance)
                     .forEach(manager -> manager.getCache(gate.cacheName())));
         }
-        return bean instanceof RedisCacheManager manager && !(bean instanceof Guarded) ? guard(manager, name) : bean;
+        return bean instanceof RedisCacheManager manager && !(bean instanceof ProtectedManager)
+                ? guard(manager, name)
+                : bean;
     }
 
     /** A proxy of the manager's own class, so that it can still be injected as that. */
     private Object guard(RedisCacheManager manager, String name) {
         String obstacle = Obstacles.of(manager);
         if (obstacle != null) {
-            GuardedCaches.warn(name, obstacle);
+            ManagerCaches.warn(name, obstacle);
             return manager;
         }
-        GuardedCaches caches = new GuardedCaches(name, manager, beans);
+        ManagerCaches caches = new ManagerCaches(name, manager, beans);
         installed.add(caches);
         if (isStarted) {
             caches.start();
         }
         ProxyFactory proxy = new ProxyFactory(manager);
         proxy.setProxyTargetClass(true);
-        proxy.addInterface(Guarded.class);
+        proxy.addInterface(ProtectedManager.class);
         proxy.addAdvice((MethodInterceptor) call -> switch (call.getMethod().getName()) {
             case "getCache" -> caches.get((String) call.getArguments()[0]);
-            case "guardedCaches" -> caches;
+            case "managerCaches" -> caches;
             default -> call.proceed();
         });
         // Each hit passes through it, and a frozen one needn't look its advice up.
@@ -76,6 +78,6 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
     @Override
     public void afterSingletonsInstantiated() {
         isStarted = true;
-        installed.forEach(GuardedCaches::start);
+        installed.forEach(ManagerCaches::start);
     }
 }

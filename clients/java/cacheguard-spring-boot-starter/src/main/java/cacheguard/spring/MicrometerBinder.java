@@ -12,7 +12,7 @@ import org.springframework.util.StringUtils;
  * Spring Boot binds only the caches that exist at start, and knows none of this kind. The tags are the ones it would
  * give.
  */
-final class MicrometerBinder implements GuardedCaches.MetricsBinder {
+final class MicrometerBinder implements ManagerCaches.MetricsBinder {
     private static final String SUFFIX = "cacheManager";
 
     private final ObjectProvider<MeterRegistry> registries;

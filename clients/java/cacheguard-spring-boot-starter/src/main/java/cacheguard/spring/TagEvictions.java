@@ -50,8 +50,8 @@ public final class TagEvictions {
     private Runnable evictionOf(String[] tags) {
         List<Runnable> steps = new ArrayList<>();
         managers.get().forEach(manager -> {
-            if (manager instanceof Guarded guarded) {
-                steps.addAll(guarded.guardedCaches().evictionOf(tags));
+            if (manager instanceof ProtectedManager guarded) {
+                steps.addAll(guarded.managerCaches().evictionOf(tags));
             } else if (!isEnabled && manager instanceof RedisCacheManager) {
                 for (String name : manager.getCacheNames()) {
                     Cache cache = manager.getCache(name);

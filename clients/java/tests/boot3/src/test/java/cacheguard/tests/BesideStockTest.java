@@ -114,6 +114,19 @@ class BesideStockTest {
 
     @ParameterizedTest
     @EnumSource
+    void aRowThatWasLoadedWithoutTheCallersTenantIsNotStoredAsItsRow(Side side) {
+        Rows rows = side.start(apps, Tenants.InThePrefix.class).getBean(Rows.class);
+        Sinks.One<String> row = Sinks.one();
+        CompletableFuture<String> loaded =
+                as("a", () -> rows.monoOf("k", row.asMono()).toFuture());
+        waitUntil("the method runs", () -> row.currentSubscriberCount() == 1);
+        row.tryEmitValue("nobody's");
+        assertThat(loaded.join()).isEqualTo("nobody's");
+        assertThat(read(rows, "a", "a's")).isEqualTo("a's");
+    }
+
+    @ParameterizedTest
+    @EnumSource
     void aWriteThatEndsOnAnotherThreadHasThatThreadsTenant(Side side) {
         Rows rows = side.start(apps, Tenants.InThePrefix.class).getBean(Rows.class);
         read(rows, "a", "old");

@@ -8,7 +8,9 @@ import cacheguard.spring.TagEvictions;
 import cacheguard.testing.RedisServer;
 import java.time.Duration;
 import java.util.List;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CyclicBarrier;
+import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -71,15 +73,26 @@ class ReactiveTest {
     @Test
     void anEvictionNeverBlocksTheThreadOfLettuceThatItsMethodEndedOn() {
         ReactiveStringRedisTemplate redis = context.getBean(ReactiveStringRedisTemplate.class);
-        Mono<String> update = redis.opsForValue().set("other", "v").map(String::valueOf);
-        Supplier<String> thread = () -> Thread.currentThread().getName();
-        assertThat(rows.evictAfter("k", update).map(done -> thread.get()).block())
-                .doesNotStartWith("lettuce");
-        assertThat(rows.putAfter("k", update).map(done -> thread.get()).block()).doesNotStartWith("lettuce");
-        assertThat(rows.evictAfter("k", update.toFuture())
-                        .thenApply(done -> thread.get())
-                        .join())
-                .doesNotStartWith("lettuce");
+        server.call("SET other v");
+        Mono<String> read = redis.opsForValue().get("other");
+        // A reply that is there before it is asked for comes on the asking thread.
+        Mono<String> onLettuce = read.repeat()
+                .filter(value -> Thread.currentThread().getName().startsWith("lettuce"))
+                .next();
+        for (var write : List.<Function<CompletableFuture<String>, Future<String>>>of(
+                update -> rows.evictAfter("k", Mono.fromFuture(update)).toFuture(),
+                update -> rows.putAfter("k", Mono.fromFuture(update)).toFuture(),
+                update -> rows.evictAfter("k", update))) {
+            server.call("CLIENT PAUSE 60000 WRITE");
+            CompletableFuture<String> update = new CompletableFuture<>();
+            Future<String> written = write.apply(update);
+            onLettuce.subscribe(update::complete);
+            waitUntil("the write is held", () -> server.info("blocked_clients").equals("1"));
+            assertThat(read.block()).isEqualTo("v");
+            assertThat(written).isNotDone();
+            server.call("CLIENT UNPAUSE");
+            assertThat(written).succeedsWithin(Duration.ofMinutes(1));
+        }
         assertThat(server.state("rows::k")).isEqualTo("absent");
     }
 

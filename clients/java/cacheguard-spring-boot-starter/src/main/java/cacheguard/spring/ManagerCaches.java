@@ -26,7 +26,7 @@ import org.springframework.data.redis.cache.RedisCacheWriter;
 import org.springframework.util.ReflectionUtils;
 
 /** The protected caches that stand in for those of one {@code RedisCacheManager}. */
-public final class GuardedCaches {
+public final class ManagerCaches {
     private static final Duration LOCAL_MAX_AGE = Duration.ofMinutes(1);
     private static final Duration TRANSACTION_GRACE = Duration.ofMillis(250);
 
@@ -39,7 +39,7 @@ public final class GuardedCaches {
     private final Set<String> reasonsGiven = ConcurrentHashMap.newKeySet();
     private volatile boolean isStarted;
 
-    GuardedCaches(String managerName, RedisCacheManager manager, BeanFactory beans) {
+    ManagerCaches(String managerName, RedisCacheManager manager, BeanFactory beans) {
         this.managerName = managerName;
         this.manager = manager;
         this.beans = beans;

@@ -1,7 +1,7 @@
 package cacheguard.spring;
 
 /** Marks a {@code RedisCacheManager} whose caches cacheguard protects. */
-public interface Guarded {
+public interface ProtectedManager {
     /** For this library's own use. */
-    GuardedCaches guardedCaches();
+    ManagerCaches managerCaches();
 }

@@ -26,7 +26,7 @@ import org.springframework.data.redis.cache.RedisCacheManager;
 /**
  * Takes the place of Spring's interceptor, and gives each call of a cached method views of the caches that are its own.
  */
-final class GuardingInterceptor extends CacheInterceptor {
+final class ProtectingInterceptor extends CacheInterceptor {
     private static final long serialVersionUID = 1;
     /** Links {@link #execute} to {@link #getCaches}, which Spring calls before anything can change threads. */
     private static final ThreadLocal<Call> STARTING = new ThreadLocal<>();
@@ -35,7 +35,7 @@ final class GuardingInterceptor extends CacheInterceptor {
     private final transient BeanFactory beans;
     private final transient Set<String> unprotected = ConcurrentHashMap.newKeySet();
 
-    GuardingInterceptor(CacheInterceptor original, BeanFactory beans) {
+    ProtectingInterceptor(CacheInterceptor original, BeanFactory beans) {
         this.original = original;
         this.beans = beans;
         configure(original::getErrorHandler, original::getKeyGenerator, original::getCacheResolver, null);
@@ -88,8 +88,8 @@ final class GuardingInterceptor extends CacheInterceptor {
 
     private boolean isBeans(Cache cache) {
         return beans.getBeanProvider(RedisCacheManager.class).stream()
-                .anyMatch(manager ->
-                        !(manager instanceof Guarded) && manager.getCacheNames().contains(cache.getName()));
+                .anyMatch(manager -> !(manager instanceof ProtectedManager)
+                        && manager.getCacheNames().contains(cache.getName()));
     }
 
     @Override
