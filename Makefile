@@ -88,7 +88,7 @@ test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valk
 	@scripts/setup.sh server git openssl
 	@set -e; for package in $(MATRIX_SYSTEM) $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
-	    REDIS_SERVER="$$server" scripts/cargo-test.sh --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
+	    REDIS_SERVER="$$server" scripts/cargo-test.sh --package cacheguard --package cacheguard-core --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
 	done
 
 matrix-servers:
@@ -100,7 +100,7 @@ test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
 
 soak: module ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
 	@scripts/setup.sh server
-	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) scripts/cargo-test.sh --test server -- model:: history:: under_load mid_stream
+	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) scripts/cargo-test.sh --package cacheguard --package cacheguard-core --test server -- model:: history:: plain::histories under_load mid_stream
 
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	@scripts/setup.sh build fuzz

@@ -26,7 +26,8 @@ while read -r db; do
             cursor=${BASH_REMATCH[1]}
             replies=$(sed -n '2,$ s/^[^"]*"/UNLINK "/p' <<<"$page" | cli -n "$db" --no-raw)
             [[ $replies != *"(error)"* ]] || fail "UNLINK answered ${replies:0:200}"
-            removed=$((removed + $(grep -c ' 1$' <<<"$replies" || true)))
+            # UNLINK replies 0 for an entry that has no fresh value, though it removes it.
+            removed=$((removed + $(grep -c '^(integer)' <<<"$replies" || true)))
             [[ $cursor != 0 ]] || break
         done
     done

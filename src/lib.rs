@@ -18,7 +18,6 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     host::settings::register(ctx, arguments, &config::SETTINGS)?;
     table::register(ctx, config::wants_bf_names(ctx))?;
     host::info::register(ctx, stats::info_fields);
-    background::on_start(ctx);
     let listeners = Listeners {
         key_changed: waiting::on_key_changed,
         database_changed: background::on_database_changed,
@@ -29,5 +28,7 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     host::module::start(
         ctx,
         Hooks { timer: background::on_timer, client_gone: waiting::on_client_gone, listeners },
-    )
+    )?;
+    background::on_start(ctx);
+    Ok(())
 }

@@ -42,8 +42,9 @@ fn read_once(mut wire: Wire, keys: usize, policies: usize) -> Wire {
     wire
 }
 
-/// The same keys three times over: strings that only plain commands read, strings, and entries.
+/// The same keys three times over: strings on a server without the module, strings, and entries.
 struct Databases {
+    _bare: Server,
     keys: usize,
     value: String,
     plain: Wire,
@@ -52,13 +53,14 @@ struct Databases {
 }
 
 impl Databases {
-    fn on(server: &Server, keys: usize, bytes: usize) -> Self {
+    fn on(bench: &Bench, server: &Server, keys: usize, bytes: usize) -> Self {
         let value = "v".repeat(bytes);
-        let [plain, strings, mut entries] =
-            [(0, keys), (1, keys), (2, 0)].map(|(db, keys)| populated(server, db, keys, POLICIES, &value));
+        let bare = bench.bare_server("");
+        let [plain, strings, mut entries] = [(&bare, 0, keys), (server, 1, keys), (server, 2, 0)]
+            .map(|(server, db, keys)| populated(server, db, keys, POLICIES, &value));
         entries
             .send((0..keys).map(|id| format!("CACHE.SETJ {} {value} EX 3600 STALE 1h", key(id, POLICIES))));
-        Self { keys, value, plain, strings: read_once(strings, keys, POLICIES), entries }
+        Self { _bare: bare, keys, value, plain, strings: read_once(strings, keys, POLICIES), entries }
     }
 
     fn sample(&self) -> Vec<String> {
@@ -77,6 +79,20 @@ impl Databases {
     fn hit_on_entry(&mut self) -> f64 {
         let keys = self.sample();
         hit_cost(&mut self.entries, &keys, |key| format!("CACHE.GETORMARK {key}"), &self.value)
+    }
+
+    /// Of `CACHE.READ` on strings and on entries, and of `GET` on entries and without the module.
+    fn bare_values(&mut self) -> [f64; 4] {
+        let samples = [(); 3].map(|()| self.sample());
+        let cost = |wire: &mut Wire, command: &str, keys: &[String]| {
+            wire.cost(keys, |key| format!("{command} {key}"), |it| it.bytes() == self.value.as_bytes())
+        };
+        [
+            cost(&mut self.strings, "CACHE.READ", &samples[0]),
+            cost(&mut self.entries, "CACHE.READ", &samples[1]),
+            cost(&mut self.entries, "GET", &samples[2]),
+            self.get(),
+        ]
     }
 
     /// Of `CACHE.MGET` on strings and on entries, and of `MGET`.
@@ -104,9 +120,18 @@ impl Databases {
     }
 }
 
+pub fn cheapest_hits(bench: &mut Bench) {
+    let server = bench.server();
+    let mut data = Databases::on(bench, &server, KEYS, 100);
+    let [on_string, on_entry, wrapped, get] = median_of(2 * ROUNDS, || data.bare_values());
+    bench.record(("`CACHE.READ`", "`GET`"), [on_string, get], "µs", AtMost(1.15));
+    bench.record(("`CACHE.READ` of an entry", "`GET`"), [on_entry, get], "µs", AtMost(1.15));
+    bench.record(("plain `GET` of an entry", "`GET`"), [wrapped, get], "µs", Reported);
+}
+
 pub fn hits(bench: &mut Bench) {
     let server = bench.server();
-    let (mut data, script) = (Databases::on(&server, KEYS, 100), load_script(&server, LUA_READ));
+    let (mut data, script) = (Databases::on(bench, &server, KEYS, 100), load_script(&server, LUA_READ));
     // Keys that two contenders read would be in the processor's cache more often than the others.
     let [mut scripted, named] = [3, 4].map(|db| populated(&server, db, KEYS, POLICIES, &data.value));
     let mut named = read_once(named, KEYS, POLICIES);
@@ -135,7 +160,7 @@ pub fn hits(bench: &mut Bench) {
 pub fn larger_hits(bench: &mut Bench) {
     for (work, keys, bytes) in [("hit, 10 KB", KEYS / 5, 10_000), ("hit, 1M keys", 10 * KEYS, 100)] {
         let server = bench.server();
-        let mut data = Databases::on(&server, keys, bytes);
+        let mut data = Databases::on(bench, &server, keys, bytes);
         bench.record((work, "`GET`"), median_of(ROUNDS / 2, || [data.hit(), data.get()]), "µs", Reported);
     }
 }
@@ -212,7 +237,7 @@ pub fn with_copies(bench: &mut Bench) {
     let work = "miss, then fill, with a replica and an AOF";
     bench.record((work, CONDITIONAL_SET), [ours, native], "µs", Reported);
     bench.record((work, "Lua"), [ours, lua], "µs", Reported);
-    let mut data = Databases::on(&primary, KEYS, 100);
+    let mut data = Databases::on(bench, &primary, KEYS, 100);
     primary.wait_for_replica(&replica);
     let costs = median_of(ROUNDS, || [data.hit(), data.get()]);
     bench.record(("hit, with a replica and an AOF", "`GET`"), costs, "µs", Reported);

@@ -10,7 +10,7 @@ use crate::harness::{Reply, Server};
 use crate::method::{Bench, POLICIES, key, populated};
 use crate::report::Target::{self, AtMost, Reported};
 use crate::wire::Wire;
-use crate::{filters, tags};
+use crate::{filters, plain, tags};
 
 const KEYS: usize = 5000;
 
@@ -51,6 +51,22 @@ impl Counter {
         self.count(wire, (0..KEYS).map(|id| command(key(id, POLICIES)))).0
     }
 
+    /// Of `GET` and `SET`, and of each in a transaction, once `other` has written as many other keys.
+    fn of_plain_commands(&mut self, other: fn(usize) -> String) -> [f64; 4] {
+        let value = "v".repeat(100);
+        let wire = &mut populated(&self.server, 0, KEYS, POLICIES, &value);
+        wire.send((0..KEYS).map(other));
+        let keys = || (0..KEYS).map(|id| key(id, POLICIES));
+        let gets = Vec::from_iter(keys().map(|key| format!("GET {key}")));
+        let sets = Vec::from_iter(keys().map(|key| format!("SET {key} {value} EX 3600")));
+        // The server is still moving its keys to a larger table.
+        wire.send(gets.clone());
+        let queued = [&gets, &sets].map(|commands| plain::in_transactions(commands));
+        [&gets, &sets, &queued[0], &queued[1]].map(|commands| {
+            self.count(wire, commands.iter().cloned()).0 * commands.len() as f64 / KEYS as f64
+        })
+    }
+
     fn of_pages(&mut self, wire: &mut Wire, command: &str) -> f64 {
         let page =
             |first| (first..first + 100).fold(command.to_owned(), |page, id| page + " " + &key(id, POLICIES));
@@ -64,25 +80,42 @@ pub fn count(bench: &mut Bench) {
     }
     let mut rows: Vec<(&str, &str, [f64; 2], Target)> = Vec::new();
     let value = "v".repeat(100);
-    let (get, set) = (|key| format!("GET {key}"), |key| format!("SET {key} {value} EX 3600"));
     let mut bare = Counter::start(bench, "");
-    let wire = &mut populated(&bare.server, 0, KEYS, POLICIES, &value);
-    let [bare_get, bare_set] = [bare.of_each(wire, get), bare.of_each(wire, set)];
+    let (plain_costs, plain_mget) =
+        (bare.of_plain_commands(plain::string), bare.of_pages(&mut Wire::to(&bare.server), "MGET"));
+    let [plain_get, ..] = plain_costs;
+    let costs = Counter::start(bench, &bench.config(POLICIES, "")).of_plain_commands(plain::entry);
+    let when_off =
+        Counter::start(bench, &bench.config(POLICIES, plain::TURNED_OFF)).of_plain_commands(plain::entry);
+    for (work, ours, theirs, target) in [
+        ("plain `GET`", costs[0], plain_costs[0], AtMost(1.2)),
+        ("plain `SET`", costs[1], plain_costs[1], AtMost(1.2)),
+        ("plain `GET` in `MULTI`", costs[2], plain_costs[2], Reported),
+        ("plain `SET` in `MULTI`", costs[3], plain_costs[3], Reported),
+        ("plain `GET`, with `plain-commands no`", when_off[0], plain_costs[0], AtMost(1.02)),
+        ("plain `SET`, with `plain-commands no`", when_off[1], plain_costs[1], AtMost(1.02)),
+    ] {
+        rows.push((work, "no module", [ours, theirs], target));
+    }
 
     let peer = filters::peer_config(bench);
     let mut counter = Counter::start(bench, &bench.config(POLICIES, peer.as_deref().unwrap_or_default()));
-    let [plain, strings, entries, tagged, empty] = &mut [0, 1, 2, 3, 4]
-        .map(|db| populated(&counter.server, db, if db < 2 { KEYS } else { 0 }, POLICIES, &value));
-    let (plain_get, plain_mget) = (counter.of_each(plain, get), counter.of_pages(plain, "MGET"));
-    rows.push(("plain `GET`", "no module", [plain_get, bare_get], AtMost(1.05)));
-    rows.push(("plain `SET`", "no module", [counter.of_each(plain, set), bare_set], AtMost(1.05)));
-
+    let [strings, entries, tagged, empty] = &mut [1, 2, 3, 4]
+        .map(|db| populated(&counter.server, db, if db == 1 { KEYS } else { 0 }, POLICIES, &value));
     entries.send((0..KEYS).map(|id| tags::fill(id, "TAGS 0")));
     tagged.send((0..KEYS).map(|id| tags::fill(id, &tags::tags(id, 20, KEYS))));
     let hit = |key| format!("CACHE.GETORMARK {key}");
     rows.push(("first hit on a string", "`GET`", [counter.of_each(strings, hit), plain_get], Reported));
     rows.push(("hit", "`GET`", [counter.of_each(strings, hit), plain_get], AtMost(1.2)));
     let on_entry = counter.of_each(entries, hit);
+    let (read, target) = (
+        |key| format!("CACHE.READ {key}"),
+        if bench.is_redis_7 || bench.is_valkey { Reported } else { AtMost(1.25) },
+    );
+    rows.push(("`CACHE.READ`", "`GET`", [counter.of_each(strings, read), plain_get], target));
+    rows.push(("`CACHE.READ` of an entry", "`GET`", [counter.of_each(entries, read), plain_get], target));
+    let wrapped = counter.of_each(entries, |key| format!("GET {key}"));
+    rows.push(("plain `GET` of an entry", "`GET`", [wrapped, plain_get], Reported));
     rows.push(("hit on an entry", "`GET`", [on_entry, plain_get], AtMost(1.2)));
     let with_options = counter.of_each(strings, |key| format!("CACHE.GETORMARK {key} {AS_A_CALLER}"));
     rows.push(("hit with `LEASE` and `CALLER`", "`GET`", [with_options, plain_get], AtMost(1.35)));

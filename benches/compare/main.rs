@@ -10,8 +10,9 @@ mod harness;
 mod instructions;
 mod locks;
 mod memcached;
+mod memory;
 mod method;
-mod overhead;
+mod plain;
 mod report;
 mod tags;
 mod unpipelined;
@@ -24,7 +25,8 @@ use method::Bench;
 
 type Part = (&'static str, fn(&mut Bench));
 
-const PARTS: [Part; 18] = [
+const PARTS: [Part; 21] = [
+    ("read", cache::cheapest_hits),
     ("hits", cache::hits),
     ("miss, then fill", cache::miss_then_fill),
     ("with a replica and an AOF", cache::with_copies),
@@ -34,10 +36,12 @@ const PARTS: [Part; 18] = [
     ("fill to answer", waiting::fill_to_answer),
     ("contended lock", locks::contended),
     ("filters", filters::beside_redisbloom),
-    ("plain commands", overhead::plain_commands),
-    ("memory", overhead::memory),
+    ("plain commands", plain::beside_no_module),
+    ("ten million entries", plain::ten_million_entries),
+    ("memory", memory::of_entries),
     ("tags: hits", tags::hits),
     ("tags: memory", tags::memory),
+    ("tags: deletions", tags::after_deletions),
     ("tags: growth", tags::growth),
     ("tags: a million keys", tags::a_million_keys),
     ("more policies", cache::more_policies),

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use crate::harness::{Client, Reply, Server, library};
+use crate::harness::{Client, Reply, Server, library, wait_until};
 use crate::report::{Comparison, Target};
 use crate::wire::Wire;
 
@@ -113,6 +113,12 @@ pub fn load_script(server: &Server, script: &str) -> String {
 pub fn quantile(samples: &mut [f64], quantile: f64) -> f64 {
     samples.sort_by(f64::total_cmp);
     samples[((samples.len() - 1) as f64 * quantile) as usize]
+}
+
+/// When the server has only this client, so that no other's buffers count.
+pub fn used_memory(client: &mut Client) -> f64 {
+    wait_until("the writer is gone", || client.info_number("connected_clients") == 1);
+    client.info_number("used_memory") as f64
 }
 
 pub fn is_ok(reply: &Reply) -> bool {

@@ -3,9 +3,10 @@
 use std::time::Instant;
 
 use crate::cache::hit_cost;
-use crate::harness::{Client, Server, wait_until};
+use crate::harness::{Client, Server};
 use crate::method::{
     Bench, KEYS, OPERATIONS_A_ROUND, POLICIES, ROUNDS, key, median_of, micros_a_call, random_keys,
+    used_memory,
 };
 use crate::report::Target::{AtMost, AtMostMore, Reported, Under};
 use crate::wire::Wire;
@@ -39,12 +40,6 @@ pub fn hits(bench: &mut Bench) {
     bench.record(("hit, 20 tags", "an entry without tags"), costs, "µs", AtMost(1.1));
 }
 
-/// When the server has only this client, so that no other's buffers count.
-fn used_memory(client: &mut Client) -> f64 {
-    wait_until("the writer is gone", || client.info_number("connected_clients") == 1);
-    client.info_number("used_memory") as f64
-}
-
 pub fn memory(bench: &mut Bench) {
     let bytes_a_key = |count, distinct| {
         let server = bench.server_with(POLICIES, "latency-tracking no");
@@ -68,6 +63,25 @@ pub fn memory(bench: &mut Bench) {
             AtMostMore(64.0),
         );
     }
+}
+
+pub fn after_deletions(bench: &mut Bench) {
+    let [tagged, untagged] = [1, 0].map(|count| {
+        let server = bench.server_with(POLICIES, "latency-tracking no");
+        let mut wire = filled(&server, 5 * KEYS, count, 5 * KEYS);
+        wire.send(
+            random_keys(5 * KEYS / 100 * 99, 0..5 * KEYS, POLICIES).iter().map(|key| format!("DEL {key}")),
+        );
+        drop(wire);
+        let mut client = server.client();
+        // The server shrinks its own tables in the background.
+        client.let_pass(3000);
+        [used_memory(&mut client) / 1e6, client.stat("memory_bytes") as f64 / 1e6]
+    });
+    let work = "memory after 99% of 500,000 keys with their own tags are deleted";
+    bench.record((work, "without tags"), [tagged[0], untagged[0]], "MB", Reported);
+    let gaps = [tagged[1] - untagged[1], tagged[0] - untagged[0]];
+    bench.record(("that difference by `memory_bytes`", "by `used_memory`"), gaps, "MB", Reported);
 }
 
 pub fn growth(bench: &mut Bench) {

@@ -1,6 +1,7 @@
 //! Errors, worded as clients receive them.
 
 use std::borrow::Cow;
+use std::ffi::CStr;
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -15,6 +16,10 @@ pub enum Error {
     KeyMoved,
     #[error("TRYAGAIN writes are paused")]
     Paused,
+    #[error("NOAUTH Authentication required.")]
+    NotLoggedIn,
+    #[error("NOPERM this user has no permissions to run the '{}' command", .0.to_string_lossy())]
+    Forbidden(&'static CStr),
     #[error("ERR wrong number of arguments")]
     Arity,
     #[error("ERR this command is internal to cacheguard's replication")]

@@ -7,6 +7,7 @@ pub mod lag;
 pub mod limits;
 pub mod locks;
 pub mod monitoring;
+pub mod plain;
 pub mod relocation;
 pub mod syntax;
 pub mod tags;

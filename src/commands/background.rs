@@ -3,6 +3,7 @@
 use cacheguard_core::limits::protection::Protection;
 
 use super::cache::grant_log;
+use super::plain::{filter, strays};
 use super::state::{RETIRED_AT_ONCE, STATE};
 use super::{loads, share, tags};
 use crate::host::events::DatabaseChange;
@@ -16,6 +17,7 @@ pub fn on_timer(keys: &mut Keyspace) {
     loads::judge_lapsed(keys);
     loads::follow_up(ctx);
     tags::sweep::on_timer(keys);
+    strays::on_timer(keys);
     waiting::on_timer(keys);
     go_on_retiring(ctx);
 }
@@ -28,6 +30,8 @@ pub fn housekeeping(ctx: &Ctx) {
     STATE.with(ctx, |state| state.pass_time(server::now()));
     grant_log::forget_unneeded(ctx);
     tags::sweep::housekeeping(ctx);
+    strays::housekeeping(ctx);
+    filter::housekeeping(ctx);
     share::learn_if_due(ctx);
     go_on_retiring(ctx);
     waiting::arm_timer(ctx);
@@ -47,11 +51,13 @@ pub fn on_config_changed(ctx: &Ctx) {
     STATE.with(ctx, |state| state.protection.bound_records(LOAD_RECORDS_MAX_BYTES.get() as u64, maxmemory));
     tags::bound_history(ctx, maxmemory);
     share::learn(ctx);
+    filter::follow_setting(ctx);
 }
 
 pub fn on_start(server: &InServer) {
     tags::bound_history(server, None);
     tags::distrust_the_past(server);
+    filter::follow_setting(server);
 }
 
 pub fn on_database_changed(server: &InServer, change: DatabaseChange) {

@@ -1,15 +1,18 @@
-//! The settings that are text: policies, lasting denials, and whether to take the `BF.*` names.
+//! The settings that are text: policies, lasting denials, whether plain commands see entries, and whether to
+//! take the `BF.*` names.
 
 use cacheguard_core::error::{Quoted, Result, invalid};
 use cacheguard_core::syntax::{setting_text, values};
 use cacheguard_core::time::Time;
 
+use super::plain::filter;
 use super::state::STATE;
 use crate::host::settings::Text;
 use crate::host::{InServer, Shared, server};
 use crate::waiting;
 
-pub static SETTINGS: [Text; 3] = [
+pub static SETTINGS: [Text; 4] = [
+    Text { name: c"plain-commands", default: b"yes", is_fixed_at_start: false, get: plain, set: set_plain },
     Text { name: c"policies", default: b"", is_fixed_at_start: false, get: policies, set: set_policies },
     Text { name: c"deny-callers", default: b"", is_fixed_at_start: false, get: denied, set: set_denied },
     Text { name: c"bf-names", default: b"auto", is_fixed_at_start: true, get: bf_names, set: set_bf_names },
@@ -42,6 +45,17 @@ fn set_denied(server: &InServer, text: &[u8]) -> Result<()> {
     let callers = setting_text::parse_callers(text)?;
     STATE.with(server, |state| state.denials.replace_lasting(&callers, server::now()))?;
     waiting::wake_all(server);
+    Ok(())
+}
+
+fn plain(server: &InServer) -> String {
+    if filter::is_wanted(server) { "yes" } else { "no" }.to_owned()
+}
+
+fn set_plain(server: &InServer, text: &[u8]) -> Result<()> {
+    let choice = ["yes", "no"].into_iter().find(|choice| values::is(text.trim_ascii(), choice));
+    let choice = choice.ok_or_else(|| invalid!("plain-commands must be yes or no, not {}", Quoted(text)))?;
+    filter::set_wanted(server, choice == "yes");
     Ok(())
 }
 

@@ -4,10 +4,12 @@ pub mod background;
 mod bloom;
 mod cache;
 pub mod config;
+mod hello;
 mod loads;
 mod lock;
 #[cfg(feature = "test-panics")]
 mod panics;
+mod plain;
 mod policy;
 mod replay;
 mod share;

@@ -8,7 +8,8 @@ use cacheguard_core::syntax::{options, values};
 use super::cache::{READERS, grant_log};
 use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
-use crate::host::tags::{TAGS, Tags};
+use crate::host::entry_names;
+use crate::host::tags::TAGS;
 use crate::host::{Call, InServer, Str, server};
 use crate::waiting::{self, Kind};
 
@@ -58,9 +59,9 @@ fn server_figures(server: &InServer) -> Figures {
         })
     });
     let bytes = STATE.with(server, |state| state.bytes()) + waiting::bytes(server) + grant_log::bytes(server);
-    TAGS.with(server, |Tags { registry, history, .. }| {
-        let memory = ("memory_bytes", bytes + registry.bytes() + history.bytes());
-        let gauges = [memory].into_iter().chain(registry.gauges());
+    TAGS.with(server, |tags| {
+        let memory = ("memory_bytes", bytes + tags.bytes() + entry_names::bytes(server));
+        let gauges = [memory].into_iter().chain(tags.registry.gauges());
         figures.extend(gauges.map(|(name, count)| (name, Some(Figure::Count(count as u64)))));
     });
     figures

@@ -5,13 +5,13 @@ use std::ffi::CStr;
 use cacheguard_core::error::Result;
 
 use super::cache::{expire, fill, inspect, invalidate, lease, read};
-use super::{bloom, lock, policy, replay, stats, tags};
+use super::{bloom, hello, lock, plain, policy, replay, stats, tags};
 use crate::host::command::Argument::{
     Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
 };
 use crate::host::command::KeyUse::{Delete, Read, ReadAndUpdate, Update};
 use crate::host::command::{Argument, Command, EntryPoint, entry_point};
-use crate::host::{Ctx, checks, filter_key, replication, server};
+use crate::host::{Ctx, acl, checks, filter_key, replication, server};
 
 /// Command flags, and the ACL categories that go with them.
 struct Class(&'static CStr, &'static CStr);
@@ -39,7 +39,18 @@ const fn command(
     summary: &'static CStr,
     arguments: &'static [Argument],
 ) -> Command {
-    Command { name, entry_point, arity, flags, categories, tips: None, summary, arguments, subcommands: &[] }
+    Command {
+        name,
+        entry_point,
+        arity,
+        flags,
+        categories,
+        tips: None,
+        summary,
+        arguments,
+        subcommands: &[],
+        plain_keys: None,
+    }
 }
 
 const fn container(name: &'static CStr, summary: &'static CStr, subcommands: &'static [Command]) -> Command {
@@ -96,6 +107,13 @@ const CACHE: &[Command] = &[
         entry_point!(read::get),
         READS,
         c"Reads a cache key and takes no lease.",
+        &[Key(c"key", Read)],
+    ),
+    command(
+        (c"cache.read", 2),
+        entry_point!(read::read),
+        READS,
+        c"Returns a fresh value as GET would, and anything else as CACHE.GET would.",
         &[Key(c"key", Read)],
     ),
     command(
@@ -461,6 +479,13 @@ pub fn register(ctx: &Ctx, wants_bf_names: bool) -> Result<()> {
         .concat()
         .iter()
         .try_for_each(|command| command.register(ctx))?;
+    // Without that flag, a user would need a rule for it by name, on Redis 7.0 at least.
+    let for_anyone =
+        if acl::can_check_logins() { c"no-auth allow-stale allow-loading fast" } else { READS.0 };
+    let summary = c"Says which version of the module this is, and what it offers.";
+    command((c"cache.hello", 1), entry_point!(hello::hello), Class(for_anyone, c"read fast"), summary, &[])
+        .register(ctx)?;
+    plain::wrapper::register(ctx)?;
     if !wants_bf_names {
         server::log_notice("filter commands answer as CACHE.BF.* only; set bf-names to yes for BF.* too");
         return Ok(());
@@ -469,7 +494,7 @@ pub fn register(ctx: &Ctx, wants_bf_names: bool) -> Result<()> {
     let aliases: Vec<_> = FILTERS.iter().map(alias).collect();
     // All or none: a name that the other module lacks would give our command its filters, which it can't read.
     let taken: Vec<_> =
-        aliases.iter().filter(|alias| alias.name_is_taken(ctx)).map(|alias| alias.name).collect();
+        aliases.iter().filter(|alias| ctx.has_command(alias.name)).map(|alias| alias.name).collect();
     if !taken.is_empty() {
         server::log_notice(&format!(
             "filter commands answer as CACHE.BF.* only; another module has the names {taken:?}"

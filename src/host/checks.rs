@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use cacheguard_core::error::{Error, Result};
 use redis_module::raw::RedisModuleCallReply;
 
-use super::{Call, Ctx, Flags, Keyspace, Str};
+use super::{Call, Ctx, Flags, Keyspace, Str, server};
 
 /// A command that does nothing, flagged as a write that needs memory. The module API can't tell whether the
 /// server would refuse a write, but it can call this and see.
@@ -122,8 +122,7 @@ impl Ctx {
     /// The server checks for a pause, a full disk and too few replicas before a write command, but not before
     /// a timer. A replicated write during a pause fails an assertion and ends the server.
     pub fn check_timer_may_write(&self) -> Result<()> {
-        // SAFETY: the function takes no arguments.
-        if unsafe { api!(RedisModule_AvoidReplicaTraffic)() } != 0 {
+        if server::is_paused() {
             return Err(Error::Paused);
         }
         self.probe(AS_A_WRITE)

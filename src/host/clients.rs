@@ -1,15 +1,28 @@
 //! What only `CLIENT LIST` tells about a connection. If `CLIENT` was renamed, nothing is known.
 
 use cacheguard_core::syntax::values;
+use redis_module::raw;
 
 use super::checks::take_text;
-use super::{Ctx, OwnedStr};
+use super::{Ctx, InServer, OwnedStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ClientId(u64);
+pub struct ClientId(pub u64);
 
 fn field<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     line.split(|byte| *byte == b' ').find_map(|field| field.strip_prefix(name)?.strip_prefix(b"="))
+}
+
+impl ClientId {
+    /// False if it has gone.
+    pub fn is_in_transaction(self, _: &InServer) -> bool {
+        // SAFETY: the struct holds only numbers, and the server fills the version of it that is named.
+        unsafe {
+            let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };
+            api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), self.0);
+            info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0
+        }
+    }
 }
 
 impl Ctx {
@@ -41,6 +54,16 @@ impl Ctx {
     pub(super) fn client_is_closing(&self) -> bool {
         let line = self.list_clients(&[self.client_id()]).unwrap_or_default();
         field(&line, b"flags").is_some_and(|flags| flags.contains(&b'A'))
+    }
+
+    /// How many clients are between `MULTI` and `EXEC`. It looks at every client.
+    pub fn count_transactions(&self) -> Option<usize> {
+        // SAFETY: the format takes the one C string that follows it.
+        let lines = unsafe {
+            take_text(api!(RedisModule_Call)(self.0, c"CLIENT".as_ptr(), c"c".as_ptr(), c"LIST".as_ptr()))
+        };
+        let is_open = |line: &&[u8]| field(line, b"flags").is_some_and(|flags| flags.contains(&b'x'));
+        Some(lines?.split(|byte| *byte == b'\n').filter(is_open).count())
     }
 
     /// Those of `ids`, which is not empty, that may still have replies waiting in the server's memory.

@@ -5,6 +5,7 @@ use std::io;
 use std::ptr::{null, null_mut};
 
 use cacheguard_core::error::{Error, Result, invalid};
+use cacheguard_core::plain::commands::KeyPlaces;
 use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
@@ -84,11 +85,15 @@ pub struct Command {
     /// Keys come first.
     pub arguments: &'static [Argument],
     pub subcommands: &'static [Command],
+    /// For the subcommand that stands for a plain command, whose keys come one place later.
+    pub plain_keys: Option<(KeyPlaces, KeyUse)>,
 }
 
 /// What a command does to a key, which decides the ACL permission that it takes.
 #[derive(Clone, Copy)]
 pub enum KeyUse {
+    /// Any right to the key will do.
+    Name,
     Read,
     ReadAndUpdate,
     Update,
@@ -167,6 +172,7 @@ fn key_spec(position: c_int, usage: KeyUse, to_the_end: bool) -> RedisModuleComm
     // SAFETY: the struct holds integers and pointers. A range of zeros is the one key at `pos`.
     let mut spec: RedisModuleCommandKeySpec = unsafe { std::mem::zeroed() };
     spec.flags = u64::from(match usage {
+        KeyUse::Name => raw::REDISMODULE_CMD_KEY_RO,
         KeyUse::Read => raw::REDISMODULE_CMD_KEY_RO | raw::REDISMODULE_CMD_KEY_ACCESS,
         KeyUse::ReadAndUpdate => {
             raw::REDISMODULE_CMD_KEY_RW | raw::REDISMODULE_CMD_KEY_ACCESS | raw::REDISMODULE_CMD_KEY_UPDATE
@@ -179,6 +185,21 @@ fn key_spec(position: c_int, usage: KeyUse, to_the_end: bool) -> RedisModuleComm
     spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_RANGE;
     spec.fk.range.keystep = 1;
     spec.fk.range.lastkey = -c_int::from(to_the_end);
+    spec
+}
+
+fn plain_key_spec((places, usage): (KeyPlaces, KeyUse)) -> RedisModuleCommandKeySpec {
+    let first = if places == KeyPlaces::TargetAndSources { 3 } else { 2 };
+    let mut spec = key_spec(first, usage, places != KeyPlaces::One);
+    match places {
+        KeyPlaces::One | KeyPlaces::All | KeyPlaces::TargetAndSources => {}
+        KeyPlaces::Two => spec.fk.range.lastkey = 1,
+        KeyPlaces::Pairs => spec.fk.range.keystep = 2,
+        KeyPlaces::CountedPairs => {
+            spec.find_keys_type = raw::RedisModuleKeySpecFindKeysType_REDISMODULE_KSPEC_FK_KEYNUM;
+            (spec.fk.keynum.keynumidx, spec.fk.keynum.firstkey, spec.fk.keynum.keystep) = (0, 1, 2);
+        }
+    }
     spec
 }
 
@@ -198,19 +219,6 @@ impl Command {
 
     fn takes_only_keys(&self) -> bool {
         matches!(self.arguments, [Argument::Keys(..)])
-    }
-
-    pub fn name_is_taken(&self, ctx: &Ctx) -> bool {
-        let name = OwnedStr::new(self.name.to_bytes());
-        let (mut words, mut count) = ([name.raw()], 0);
-        // SAFETY: the context and the one word are live. With no arguments the server finds no keys, and it
-        // says in `errno` whether it knew the command.
-        unsafe {
-            let keys = api!(RedisModule_GetCommandKeys)(ctx.0, words.as_mut_ptr(), 1, &mut count);
-            let is_unknown = keys.is_null() && io::Error::last_os_error().kind() == io::ErrorKind::NotFound;
-            api!(RedisModule_Free)(keys.cast());
-            !is_unknown
-        }
     }
 
     /// Fails if another module has the name.
@@ -239,8 +247,9 @@ impl Command {
     }
 
     fn describe(&self, ctx: &Ctx, full_name: &CStr) -> Result<*mut raw::RedisModuleCommand> {
-        let key_specs =
+        let own =
             (1..).zip(self.keys()).map(|(position, usage)| key_spec(position, usage, self.takes_only_keys()));
+        let key_specs: Vec<_> = own.chain(self.plain_keys.map(plain_key_spec)).collect();
         let info = raw::RedisModuleCommandInfo {
             version: &INFO_VERSION,
             summary: self.summary.as_ptr(),
@@ -249,7 +258,7 @@ impl Command {
             history: null_mut(),
             tips: self.tips.map_or(null(), CStr::as_ptr),
             arity: self.arity,
-            key_specs: if self.keys().count() == 0 { null_mut() } else { terminated(key_specs) },
+            key_specs: if key_specs.is_empty() { null_mut() } else { terminated(key_specs.into_iter()) },
             args: if self.arguments.is_empty() { null_mut() } else { describe_all(self.arguments) },
         };
         // SAFETY: the context is that of loading, and everything that `info` points to lives for ever.
@@ -265,6 +274,21 @@ impl Command {
                 set(command, self.categories.as_ptr());
             }
             Ok(command)
+        }
+    }
+}
+
+impl Ctx {
+    pub fn has_command(&self, name: &CStr) -> bool {
+        let name = OwnedStr::new(name.to_bytes());
+        let (mut words, mut count) = ([name.raw()], 0);
+        // SAFETY: the context and the one word are live. With no arguments the server finds no keys, and it
+        // says in `errno` whether it knew the command.
+        unsafe {
+            let keys = api!(RedisModule_GetCommandKeys)(self.0, words.as_mut_ptr(), 1, &mut count);
+            let is_unknown = keys.is_null() && io::Error::last_os_error().kind() == io::ErrorKind::NotFound;
+            api!(RedisModule_Free)(keys.cast());
+            !is_unknown
         }
     }
 }

@@ -56,6 +56,10 @@ impl Flags {
         self.is_primary() && !self.in_transaction() && !self.has(raw::REDISMODULE_CTX_FLAGS_DENY_BLOCKING)
     }
 
+    pub fn is_read_only(self) -> bool {
+        self.has(raw::REDISMODULE_CTX_FLAGS_READONLY)
+    }
+
     pub fn evicts(self) -> bool {
         self.has(raw::REDISMODULE_CTX_FLAGS_EVICT)
     }
@@ -82,6 +86,13 @@ impl Flags {
 }
 
 static DETACHED: AtomicPtr<RedisModuleCtx> = AtomicPtr::new(null_mut());
+
+impl InServer {
+    /// Without those of a client.
+    pub fn server_flags(&self) -> Flags {
+        Ctx::detached(self).flags()
+    }
+}
 
 impl Ctx {
     pub(super) fn keep_detached(&self) {

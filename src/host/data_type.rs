@@ -25,11 +25,11 @@ pub(super) trait DataType: Sized + Send {
     fn registration() -> &'static Registration;
     /// The value as a series of byte strings, for the RDB and the digest.
     fn save(&self, server: &InServer, out: &mut impl FnMut(&[u8]));
-    fn load(input: &Rdb, place: Place) -> Result<Self, FormatError>;
+    fn load(input: &Rdb, place: &Place) -> Result<Self, FormatError>;
     /// Commands that rebuild the value: each a name, and the arguments that follow the key.
     fn rewrite(&self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]]));
     fn heap_bytes(&self) -> usize;
-    fn copy_to(&self, place: Place) -> Option<Self>;
+    fn copy_to(&self, place: &Place) -> Option<Self>;
     fn relocate(&mut self, relocator: &impl Relocator);
 
     /// What the server keeps. Unless a type has its own form for these four, that is a box.
@@ -56,27 +56,34 @@ pub(super) trait DataType: Sized + Send {
     /// # Safety
     /// As [`Self::from_raw`].
     unsafe fn relocate_raw(raw: *mut c_void, defrag: &Defrag) -> *mut c_void {
-        // SAFETY: it is that box.
-        unsafe { relocate_box::<Self>(raw, defrag) }
+        // SAFETY: it is that box, which stays whole wherever it is.
+        unsafe {
+            (*raw.cast::<Self>()).relocate(defrag);
+            defrag.moved(raw, Layout::new::<Self>())
+        }
     }
 
-    /// Its key no longer holds it. It is freed next, unless `RENAME` or `MOVE` gives it to another.
+    /// It is new, and about to be given to this key.
     ///
     /// # Safety
-    /// `raw` came from [`Self::into_raw`], and is not lent.
+    /// `raw` came from [`Self::into_raw`], and is not lent. The same holds for the next three.
+    unsafe fn on_link(_raw: *mut c_void, _: &InServer, _key: &[u8]) {}
+
+    /// It has taken the place of another in its key, of which the server tells nothing.
+    unsafe fn on_replace(_new: *mut c_void, _old: *mut c_void) {}
+
+    /// Its key no longer holds it. It is freed next, unless `RENAME` or `MOVE` gives it to another.
     unsafe fn on_unlink(_raw: *mut c_void, _: &InServer) {}
 
     /// Perhaps on another thread.
-    fn on_free(&self) {}
-}
+    unsafe fn on_free(_raw: *mut c_void) {}
 
-/// # Safety
-/// `raw` is a box of a `T`, to which nothing else refers.
-pub(super) unsafe fn relocate_box<T: DataType>(raw: *mut c_void, defrag: &Defrag) -> *mut c_void {
-    // SAFETY: the box stays whole, wherever it is.
-    unsafe {
-        (*raw.cast::<T>()).relocate(defrag);
-        defrag.moved(raw, Layout::new::<T>())
+    /// What the server is to keep under this key.
+    fn into_linked(self, server: &InServer, key: &[u8]) -> *mut c_void {
+        let raw = self.into_raw();
+        // SAFETY: it has just been made.
+        unsafe { Self::on_link(raw, server, key) };
+        raw
     }
 }
 
@@ -86,6 +93,12 @@ pub(super) struct Place<'a> {
     pub db: i32,
     /// `None` if another module reads the value for itself.
     pub key: Option<Str>,
+}
+
+impl Place<'_> {
+    fn link<T: DataType>(&self, value: T) -> *mut c_void {
+        value.into_linked(self.server, self.key.as_ref().map_or(&[], Str::bytes))
+    }
 }
 
 pub(super) struct Registration(AtomicPtr<raw::RedisModuleType>);
@@ -126,10 +139,10 @@ unsafe extern "C" fn rdb_load<T: DataType>(io: *mut RedisModuleIO, version: c_in
             Place { server: InServer::assume(), db: api!(RedisModule_GetDbIdFromIO)(io), key }
         };
         let loaded =
-            FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io), place));
+            FormatError::check_version(version, ENVELOPE_VERSION).and_then(|()| T::load(&Rdb(io), &place));
         let report =
             |error: &FormatError| server::log_warning(&format!("can't load a {:?} key: {error}", T::NAME));
-        loaded.inspect_err(report).map_or(null_mut(), T::into_raw)
+        loaded.inspect_err(report).map_or(null_mut(), |value| place.link(value))
     };
     catch_panic(load).unwrap_or(null_mut())
 }
@@ -192,7 +205,10 @@ unsafe extern "C" fn free_effort<T: DataType>(_: *mut RedisModuleString, value: 
 
 unsafe extern "C" fn free<T: DataType>(value: *mut c_void) {
     // SAFETY: every value of this type was made by this module, and the server frees it once.
-    catch_panic(|| unsafe { T::from_raw(value) }.on_free());
+    catch_panic(|| unsafe {
+        T::on_free(value);
+        drop(T::from_raw(value));
+    });
 }
 
 unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *const c_void) -> *mut c_void {
@@ -201,7 +217,7 @@ unsafe extern "C" fn copy<T: DataType>(keys: *mut RedisModuleKeyOptCtx, value: *
         let key = Str::borrowed(api!(RedisModule_GetToKeyNameFromOptCtx)(keys));
         let place =
             Place { server: InServer::assume(), db: api!(RedisModule_GetToDbIdFromOptCtx)(keys), key };
-        T::lend(value.cast_mut(), |value| value.copy_to(place)).map_or(null_mut(), T::into_raw)
+        T::lend(value.cast_mut(), |value| value.copy_to(&place)).map_or(null_mut(), |copy| place.link(copy))
     };
     catch_panic(copy).unwrap_or(null_mut())
 }

@@ -27,7 +27,7 @@ impl DataType for Filter {
         }
     }
 
-    fn load(input: &Rdb, _: Place) -> Result<Self, FormatError> {
+    fn load(input: &Rdb, _: &Place) -> Result<Self, FormatError> {
         Self::from_stream(&input.next()?, || {
             let has_arrived = input.next()? == [1];
             Ok((input.next()?, has_arrived))
@@ -49,7 +49,7 @@ impl DataType for Filter {
         self.relocate(relocator);
     }
 
-    fn copy_to(&self, _: Place) -> Option<Self> {
+    fn copy_to(&self, _: &Place) -> Option<Self> {
         self.try_clone()
     }
 }

@@ -157,6 +157,7 @@ impl Key<'_, Write> {
                 drop(T::from_raw(new));
                 return None;
             }
+            T::on_replace(new, old);
             Some(T::from_raw(old))
         }
     }
@@ -170,15 +171,22 @@ impl Key<'_, Write> {
     /// The module API replaces a value by deleting its key, which forgets how often the key is used. `SET`
     /// doesn't, and under an LFU policy a refresh would make the hottest keys the first to be evicted.
     fn keeping_frequency(&mut self, replace: impl FnOnce(*mut RedisModuleKey)) {
+        let frequency = self.frequency();
+        replace(self.handle);
+        self.set_frequency(frequency);
+    }
+
+    /// `None` for a missing key, and under other policies.
+    pub fn frequency(&self) -> Option<i64> {
         let mut frequency = -1;
-        // SAFETY: the handle is open. The count stays negative for a missing key and under other policies.
-        unsafe {
-            api!(RedisModule_GetLFU)(self.handle, &mut frequency);
-            replace(self.handle);
-            if frequency >= 0 {
-                api!(RedisModule_SetLFU)(self.handle, frequency);
-            }
-        }
+        // SAFETY: the handle is open.
+        unsafe { api!(RedisModule_GetLFU)(self.handle, &mut frequency) };
+        (frequency >= 0).then_some(frequency)
+    }
+
+    pub fn set_frequency(&mut self, frequency: Option<i64>) {
+        // SAFETY: the handle is open.
+        frequency.map(|frequency| unsafe { api!(RedisModule_SetLFU)(self.handle, frequency) });
     }
 
     pub fn set_string(&mut self, value: &Str, expires: Time) {
@@ -191,7 +199,7 @@ impl Key<'_, Write> {
 
     /// Clears the TTL.
     pub fn set_value<T: DataType>(&mut self, value: T) {
-        let value = value.into_raw();
+        let value = value.into_linked(self.ctx, self.name.bytes());
         self.keeping_frequency(|handle| {
             // SAFETY: the handle is open, and the type's `free` takes the value back.
             unsafe { api!(RedisModule_ModuleTypeSetValue)(handle, T::registration().get(), value) };

@@ -24,10 +24,10 @@ impl<'c> Keyspace<'c> {
         self.0
     }
 
-    /// For the timer. In a command it would move the client to that database.
-    pub fn select_db(&mut self, db: i32) {
+    /// For the timer. In a command it would move the client to that database. Returns whether there is one.
+    pub fn select_db(&mut self, db: i32) -> bool {
         // SAFETY: the context is live, and the server checks the number.
-        unsafe { api!(RedisModule_SelectDb)(self.0.0, db) };
+        unsafe { api!(RedisModule_SelectDb)(self.0.0, db) == redis_module::raw::REDISMODULE_OK as i32 }
     }
 
     #[inline]

@@ -17,7 +17,7 @@ macro_rules! api {
     };
 }
 
-mod acl;
+pub mod acl;
 mod allocator;
 mod audience;
 pub mod blocking;
@@ -25,23 +25,28 @@ pub mod cache_key;
 pub mod checks;
 pub mod clients;
 pub mod command;
+pub mod command_filter;
 mod context;
 mod data_type;
 mod defrag;
+pub mod entry_names;
 mod entry_type;
 pub mod events;
 pub mod filter_key;
 mod filter_type;
+mod freed;
 pub mod info;
 mod key;
 mod keyspace;
 pub mod lock_key;
 pub mod module;
+pub mod native;
 mod panics;
 mod plain_writes;
 pub mod processor;
 pub mod replication;
 mod reply;
+pub mod scan;
 pub mod server;
 pub mod settings;
 mod shared;

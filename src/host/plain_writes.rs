@@ -32,7 +32,7 @@ impl Key<'_, Write> {
         self.announce(notices_of_set(expires));
     }
 
-    fn replicate_set(&self, value: &Str, expires: Time) {
+    pub fn replicate_set(&self, value: &Str, expires: Time) {
         let format = if expires == Time::NEVER { c"ss" } else { c"sscl" };
         // SAFETY: the longer format takes the four arguments that follow it, the shorter the first two.
         let status = unsafe {

@@ -31,6 +31,13 @@ pub fn now() -> Time {
     Time(now_micros() / 1000)
 }
 
+/// By `CLIENT PAUSE`, a failover or a shutdown.
+#[inline]
+pub fn is_paused() -> bool {
+    // SAFETY: the function takes no arguments.
+    unsafe { api!(RedisModule_AvoidReplicaTraffic)() != 0 }
+}
+
 pub fn major_version() -> i32 {
     // SAFETY: the function takes no arguments.
     unsafe { raw::RedisModule_GetServerVersion.map_or(0, |version| version() >> 16) }

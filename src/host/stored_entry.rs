@@ -1,7 +1,7 @@
 //! An entry behind the one pointer that the server keeps for it.
 //!
 //! An entry that is only a value is kept as that value's block, and the pointer's lowest bit says so. Any other is
-//! boxed. Going from one form to the other copies none of the value.
+//! boxed. Going from one form to the other copies none of the value. Either keeps the hash of its key's name.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;
@@ -9,11 +9,48 @@ use std::ops::Deref;
 use std::ptr;
 
 use cacheguard_core::cache::entry::Entry;
-use cacheguard_core::cache::value::Value;
+use cacheguard_core::cache::value::{NAME_PLACE, Value};
+use cacheguard_core::plain::names::NameHash;
 
 use super::processor;
 
 const IS_BLOCK: usize = 1;
+
+pub(super) struct Boxed {
+    pub entry: Entry,
+    name: Option<NameHash>,
+}
+
+/// # Safety
+/// As [`block`].
+unsafe fn place_of_name(raw: *mut c_void) -> *mut Option<NameHash> {
+    // SAFETY: both forms have room for it.
+    unsafe {
+        if is_boxed(raw) {
+            &raw mut (*raw.cast::<Boxed>()).name
+        } else {
+            raw.map_addr(|address| address & !IS_BLOCK).byte_add(NAME_PLACE).cast()
+        }
+    }
+}
+
+/// # Safety
+/// As [`block`].
+pub(super) unsafe fn name(raw: *mut c_void) -> Option<NameHash> {
+    // SAFETY: any four bytes are a valid hash or none.
+    unsafe { place_of_name(raw).read_unaligned() }
+}
+
+/// # Safety
+/// As [`block`], and it is not lent.
+pub(super) unsafe fn replace_name(raw: *mut c_void, new: Option<NameHash>) -> Option<NameHash> {
+    // SAFETY: nothing else refers to it.
+    unsafe {
+        let old = name(raw);
+        place_of_name(raw).write_unaligned(new);
+        old
+    }
+}
 
 pub(super) fn into_raw(entry: Entry) -> *mut c_void {
     let entry = match entry {
@@ -26,7 +63,7 @@ pub(super) fn into_raw(entry: Entry) -> *mut c_void {
         },
         other => other,
     };
-    Box::into_raw(Box::new(entry)).cast()
+    Box::into_raw(Box::new(Boxed { entry, name: None })).cast()
 }
 
 #[inline]
@@ -61,7 +98,7 @@ pub(super) unsafe fn from_raw(raw: *mut c_void) -> Entry {
                 let (value, tagging) = Value::from_block(Box::from_raw(block));
                 Entry::Value(value, tagging)
             }
-            None => *Box::from_raw(raw.cast()),
+            None => Box::from_raw(raw.cast::<Boxed>()).entry,
         }
     }
 }
@@ -75,7 +112,7 @@ pub(super) unsafe fn end_in_place(raw: *mut c_void) {
     unsafe {
         match block(raw) {
             Some(block) => Value::end_block(&mut *block),
-            None => (*raw.cast::<Entry>()).vacate(),
+            None => (*raw.cast::<Boxed>()).entry.vacate(),
         }
     }
 }
@@ -90,7 +127,7 @@ impl Lent {
     pub unsafe fn new(raw: *mut c_void) -> Self {
         // SAFETY: the result is a second owner in name only, since it is never dropped or changed.
         Self(ManuallyDrop::new(unsafe {
-            if is_boxed(raw) { raw.cast::<Entry>().read() } else { from_raw(raw) }
+            if is_boxed(raw) { ptr::read(&raw const (*raw.cast::<Boxed>()).entry) } else { from_raw(raw) }
         }))
     }
 }

@@ -1,13 +1,12 @@
 //! Keeps the index of tags in step with the entries that the server loads, copies and frees.
 
-use std::sync::Mutex;
-
 use cacheguard_core::cache::catch_up;
 use cacheguard_core::cache::entry::Entry;
 use cacheguard_core::tags::history::{Admission, History};
 use cacheguard_core::tags::label::Label;
 use cacheguard_core::tags::registry::{Registry, Tagging};
 
+use super::freed::{Freed, PART};
 use super::settings::LATE_FILL_MS;
 use super::{InServer, Shared};
 
@@ -24,32 +23,16 @@ lazy_static::lazy_static! {
     pub static ref TAGS: Shared<Tags> = Shared::new(Tags::default());
 }
 
-/// Of entries that the server freed without unlinking them, as a flush does, perhaps on another thread. In parts,
-/// so that neither thread copies a long list while it has the lock.
-static FREED: Mutex<Vec<Vec<Tagging>>> = Mutex::new(Vec::new());
-const PART: usize = 128;
+static FREED: Freed<Tagging> = Freed::new();
 
 pub(super) fn note_freed(tagging: Tagging) {
-    let Ok(mut parts) = FREED.lock() else { return };
-    match parts.last_mut().filter(|part| part.len() < PART) {
-        Some(part) => part.push(tagging),
-        None => parts.push(vec![tagging]),
-    }
-}
-
-fn take_freed() -> Option<Vec<Tagging>> {
-    let mut parts = FREED.lock().ok()?;
-    let part = parts.pop();
-    if parts.is_empty() {
-        parts.shrink_to_fit();
-    }
-    part
+    FREED.push(tagging);
 }
 
 /// Frees what the index no longer needs. Returns whether more is left.
 pub fn tidy(server: &InServer, mut budget: usize) -> bool {
     TAGS.with(server, |Tags { registry, .. }| {
-        while let Some(part) = (budget > 0).then(take_freed).flatten() {
+        while let Some(part) = (budget > 0).then(|| FREED.take_part()).flatten() {
             let work: usize = part.into_iter().map(|tagging| registry.leave(tagging)).sum();
             budget = budget.saturating_sub(work.max(PART / 8));
         }
@@ -84,6 +67,10 @@ pub(super) fn with_label<T>(server: &InServer, entry: &Entry, body: impl FnOnce(
 }
 
 impl Tags {
+    pub fn bytes(&self) -> usize {
+        self.registry.bytes() + self.history.bytes() + FREED.bytes()
+    }
+
     /// Indexes an entry that wasn't filled here, and applies what this node remembers of its tags.
     pub(super) fn receive(&mut self, (db, key): (i32, &[u8]), entry: &mut Entry, label: &Label) {
         entry.set_tagging(Some(self.registry.join(db, key, label)));

@@ -108,12 +108,16 @@ fn replication_commands_are_refused_to_clients() {
 fn every_command_has_docs_and_fixed_keys() {
     let server = Server::start();
     let mut client = server.client();
-    let reference =
-        ["commands", "filters"].map(|page| fs::read_to_string(project_dir().join(format!("docs/{page}.md"))));
+    let reference = ["commands", "details", "filters"]
+        .map(|page| fs::read_to_string(project_dir().join(format!("docs/{page}.md"))));
     let reference = reference.map(Result::unwrap).concat();
     let names = client.run("COMMAND LIST FILTERBY MODULE cacheguard").list();
     assert!(names.len() > 30);
-    for name in names.iter().map(|name| name.text()).filter(|name| !name.starts_with("bf.")) {
+    for name in names
+        .iter()
+        .map(|name| name.text())
+        .filter(|name| !name.starts_with("bf.") && !name.starts_with("cache.plain|"))
+    {
         assert!(!client.run(&format!("COMMAND DOCS {name}")).field(&name).field("summary").text().is_empty());
         let flags = client.run(&format!("COMMAND INFO {name}")).list()[0].list()[2].to_string();
         assert!(!flags.contains("movablekeys"), "{name}");

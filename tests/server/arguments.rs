@@ -119,7 +119,7 @@ fn check_refused(cases: impl Iterator<Item = (String, &'static str)> + Clone) {
         client
             .must("FLUSHALL; SET value v; SET lock me; RPUSH list x; SETBIT gate 0 1; CACHE.BF.ADD filter x");
         let token = format!(" {}", client.lease("leased LEASE 10m"));
-        let state = ["DEBUG DIGEST", "PEXPIRETIME leased", "CACHE.POLICY LIST", "CACHE.DENY LIST"];
+        let state = ["DEBUG DIGEST", "DUMP leased", "CACHE.POLICY LIST", "CACHE.DENY LIST"];
         let before = (client.pipeline(state), client.stat("loads_in_flight"));
         for (command, message) in cases.clone() {
             client.expect_error(&format!("{command} ").replace(" T ", &format!("{token} ")), message);

@@ -74,7 +74,7 @@ fn check_data(version: u8, server: Server) {
     [check_format_1, check_format_2, check_format_3][usize::from(version) - 1](client);
     for line in fs::read_to_string(fixture(version, "expiries.txt")).unwrap().lines() {
         let (key, time) = line.split_once(' ').unwrap();
-        client.expect(&format!("PEXPIRETIME {key}"), time);
+        assert_eq!(client.run_on_key(&format!("PEXPIRETIME {key}")).to_string(), time, "{key}");
     }
     // The first fixtures were written with this setting, so that their tokens never stop filling.
     client.must("CONFIG SET cacheguard.late-fill-ms 1000000000000000");

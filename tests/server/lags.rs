@@ -30,7 +30,7 @@ fn a_key_that_holds_only_a_lag_is_absent() {
     let server = Server::start();
     let mut client = server.client();
     client.expect("CACHE.INVALIDATE k LAG 0", "0");
-    client.expect("EXISTS k", "0");
+    client.expect("TYPE k", "none");
     for command in ["CACHE.INVALIDATE k lag 9m", "CACHE.INVALIDATE k", "CACHE.INVALIDATE k LAG 1m"] {
         client.expect(command, "0");
         assert!(
@@ -39,7 +39,7 @@ fn a_key_that_holds_only_a_lag_is_absent() {
     }
     client.expect("CACHE.GET k", "[miss, nil, nil, 0]");
     assert!((1..=540_000).contains(&client.run("CACHE.SETJ k v PERSIST NX").int()));
-    client.expect_error("GET k", "WRONGTYPE");
+    client.expect("TYPE k", "CGentry--");
     client.expect("CACHE.SETJ k other PERSIST NX", "nil");
 }
 

@@ -52,8 +52,10 @@ fn a_newer_write_survives_a_late_fill() {
 fn a_soft_invalidation_does_not_undo_an_expire() {
     let server = Server::start();
     let mut client = server.client();
-    client.must("CACHE.SETJ k v EX 7200 STALE 1h; EXPIRE k 600; CACHE.INVALIDATE k SOFT 1h");
-    assert!((1..=600_000).contains(&client.run("PTTL k").int()));
+    client.must("CACHE.SETJ k v EX 7200 STALE 1h");
+    client.run_on_key("EXPIRE k 600");
+    client.must("CACHE.INVALIDATE k SOFT 1h");
+    assert!((1..=600_000).contains(&client.run_on_key("PTTL k").int()));
     assert_eq!(client.read("k").summary(), "refresh v");
 }
 
@@ -116,7 +118,7 @@ fn any_bytes_are_a_value() {
 
 #[test]
 fn each_unit_means_what_it_says() {
-    let server = Server::start();
+    let server = Server::with("cacheguard.plain-commands no");
     let mut client = server.client();
     let units = [
         ("1500", 1500),
@@ -183,7 +185,7 @@ fn a_token_stops_filling_after_late_fill_ms_though_the_key_lives_on() {
     let [token, _] = ["k", "clock"].map(|key| client.lease(&format!("{key} LEASE 10")));
     client.wait_for_state("k", "absent");
     client.lease("k LEASE 1m");
-    wait_until("the late fill time is over", || client.run("EXISTS clock").int() == 0);
+    wait_until("the late fill time is over", || client.run("TYPE clock").to_string() == "none");
     client.expect(&format!("CACHE.SETJ k v PERSIST TOKEN {token}"), "nil");
 }
 

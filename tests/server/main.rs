@@ -28,6 +28,7 @@ mod packaging;
 mod pages;
 mod panics;
 mod passes;
+mod plain;
 mod policies;
 mod relay;
 mod renamed;

@@ -96,7 +96,7 @@ fn a_waiter_that_is_left_without_a_permit_is_relayed_and_one_that_was_denied_is_
     let [mut queued, mut denied] = [RELAY, &format!("{RELAY} CALLER bad")].map(|it| server.waiter(it));
     client.must(&format!("CACHE.INVALIDATE k; CACHE.DENY ADD bad; CACHE.SETJ k v EX 60 TOKEN {token}"));
     assert_eq!([queued.receive(), denied.receive()].map(|it| it.read().summary()), ["hit v", "denied"]);
-    client.expect("EXISTS k", "0");
+    client.expect("TYPE k", "none");
 }
 
 /// A stock key, in steps that stand for 5 ms: a read in each, an invalidation in every sixth, loads of ten.

@@ -1,7 +1,7 @@
 //! Servers on which `rename-command` has taken away commands that the module would otherwise use.
 
 use crate::filters::count_true;
-use crate::harness::{Server, free_port, library, released_library, wait_until};
+use crate::harness::{Server, free_port, library, released_libraries, wait_until};
 
 const RENAMED: &str = "rename-command DEL other-del\nrename-command SET \"\"\nrename-command PEXPIREAT \"\"
     rename-command PERSIST \"\"\nrename-command UNLINK \"\"\nrename-command EXISTS \"\"";
@@ -28,7 +28,7 @@ fn every_effect_reaches_the_aof_and_a_replica() {
 #[test]
 fn a_filter_that_is_sent_whole_keeps_its_ttl() {
     let server = Server::start();
-    let (replica, mut client) = (server.replica_loading(released_library(), ""), server.client());
+    let (replica, mut client) = (server.replica_loading(released_libraries()[0], ""), server.client());
     let dump = client.must("CACHE.BF.RESERVE filter 1e-9 2; DUMP filter");
     let renamed = Server::with(RENAMED);
     let (their_replica, mut other) = (renamed.replica_loading(library(), RENAMED), renamed.client());

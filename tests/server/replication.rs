@@ -36,7 +36,7 @@ const WRITES: &[(&str, &str, &str)] = &[
     ),
 ];
 
-/// Those with options that the last release lacks.
+/// Those with options that the first release lacks.
 const NEWER_WRITES: &[(&str, &str, &str)] = &[
     ("PING", "CACHE.INVALIDATE k LAG 9m", "cache.invalidate"),
     ("SET k v", "CACHE.INVALIDATE k SOFT 1h LAG 9m", "cache.invalidate"),
@@ -97,11 +97,11 @@ fn prepare(client: &mut Client, key: &str, preparation: &str, command: &str) -> 
     spelled(command, &token)
 }
 
-pub fn write_what_the_release_can(client: &mut Client) {
+pub fn write_what_the_first_release_can(client: &mut Client) {
     write_first(client, WRITES.len());
 }
 
-fn write_everything(client: &mut Client) {
+pub fn write_everything(client: &mut Client) {
     write_first(client, usize::MAX);
 }
 
@@ -113,7 +113,9 @@ fn write_first(client: &mut Client, count: usize) {
 }
 
 fn contents(client: &mut Client) -> String {
-    let expiries = client.pipeline((0..all_writes().count()).map(|index| format!("PEXPIRETIME k{index}")));
+    let expiries = Vec::from_iter(
+        (0..all_writes().count()).map(|index| client.run_on_key(&format!("PEXPIRETIME k{index}"))),
+    );
     format!("{} {expiries:?}", client.digest())
 }
 
@@ -242,7 +244,8 @@ fn dump_copy_and_rename_carry_every_kind_of_key_whole() {
     let keys = client.run("KEYS k*").list();
     assert_eq!(keys.len(), all_writes().filter(|(.., events)| *events != "del").count());
     for key in keys.iter().map(|key| key.text()) {
-        let (dump, expires) = (client.run(&format!("DUMP {key}")), client.run(&format!("PEXPIRETIME {key}")));
+        let (dump, expires) =
+            (client.run(&format!("DUMP {key}")), client.run_on_key(&format!("PEXPIRETIME {key}")));
         let expires = expires.int().max(0).to_string();
         client.call(&[b"RESTORE", b"restored", expires.as_bytes(), dump.bytes(), b"REPLACE", b"ABSTTL"]);
         let digest = client.run(&format!("DEBUG DIGEST-VALUE {key}")).list().remove(0);

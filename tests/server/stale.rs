@@ -46,7 +46,7 @@ fn a_failing_database_sees_one_attempt_in_each_back_off() {
     let mut client = server.client();
     client.must("CACHE.SETJ k v PX 1 STALE forever");
     steady_traffic(&mut client, "k LEASE 9m", "CACHE.ABORT k | RETRY 1s", 1000, 3);
-    client.expect("TTL k", "-1");
+    assert_eq!(client.run_on_key("TTL k").int(), -1);
 }
 
 #[test]
@@ -62,8 +62,8 @@ fn a_refresh_does_not_move_the_values_end_and_its_lease_outlives_it() {
 }
 
 #[test]
-fn persist_and_expire_cannot_keep_an_entry_fresh() {
-    let server = Server::start();
+fn without_plain_commands_persist_and_expire_cannot_keep_an_entry_fresh() {
+    let server = Server::with("cacheguard.plain-commands no");
     let mut client = server.client();
     client.must(
         "MULTI; CACHE.SETJ a v PX 100 STALE 100; PERSIST a; CACHE.SETNULL b PX 100; EXPIRE b 999; EXEC",
@@ -90,8 +90,8 @@ fn a_removed_value_never_returns() {
 }
 
 #[test]
-fn nothing_that_a_loader_does_lengthens_what_expire_shortened() {
-    let server = Server::start();
+fn nothing_that_a_loader_does_lengthens_the_life_of_a_key_that_expire_shortened() {
+    let server = Server::with("cacheguard.plain-commands no");
     let (replica, mut client) = (server.replica(""), server.client());
     let mut keys = Vec::new();
     for window in ["1h", "forever"] {

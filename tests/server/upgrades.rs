@@ -1,17 +1,21 @@
-//! The last release and this build, each after the other. An upgrade always works, and a rollback does while
-//! no newer option is used.
+//! Each release and this build, one after the other. An upgrade always works, and a rollback does while no newer
+//! option is used.
 
 use std::fs;
 use std::path::Path;
 
 use crate::filters::{count_true, load_chunk, scan_dump};
-use crate::harness::{Chance, Client, Server, library, released_library};
+use crate::harness::{Chance, Client, Server, library, released_libraries};
 use crate::history::{Workload, session};
-use crate::replication::write_what_the_release_can;
+use crate::replication::{write_everything, write_what_the_first_release_can};
 
-/// An upgrade, and a rollback.
-fn directions() -> [(&'static Path, &'static Path); 2] {
-    [(released_library(), library()), (library(), released_library())]
+/// An upgrade from each release, and a rollback to it.
+fn directions() -> impl Iterator<Item = (&'static Path, &'static Path)> {
+    released_libraries().into_iter().flat_map(|release| [(release, library()), (library(), release)])
+}
+
+fn has_first_release(libraries: [&Path; 2]) -> bool {
+    libraries.contains(&released_libraries()[0])
 }
 
 /// Replaces the library that the server loads at its next start.
@@ -34,11 +38,17 @@ struct Promises {
 }
 
 impl Promises {
-    /// Also writes every kind of key.
-    fn made_by(server: &Server) -> Self {
+    /// Also writes every kind of key that both libraries know.
+    fn made_by(server: &Server, libraries: [&Path; 2]) -> Self {
         let mut client = server.client();
         client.must("CONFIG SET cacheguard.late-fill-ms 3600000");
-        write_what_the_release_can(&mut client);
+        if has_first_release(libraries) {
+            write_what_the_first_release_can(&mut client);
+        } else {
+            write_everything(&mut client);
+            client.must("CACHE.SETJ tagged v EX 500 TAGS 2 a b; CACHE.SETNULL tagged-null TAGS 1 a");
+        }
+        client.must("CACHE.SETJ windowed v EX 500 STALE 1h; CACHE.SETNULL null");
         client.must("CACHE.BF.RESERVE ids 1e-9 10; SET refreshed v EX 500; LOCK.ACQUIRE lock first EX 500");
         count_true(&mut client, "CACHE.BF.MADD ids", 0..1000);
         client.must("CACHE.BF.READY ids; CACHE.BF.RESERVE gate 1e-12 10; CACHE.BF.READY gate");
@@ -62,6 +72,9 @@ impl Promises {
     fn assert_kept(&self, client: &mut Client) {
         client.must("CONFIG SET cacheguard.late-fill-ms 3600000");
         assert_eq!(client.read("promoted").status, "wait");
+        if !client.run("CACHE.HELLO").is_error() {
+            assert_eq!(format!("{:?}", client.pipeline(["GET windowed", "GET null"])), "[v, nil]");
+        }
         client.expect(&format!("CACHE.SETJ promoted v PERSIST TOKEN {}", self.voided), "nil");
         for (key, token) in &self.tokens {
             client.expect(&format!("CACHE.SETJ {key} v PERSIST TOKEN {token}"), "-1");
@@ -88,7 +101,7 @@ fn an_rdb_and_an_aof_open_whole() {
     for (from, to) in directions() {
         for (config, save) in &ways {
             let mut server = started_with(from, config);
-            let promises = Promises::made_by(&server);
+            let promises = Promises::made_by(&server, [from, to]);
             save(&mut server.client());
             let before = server.contents();
             install(&server, to);
@@ -103,10 +116,10 @@ fn an_rdb_and_an_aof_open_whole() {
 fn dump_and_scandump_payloads_open_whole() {
     for (from, to) in directions() {
         let [source, target] = [from, to].map(|library| started_with(library, ""));
-        let promises = Promises::made_by(&source);
+        let promises = Promises::made_by(&source, [from, to]);
         let (mut reader, mut writer) = (source.client(), target.client());
         for key in reader.run("KEYS *").list().iter().map(|key| key.text()).filter(|key| key != "ids") {
-            let expires = reader.run(&format!("PEXPIRETIME {key}")).int().max(0).to_string();
+            let expires = reader.run_on_key(&format!("PEXPIRETIME {key}")).int().max(0).to_string();
             let dump = reader.run(&format!("DUMP {key}"));
             writer.call(&[b"RESTORE", key.as_bytes(), expires.as_bytes(), dump.bytes(), b"ABSTTL"]);
         }
@@ -146,7 +159,7 @@ fn a_replica_follows_and_takes_over_with_the_tokens_and_locks() {
     for (from, to) in directions() {
         let primary = started_with(from, "");
         let streamed = primary.replica_loading(to, "");
-        let promises = Promises::made_by(&primary);
+        let promises = Promises::made_by(&primary, [from, to]);
         let synced = primary.replica_loading(to, "");
         primary.assert_replica_matches(&streamed);
         primary.assert_replica_matches(&synced);
@@ -157,6 +170,32 @@ fn a_replica_follows_and_takes_over_with_the_tokens_and_locks() {
         streamed.wait_for_replica(&primary);
         promises.assert_kept(&mut streamed.client());
         streamed.assert_replica_matches(&primary);
+    }
+}
+
+#[test]
+fn plain_commands_do_on_a_replica_what_they_did_on_a_primary_of_another_release() {
+    let commands = [
+        "EXPIRE k 9000",
+        "PERSIST k",
+        "SETNX k w",
+        "SET k w XX",
+        "SET k w KEEPTTL",
+        "MSETNX k w",
+        "APPEND k w",
+    ];
+    for (from, to) in directions() {
+        let primary = started_with(from, "");
+        let (replica, mut client) = (primary.replica_loading(to, ""), primary.client());
+        for state in
+            ["CACHE.SETJ k v EX 500 STALE 1h", "CACHE.SETNULL k", "SET k v; CACHE.INVALIDATE k SOFT 1h"]
+        {
+            for command in commands {
+                client.must(state);
+                client.run(command);
+                primary.assert_replica_matches(&replica);
+            }
+        }
     }
 }
 
@@ -172,8 +211,8 @@ fn a_replica_follows_a_busy_primary() {
 }
 
 #[test]
-fn the_release_refuses_a_key_that_is_passing_and_says_why() {
-    let [source, target] = [library(), released_library()].map(|library| started_with(library, ""));
+fn the_first_release_refuses_a_key_that_is_passing_and_says_why() {
+    let [source, target] = [library(), released_libraries()[0]].map(|library| started_with(library, ""));
     let mut client = source.client();
     let token = client.lease("k");
     let dump = client.must(&format!("CACHE.ABORT k {token} PASS 9m; DUMP k"));

@@ -30,7 +30,7 @@ fn the_longest_waiter_alone_is_promoted() {
     let endings =
         ["CACHE.ABORT k T", "CACHE.EXTEND k T 1ms", "DEL k", "CACHE.INVALIDATE k"].into_iter().cycle();
     for ((left, waiter), ending) in (0..100).rev().zip(&mut waiters).zip(endings) {
-        client.expect(&ending.replace(" T", &format!(" {token}")), "1");
+        client.expect(&ending.replace(" T", &format!(" {token}")), if ending == "DEL k" { "0" } else { "1" });
         token = waiter.receive().read().token.unwrap();
         assert_eq!(client.stat("waiters"), left, "{ending}");
     }
@@ -66,7 +66,7 @@ fn waiters_wake_on_any_change_to_their_key_in_their_database() {
         ("MOVE k 9", "lease"),
         ("DEL k", "lease"),
         ("UNLINK k", "lease"),
-        ("PEXPIRE k 5", "lease"),
+        ("PEXPIRE k 0", "lease"),
         ("FLUSHDB", "lease"),
         ("FLUSHALL ASYNC", "lease"),
         ("SELECT 9; SET k swapped; SWAPDB 9 DB", "hit swapped"),
@@ -80,7 +80,7 @@ fn waiters_wake_on_any_change_to_their_key_in_their_database() {
             server.client().must("SELECT 7; CACHE.SETJ k elsewhere EX 60");
             client.must(&change.replace(" DB", &format!(" {db}")));
             assert_eq!(waiter.receive().read().summary(), answer, "{change} in database {db}");
-            assert!(waiter.run("EXISTS k").int() == 1, "{change} in database {db}");
+            assert!(waiter.run("TYPE k").to_string() != "none", "{change} in database {db}");
         }
     }
 }
@@ -191,7 +191,8 @@ fn the_sweep_finds_a_key_that_expired_without_any_event() {
     let mut client = server.client();
     client.must("DEBUG SET-ACTIVE-EXPIRE 0; CACHE.GETORMARK k LEASE 9m; SET lock holder");
     let [mut reader, mut locker] = [WAIT, "LOCK.ACQUIRE lock me EX 9 BLOCK 0"].map(|it| server.waiter(it));
-    client.must("PEXPIRE k 5; PEXPIRE lock 5");
+    client.run_on_key("PEXPIRE k 5");
+    client.must("PEXPIRE lock 5");
     assert_eq!(reader.receive().read().status, "lease");
     assert!(locker.receive().int() > 0);
 }

@@ -65,7 +65,7 @@ describe("A signal", () => {
       const redis = await servers.connect();
       await assert.rejects(write(redis, AbortSignal.abort()), { name: "AbortError" });
       await redis.close();
-      assert.equal(await servers.redis.send("EXISTS", "k"), 1);
+      assert.notEqual(String(await servers.redis.send("TYPE", "k")), "none");
     });
 
     it(`leaves a failure of ${name} to onError`, async () => {

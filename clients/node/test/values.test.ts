@@ -142,7 +142,8 @@ for (const cluster of [false, true]) {
           await cache.getOrLoad(`row${number}`, returning("row"));
           await cache.getOrLoad(`null${number}`, () => null);
           for (const kind of ["put", "row", "null"]) {
-            left.push(Number(await servers.redis.send("PTTL", `${kind}${number}`)));
+            const read = (await servers.redis.send("CACHE.GET", `${kind}${number}`)) as unknown[];
+            left.push(Number(read[3]));
           }
         }
         assert(Math.max(...left) <= ttlMs && Math.min(...left) < 0.95 * ttlMs);

@@ -207,7 +207,8 @@ def test_jitter_only_shortens_a_ttl(cache, percent):
         cache.put(f"put{number}", b"row")
         cache.get_or_load(f"row{number}", lambda: b"row")
         cache.get_or_load(f"null{number}", lambda: None)
-        left += [cache.redis.send("PTTL", f"{kind}{number}") for kind in ("put", "row", "null")]
+        keys = [f"{kind}{number}" for kind in ("put", "row", "null")]
+        left += [cache.redis.send("CACHE.GET", key)[3] for key in keys]
     assert ttl_ms * (1 - (percent or 10) / 100) - LONG_MS < min(left) < 0.95 * ttl_ms
     assert max(left) <= ttl_ms
     replace(cache, ttl_ms=1).put("shortest", b"row")

@@ -1,17 +1,19 @@
 //! A value's bytes and its two deadlines, in one allocation that is hardly larger than a string's.
 //!
 //! ```text
-//! block   length:u32 tagging:8 fresh_until:6 ends:6 [fresh_until:8 ends:8] bytes
+//! block   length:u32 tagging:8 name:4 fresh_until:6 ends:6 [fresh_until:8 ends:8] bytes
 //! ```
 //!
-//! The first two fields let the server keep the block alone, in place of an entry that points to it. A hit then waits
+//! The first three fields let the server keep the block alone, in place of an entry that points to it. A hit then waits
 //! for memory once less. They are written only for that, and this is not a stored format.
 
 use crate::relocation::Relocator;
 use crate::tags::registry::Tagging;
 use crate::time::Time;
 
-const PREFIX: usize = 12;
+/// Where a block has the hash of its key's name, which the server's side of the module writes.
+pub const NAME_PLACE: usize = 12;
+const PREFIX: usize = NAME_PLACE + 4;
 /// A deadline before the year 10000 takes six bytes, and so does none at all.
 const SHORT: usize = 6;
 const SHORT_NEVER: i64 = (1 << (8 * SHORT)) - 1;
@@ -100,7 +102,7 @@ impl Value {
     pub fn into_block(mut self, tagging: Option<Tagging>) -> Result<Box<[u8]>, Self> {
         let Ok(length) = u32::try_from(self.0.len()) else { return Err(self) };
         self.0[..4].copy_from_slice(&length.to_ne_bytes());
-        self.0[4..PREFIX].copy_from_slice(&tagging.map_or(0, Tagging::to_bits).to_le_bytes());
+        self.0[4..NAME_PLACE].copy_from_slice(&tagging.map_or(0, Tagging::to_bits).to_le_bytes());
         Ok(self.0)
     }
 
@@ -118,7 +120,7 @@ impl Value {
     /// Ends a block's value and takes its tags, without moving it.
     pub fn end_block(block: &mut [u8]) {
         let is_long = block[PREFIX..][..SHORT] == SEE_LONG.to_le_bytes()[..SHORT];
-        block[4..PREFIX].fill(0);
+        block[4..NAME_PLACE].fill(0);
         block[PREFIX + if is_long { SHORT_HEAD } else { 0 }..][..if is_long { 16 } else { SHORT_HEAD }]
             .fill(0);
     }

@@ -42,13 +42,14 @@ pub struct Names<T> {
     tags: Slab<(Name, T)>,
     tables: Vec<HashTable<TagId>>,
     hasher: RandomState,
-    name_bytes: usize,
+    /// Of the long names, and of the tables' contents.
+    heap_bytes: usize,
 }
 
 impl<T> Default for Names<T> {
     fn default() -> Self {
         let tables = vec![HashTable::new(); TABLES];
-        Self { tags: Slab::default(), tables, hasher: RandomState::new(), name_bytes: 0 }
+        Self { tags: Slab::default(), tables, hasher: RandomState::new(), heap_bytes: 0 }
     }
 }
 
@@ -72,32 +73,35 @@ impl<T> Names<T> {
     }
 
     pub fn find_or_add(&mut self, name: &[u8], new: T) -> TagId {
-        let Self { tags, tables, hasher, name_bytes } = self;
+        let Self { tags, tables, hasher, heap_bytes } = self;
         let hash = hasher.hash_one(name);
-        let entry = tables[table_of(hash)].entry(
-            hash,
-            |id| tags[*id].0.bytes() == name,
-            |id| hasher.hash_one(tags[*id].0.bytes()),
-        );
+        let table = &mut tables[table_of(hash)];
+        let before = table.allocation_size();
+        let entry =
+            table.entry(hash, |id| tags[*id].0.bytes() == name, |id| hasher.hash_one(tags[*id].0.bytes()));
         let add = || {
             let name = Name::new(name);
-            *name_bytes += name.heap_bytes();
+            *heap_bytes += name.heap_bytes();
             tags.insert((name, new))
         };
-        *entry.or_insert_with(add).get()
+        let id = *entry.or_insert_with(add).get();
+        *heap_bytes += table.allocation_size() - before;
+        id
     }
 
     pub fn remove(&mut self, id: TagId) {
-        let Self { tags, tables, hasher, name_bytes } = self;
+        let Self { tags, tables, hasher, heap_bytes } = self;
         let Some((name, _)) = tags.remove(id) else { return };
-        *name_bytes -= name.heap_bytes();
+        *heap_bytes -= name.heap_bytes();
         let hash = hasher.hash_one(name.bytes());
         let table = &mut tables[table_of(hash)];
         if let Ok(entry) = table.find_entry(hash, |other| *other == id) {
             entry.remove();
         }
-        if table.len() <= table.capacity() / 8 {
+        if table.len() <= table.capacity() / 4 {
+            *heap_bytes -= table.allocation_size();
             table.shrink_to_fit(|id| hasher.hash_one(tags[*id].0.bytes()));
+            *heap_bytes += table.allocation_size();
         }
     }
 
@@ -108,8 +112,7 @@ impl<T> Names<T> {
     }
 
     pub fn bytes(&self) -> usize {
-        let tables = size_of_val(&*self.tables) + 2 * self.count() * size_of::<TagId>();
-        self.tags.bytes() + self.name_bytes + tables
+        self.tags.bytes() + self.heap_bytes + size_of_val(&*self.tables)
     }
 }
 

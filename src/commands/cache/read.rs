@@ -1,7 +1,8 @@
-//! `CACHE.GETORMARK`, `CACHE.GETORMARKIF`, `CACHE.GET` and `CACHE.MGET`.
+//! `CACHE.GETORMARK`, `CACHE.GETORMARKIF`, `CACHE.GET`, `CACHE.READ` and `CACHE.MGET`.
 
 use cacheguard_core::cache::decision::{self, Outcome};
 use cacheguard_core::error::{Error, Result};
+use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache;
 
 use super::READERS;
@@ -49,6 +50,28 @@ pub fn get(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (key, now) = (call.keys.cache(name, Read::Counted), server::now());
     let (reply, name) = (ReadReply::of(decision::peek(key.state(now)?.content), now), name.bytes());
     STATE.with(call.ctx, |state| reply.count(state, state.protection.policies.scope(name), name, None));
+    reply.send(call.reply);
+    Ok(())
+}
+
+/// The client asks again after a miss or a stale value, so only that read counts them.
+pub fn read(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    let key = call.keys.cache(name, Read::Counted);
+    let count = |reply: &ReadReply| {
+        let name = name.bytes();
+        STATE.with(call.ctx, |state| reply.count(state, state.protection.policies.scope(name), name, None));
+    };
+    if let Some(value) = key.fresh_value(server::now) {
+        count(&ReadReply::HIT);
+        call.reply.bulk(value);
+        return Ok(());
+    }
+    let now = server::now();
+    let reply = ReadReply::of(decision::peek(key.state(now)?.content), now);
+    if reply.status == Counter::Null {
+        count(&reply);
+    }
     reply.send(call.reply);
     Ok(())
 }

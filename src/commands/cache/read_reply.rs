@@ -20,6 +20,10 @@ pub struct ReadReply<'a> {
 }
 
 impl<'a> ReadReply<'a> {
+    /// Enough to count one.
+    pub const HIT: Self =
+        Self { status: Counter::Hit, cause: None, value: None, token: None, ms: Millis::ZERO };
+
     /// Without the token and time of a lease, or the fallback of a shed.
     #[inline]
     pub fn of(outcome: Outcome<'a>, now: Time) -> Self {

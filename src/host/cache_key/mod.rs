@@ -1,5 +1,6 @@
 //! A cache key, and what it holds.
 
+mod stand_in;
 mod writes;
 
 use cacheguard_core::cache::entry::Entry;
@@ -7,13 +8,14 @@ use cacheguard_core::cache::load::Load;
 use cacheguard_core::cache::state::{Content, KeyState};
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::lag::Lag;
+use cacheguard_core::plain::view::{self, PlainString};
 use cacheguard_core::tags::registry::Tagging;
 use cacheguard_core::time::Time;
 
 use super::key::{Holds, Key};
 use super::settings::LATE_FILL_MS;
 use super::stored_entry::Lent;
-use super::{processor, tags};
+use super::{entry_names, processor, tags};
 
 /// As it was when the key was opened. Every write takes it away first, and ends by closing the key.
 enum Held {
@@ -84,6 +86,16 @@ impl<'a, A> CacheKey<'a, A> {
         }
     }
 
+    /// A string needs no look at the clock.
+    #[inline(always)]
+    pub fn fresh_value(&self, now: impl FnOnce() -> Time) -> Option<&[u8]> {
+        if let Held::String = self.held {
+            return Some(prefetched(self.key.string_bytes()));
+        }
+        let Content::Fresh { value, .. } = self.entry()?.state(now()).content else { return None };
+        Some(value)
+    }
+
     /// The key's leases, if it has any. It fails on a key of an unrelated type.
     pub fn load(&self, now: Time) -> Result<Option<&Load>> {
         match self.held {
@@ -116,6 +128,30 @@ impl<'a, A> CacheKey<'a, A> {
         match self.state(now).ok()?.content {
             Content::Fresh { ends, .. } | Content::Stale { ends, .. } => Some(ends.min(self.key.expires())),
             Content::Null { .. } | Content::Nothing => None,
+        }
+    }
+
+    /// What a plain command sees. A key of another type has nothing.
+    pub fn as_plain(&self, now: Time) -> Option<PlainString<'_>> {
+        view::of(self.content(now), self.key.expires())
+    }
+
+    /// Whether `EXISTS` counts it.
+    pub fn is_plainly_there(&self, now: Time) -> bool {
+        if self.is_entry() { self.as_plain(now).is_some() } else { self.exists() }
+    }
+
+    pub fn is_entry(&self) -> bool {
+        self.entry().is_some()
+    }
+
+    /// For a key to which an entry may have been renamed.
+    pub fn learn_name(self) {
+        let Self { key, held } = self;
+        drop(held);
+        if let Ok(Holds::Module(raw)) = key.holds::<Entry>() {
+            // SAFETY: the key is open, and its entry is no longer lent.
+            unsafe { entry_names::add_if_nameless(raw, key.ctx, key.name.bytes()) };
         }
     }
 

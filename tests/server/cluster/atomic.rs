@@ -56,8 +56,10 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     );
     build(&mut source, "{f}built");
     let kept = ["{b}fresh", "{b}null", "{f}stale"];
-    let looks = || kept.iter().flat_map(|key| [format!("DUMP {key}"), format!("PEXPIRETIME {key}")]);
-    let before = source.pipeline(looks());
+    let look = |client: &mut Client| {
+        kept.map(|key| [client.run(&format!("DUMP {key}")), client.run_on_key(&format!("PEXPIRETIME {key}"))])
+    };
+    let before = look(&mut source);
 
     // The snapshot takes seconds, so that what follows travels in the stream after it.
     source.must("CONFIG SET rdb-key-save-delay 200000");
@@ -79,7 +81,7 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     contended.assert_still_held(&mut run);
     assert_grants_hold(&cluster, &grants);
     let mut target = to.primary.client();
-    assert_eq!(target.pipeline(looks()), before);
+    assert_eq!(look(&mut target), before);
     assert_eq!(target.read("{f}count").summary(), format!("hit {added}"));
     assert!(!is_trusted(&mut target, "{f}built"));
     target.expect("CACHE.BF.CARD {f}built", &added.to_string());

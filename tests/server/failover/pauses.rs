@@ -49,7 +49,7 @@ fn a_shutdown_that_waits_for_its_replica_grants_nothing_and_ends_cleanly() {
     wait_until("the server exits", || !scene.primary.is_running());
     assert!(scene.primary.log().contains("ready to exit"));
     scene.assert_all_are_sent_away();
-    scene.replica.client().expect("EXISTS lock limited:2", "0");
+    assert_eq!(scene.replica.client().run_on_key("EXISTS lock limited:2").int(), 0);
 }
 
 #[test]
@@ -75,7 +75,7 @@ fn with_too_few_replicas_a_waiter_gets_noreplicas_instead_of_a_grant() {
     for reply in scene.waiters().map(|waiter| waiter.receive()) {
         assert!(reply.is_error() && reply.to_string().starts_with("NOREPLICAS"), "a waiter got {reply}");
     }
-    scene.client.expect("EXISTS lock limited:2", "0");
+    assert_eq!(scene.client.run_on_key("EXISTS lock limited:2").int(), 0);
     scene.client.expect("CACHE.GET row", "[miss, nil, nil, 0]");
     assert_eq!(scene.client.stat("lease"), 2);
 }

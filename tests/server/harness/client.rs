@@ -32,7 +32,9 @@ impl Client {
     /// In one write, so that the server runs them in one turn of its event loop.
     pub fn send_all(&mut self, commands: impl IntoIterator<Item = impl AsRef<str>>) -> usize {
         let commands: Vec<_> = commands.into_iter().map(|command| packed_text(command.as_ref())).collect();
-        self.0.send_packed_command(&commands.concat()).unwrap();
+        if !commands.is_empty() {
+            self.0.send_packed_command(&commands.concat()).unwrap();
+        }
         commands.len()
     }
 
@@ -78,6 +80,17 @@ impl Client {
     #[track_caller]
     pub fn must(&mut self, commands: &str) -> Reply {
         self.must_all(commands.split(';')).pop().unwrap()
+    }
+
+    /// The reply with `plain-commands no`, which tells of an entry's key itself. No other client meets that setting.
+    #[track_caller]
+    pub fn run_on_key(&mut self, command: &str) -> Reply {
+        const SETTING: &str = "cacheguard.plain-commands";
+        if !self.run(&format!("CONFIG GET {SETTING}")).to_string().contains("yes") {
+            return self.run(command);
+        }
+        let commands = format!("MULTI; CONFIG SET {SETTING} no; {command}; CONFIG SET {SETTING} yes; EXEC");
+        self.must(&commands).list().remove(1)
     }
 
     /// `expected` is the reply as it displays, such as `[hit, v, nil, -1]`.

@@ -21,8 +21,12 @@ impl Contents {
         client.run("READONLY");
         let (size, digest) = (client.run("DBSIZE").int(), client.digest());
         let describe = |client: &mut Client, key: String| {
-            let replies = client.pipeline([format!("PEXPIRETIME {key}"), format!("DUMP {key}")]);
-            let is_there = !replies[1].is_nil();
+            let look = format!("PEXPIRETIME {key}");
+            let mut replies = client.pipeline([&look, &format!("DUMP {key}"), &format!("TYPE {key}")]);
+            if replies[2].to_string() == "CGentry--" {
+                replies[0] = client.run_on_key(&look);
+            }
+            let is_there = !replies[1].is_nil() && replies[0].int() != -2;
             is_there.then(|| (key, (replies[0].int(), replies[1].bytes().escape_ascii().to_string())))
         };
         let names = client.run("KEYS *").list();

@@ -55,16 +55,17 @@ pub fn tool() -> &'static Path {
     &TOOL
 }
 
-/// The module at the last release, built from git.
-pub fn released_library() -> &'static Path {
-    const COMMIT: &str = "c259310";
-    static LIBRARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        let built =
-            Command::new(project_dir().join("scripts/released-library.sh")).arg(COMMIT).output().unwrap();
-        assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-        String::from_utf8(built.stdout).unwrap().trim_end().into()
+/// The module at each release, oldest first, built from git.
+pub fn released_libraries() -> [&'static Path; 2] {
+    static LIBRARIES: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
+        ["c259310", "6c6dc96"].map(|commit| {
+            let built =
+                Command::new(project_dir().join("scripts/released-library.sh")).arg(commit).output().unwrap();
+            assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
+            String::from_utf8(built.stdout).unwrap().trim_end().into()
+        })
     });
-    &LIBRARY
+    LIBRARIES.each_ref().map(PathBuf::as_path)
 }
 
 /// The module with `CACHE.PANIC`.

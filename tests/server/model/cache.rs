@@ -140,6 +140,12 @@ impl Model {
         lease.map_or([false; 2], |it| [it.ends, it.latest_end].map(|end| end + self.late_fill_ms > self.now))
     }
 
+    /// With the end of its fresh time.
+    pub fn fresh_value(&self, key: &str) -> Option<(Vec<u8>, i64)> {
+        let value = self.entry(key).ok()?.capped().value.filter(|value| value.fresh_until > self.now)?;
+        Some((value.bytes, value.fresh_until.min(self.keys[key].expires)))
+    }
+
     pub fn is_lagging(&self, key: &str) -> bool {
         self.entry(key).is_ok_and(|entry| entry.lag.is_some())
     }

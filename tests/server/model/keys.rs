@@ -39,6 +39,7 @@ impl Key {
 pub struct Model {
     pub now: i64,
     pub late_fill_ms: i64,
+    pub has_plain_commands: bool,
     pub fence: i64,
     pub false_positives: FalsePositives,
     pub keys: BTreeMap<String, Key>,
@@ -118,8 +119,36 @@ impl Model {
         if end == NEVER { "-1".into() } else { format!("~{}", end - self.now) }
     }
 
+    /// `None` if the command goes on as for any other key.
+    fn plain_command_on_entry(&mut self, command: &Command) -> Option<Answer> {
+        let (key, fresh) = (command.key(), self.fresh_value(command.key()));
+        let ttl = match (command.name, &fresh) {
+            ("GET", _) => return Some(Ok(fresh.map_or("nil".into(), |(bytes, _)| show(&bytes)))),
+            ("PTTL", _) => return Some(Ok(fresh.map_or("-2".into(), |(_, until)| self.left(until)))),
+            ("DEL" | "UNLINK", _) => return Some(flag(self.keys.remove(key).and(fresh).is_some())),
+            ("EXPIRE" | "PEXPIRE" | "PERSIST", None) | ("PERSIST", Some((_, NEVER))) => {
+                return Some(flag(false));
+            }
+            ("EXPIRE", _) => vec![key, "EX", command.arguments[1], "JITTER", "0"],
+            ("PEXPIRE", _) => vec![key, "PX", command.arguments[1], "JITTER", "0"],
+            ("PERSIST", _) => vec![key, "PERSIST"],
+            ("SETBIT", _) => {
+                self.keys.remove(key);
+                fresh.into_iter().for_each(|(bytes, until)| self.put(key, Data::Text(bytes), until));
+                return None;
+            }
+            _ => return None,
+        };
+        let renewal = Command { name: "CACHE.EXPIREJ", arguments: ttl };
+        Some(self.cache_command(&renewal, &[String::new()]).and(flag(true)))
+    }
+
     fn plain_command(&mut self, command: &Command) -> Answer {
         let (key, arguments, now) = (command.key(), &command.arguments, self.now);
+        let sees_an_entry = self.has_plain_commands && matches!(self.data(key), Some(Data::Entry(_)));
+        if let Some(answer) = sees_an_entry.then(|| self.plain_command_on_entry(command)).flatten() {
+            return answer;
+        }
         match command.name {
             "GET" => return Ok(self.text(key)?.map_or("nil".into(), show)),
             "PTTL" => return Ok(self.keys.get(key).map_or("-2".into(), |key| self.left(key.expires))),

@@ -143,7 +143,9 @@ fn run_with(late_fill_ms: i64, chance: Chance) -> BTreeSet<String> {
     let (client, model, generator) = (primary.client(), Model::new(late_fill_ms), Generator::new(chance));
     let mut run = Run { client, model, generator, slack: 0, history: vec![], outcomes: BTreeSet::new() };
     run.check(LIMITED_POLICY, false);
-    for preamble in ["yes", "no"].repeat(2) {
+    for (preamble, plain_commands) in [("yes", "yes"), ("no", "no"), ("yes", "no"), ("no", "yes")] {
+        run.client.must(&format!("CONFIG SET cacheguard.plain-commands {plain_commands}"));
+        run.model.has_plain_commands = plain_commands == "yes";
         (0..STEPS_BETWEEN_COPIES).for_each(|_| run.step(&primary));
         primary.assert_replica_matches(&replica);
         primary.assert_aof_matches();

@@ -26,7 +26,7 @@ fn assert_gets_swept(client: &mut Client) {
     client.wait_for_stat("tags_unswept", 0);
     assert_invalidated(client);
     assert_eq!(
-        ["hard", "soft", "kept"].map(|key| client.run(&format!("PTTL {key}")).int().min(1)),
+        ["hard", "soft", "kept"].map(|key| client.run_on_key(&format!("PTTL {key}")).int().min(1)),
         [-2, 1, -1]
     );
 }

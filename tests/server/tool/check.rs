@@ -1,7 +1,7 @@
 //! `check`.
 
 use super::{HOSTILE, HOSTILE_SHOWN, address, run};
-use crate::harness::{Server, released_library, wait_until};
+use crate::harness::{Server, released_libraries, wait_until};
 
 #[test]
 fn a_sound_deployment_passes_and_nothing_is_changed() {
@@ -19,7 +19,7 @@ fn a_sound_deployment_passes_and_nothing_is_changed() {
 #[test]
 fn a_node_without_the_module_or_with_another_version() {
     let primary = Server::start();
-    let older = primary.replica_loading(released_library(), "");
+    let older = primary.replica_loading(released_libraries()[0], "");
     let bare = Server::stopped(&format!("replicaof 127.0.0.1 {}", primary.port)).started();
     primary.wait_for_replica(&bare);
     let versions =

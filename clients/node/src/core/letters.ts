@@ -22,7 +22,7 @@ export function tagLetter(tag: string, options: string[]): Letter {
   return toEveryPrimary(command, "", (router, node) => router.sendTo(node, command));
 }
 
-/** It leaves locks alone, and what `takes` rejects. Only a plain string has a `start`. */
+/** It leaves locks alone, and what `takes` rejects. A key without a fresh value has no `start`, or an empty one. */
 export function prefixLetter(
   prefix: string,
   options: string[],

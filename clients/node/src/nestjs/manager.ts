@@ -213,7 +213,7 @@ export class CacheManager {
       keyPrefix,
       how,
       (key, start) =>
-        (keyPrefix !== "" || !key.includes("::")) && (start?.startsWith('{"value":') ?? true),
+        (keyPrefix !== "" || !key.includes("::")) && (!start || start.startsWith('{"value":')),
     );
     await client.awaitWrite(invalidate(client, [letter]));
     return true;

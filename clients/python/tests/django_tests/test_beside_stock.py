@@ -237,7 +237,8 @@ def test_a_counter_that_expires_during_its_incr_is_not_made_endless(configure, s
     server.send("CLIENT", "PAUSE", 30_000, "WRITE")
     try:
         counting = threads.submit(cache.incr, "count")
-        wait_until(lambda: time.time() > ends)
+        # To the server, a key lives through its last millisecond.
+        wait_until(lambda: time.time() > ends + 0.002)
     finally:
         server.send("CLIENT", "UNPAUSE")
     assert isinstance(counting.exception(), ValueError)

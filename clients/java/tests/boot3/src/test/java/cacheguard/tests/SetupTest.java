@@ -98,14 +98,16 @@ class SetupTest {
         assertThat(server.call("KEYS *")).containsOnly("shop:rows::kept", "shop:rows::none");
         assertThat(Stream.of("kept", "none").map(id -> Style.PLAIN.read(guarded, id, Apps.NEVER)))
                 .containsExactly("v", null);
+        server.call("CONFIG SET cacheguard.plain-commands no");
         runTogether(stock, passive);
         assertThat(server.stat("lease")).isZero();
         runTogether(passive, guarded);
         assertThat(server.stat("lease")).isPositive();
+        server.call("CONFIG SET cacheguard.plain-commands yes");
+        runTogether(stock, guarded);
         server.lease("shop:rows::leased");
-        assertThatThrownBy(() -> Style.PLAIN.read(stock, "leased", () -> "v"))
-                .rootCause()
-                .hasMessageContaining("WRONGTYPE");
+        assertThat(Style.PLAIN.read(stock, "leased", () -> "v")).isEqualTo("v");
+        assertThat(Style.PLAIN.read(guarded, "leased", Apps.NEVER)).isEqualTo("v");
     }
 
     @Test

@@ -150,7 +150,9 @@ class ValuesTest extends WithServer {
             cache.get("row" + id, load -> "v");
             cache.get("null" + id, load -> null);
         }
-        assertThat(server.call("KEYS *").stream().mapToLong(key -> Long.parseLong(server.text("PTTL " + key))))
+        assertThat(server.call("KEYS *").stream()
+                        .mapToLong(key -> Long.parseLong(
+                                server.call("CACHE.GET " + key).get(3).toString())))
                 .hasSize(60)
                 .allMatch(left -> left > 150_000 && left <= 200_000)
                 .anyMatch(left -> left < 190_000);
@@ -167,7 +169,7 @@ class ValuesTest extends WithServer {
                 .build();
         passive.get("k", load -> {
             load.tag("t");
-            return server.text("EXISTS k");
+            return server.text("DBSIZE");
         });
         passive.get("none", counting(null));
         passive.invalidate("other");

@@ -1,0 +1,6 @@
+//! Plain commands: the server's own, such as `GET`, to which an entry is a string or a missing key.
+
+pub mod commands;
+pub mod names;
+pub mod transactions;
+pub mod view;
