@@ -8,7 +8,8 @@ use crate::report::Target::{AtMost, AtMostMore, Reported};
 use crate::wire::Wire;
 
 pub const TURNED_OFF: &str = "cacheguard.plain-commands no";
-const TRANSACTION: usize = 10;
+/// With `MULTI` and `EXEC` it must divide a pipeline, whose closing `PING` would otherwise be queued.
+const TRANSACTION: usize = 8;
 
 /// An entry, under a name that no string has.
 pub fn entry(id: usize) -> String {

@@ -3,6 +3,7 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use crate::harness::{Reply, Server};
 
@@ -26,6 +27,7 @@ impl Wire {
     pub fn to(server: &Server) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", server.port)).unwrap();
         socket.set_nodelay(true).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
         Self { socket, buffer: vec![0; 1 << 20] }
     }
 
