@@ -36,15 +36,22 @@ pub fn hit_cost(wire: &mut Wire, keys: &[String], command: impl Fn(&String) -> S
     wire.cost(keys, command, |reply| reply.read().summary() == expected)
 }
 
+/// Of the same length.
+fn other_name(key: &str) -> String {
+    key.replacen("table", "other", 1)
+}
+
 /// A module's first read of a string can change its encoding, which is a cost paid once for each write.
 fn read_once(mut wire: Wire, keys: usize, policies: usize) -> Wire {
     wire.send((0..keys).map(|id| format!("CACHE.GET {}", key(id, policies))));
     wire
 }
 
-/// The same keys three times over: strings on a server without the module, strings, and entries.
+/// The same keys three times over: strings on a server without the module, strings, and entries. Those of
+/// `beside_entries` have other names, so that a plain command finds no entry's name among them.
 struct Databases {
-    _bare: Server,
+    bare: Server,
+    beside_entries: Wire,
     keys: usize,
     value: String,
     plain: Wire,
@@ -60,7 +67,18 @@ impl Databases {
             .map(|(server, db, keys)| populated(server, db, keys, POLICIES, &value));
         entries
             .send((0..keys).map(|id| format!("CACHE.SETJ {} {value} EX 3600 STALE 1h", key(id, POLICIES))));
-        Self { _bare: bare, keys, value, plain, strings: read_once(strings, keys, POLICIES), entries }
+        let mut beside_entries = Wire::to(server);
+        beside_entries
+            .send((0..keys).map(|id| format!("SET {} {value} EX 3600", other_name(&key(id, POLICIES)))));
+        Self {
+            bare,
+            beside_entries,
+            keys,
+            value,
+            plain,
+            strings: read_once(strings, keys, POLICIES),
+            entries,
+        }
     }
 
     fn sample(&self) -> Vec<String> {
@@ -81,9 +99,10 @@ impl Databases {
         hit_cost(&mut self.entries, &keys, |key| format!("CACHE.GETORMARK {key}"), &self.value)
     }
 
-    /// Of `CACHE.READ` on strings and on entries, and of `GET` on entries and without the module.
-    fn bare_values(&mut self) -> [f64; 4] {
+    /// Of `CACHE.READ` on strings and on entries, and of `GET` on entries, beside them, and without the module.
+    fn bare_values(&mut self) -> [f64; 5] {
         let samples = [(); 3].map(|()| self.sample());
+        let others = Vec::from_iter(self.sample().iter().map(|key| other_name(key)));
         let cost = |wire: &mut Wire, command: &str, keys: &[String]| {
             wire.cost(keys, |key| format!("{command} {key}"), |it| it.bytes() == self.value.as_bytes())
         };
@@ -91,6 +110,7 @@ impl Databases {
             cost(&mut self.strings, "CACHE.READ", &samples[0]),
             cost(&mut self.entries, "CACHE.READ", &samples[1]),
             cost(&mut self.entries, "GET", &samples[2]),
+            cost(&mut self.beside_entries, "GET", &others),
             self.get(),
         ]
     }
@@ -123,17 +143,21 @@ impl Databases {
 pub fn cheapest_hits(bench: &mut Bench) {
     let server = bench.server();
     let mut data = Databases::on(bench, &server, KEYS, 100);
-    let [on_string, on_entry, wrapped, get] = median_of(2 * ROUNDS, || data.bare_values());
-    bench.record(("`CACHE.READ`", "`GET`"), [on_string, get], "µs", AtMost(1.15));
-    bench.record(("`CACHE.READ` of an entry", "`GET`"), [on_entry, get], "µs", AtMost(1.15));
+    let [on_string, on_entry, wrapped, get_here, get] = median_of(2 * ROUNDS, || data.bare_values());
+    for (work, cost) in [("`CACHE.READ`", on_string), ("`CACHE.READ` of an entry", on_entry)] {
+        bench.record((work, "`GET` on the same server"), [cost, get_here], "µs", AtMost(1.15));
+        bench.record((work, "`GET`"), [cost, get], "µs", AtMost(1.15));
+    }
     bench.record(("plain `GET` of an entry", "`GET`"), [wrapped, get], "µs", Reported);
 }
 
 pub fn hits(bench: &mut Bench) {
     let server = bench.server();
-    let (mut data, script) = (Databases::on(bench, &server, KEYS, 100), load_script(&server, LUA_READ));
+    let mut data = Databases::on(bench, &server, KEYS, 100);
+    let script = load_script(&data.bare, LUA_READ);
     // Keys that two contenders read would be in the processor's cache more often than the others.
-    let [mut scripted, named] = [3, 4].map(|db| populated(&server, db, KEYS, POLICIES, &data.value));
+    let [mut scripted, named] =
+        [&data.bare, &server].map(|server| populated(server, 3, KEYS, POLICIES, &data.value));
     let mut named = read_once(named, KEYS, POLICIES);
     let mut memcached = Memcached::start();
     memcached.iter_mut().for_each(|peer| peer.populate(&data.value));
@@ -181,15 +205,15 @@ pub fn more_policies(bench: &mut Bench) {
     bench.record(("hit, 1,024 policies", "1 policy"), [most, one], "µs", AtMost(1.05));
 }
 
-/// Of the module, of Lua, of conditional `SET` where the server has that, and of memcached if it is given.
-fn fill_costs(bench: &Bench, server: &Server, mut memcached: Option<Memcached>) -> [f64; 4] {
+/// Of the module, and on a server without it of Lua, of conditional `SET` where the server has that, and of memcached if it is given.
+fn fill_costs(bench: &Bench, [server, bare]: [&Server; 2], mut memcached: Option<Memcached>) -> [f64; 4] {
     let value = "v".repeat(100);
     memcached.iter_mut().for_each(|peer| peer.populate(&value));
-    let mut wire = populated(server, 0, KEYS, POLICIES, &value);
-    let [read, fill] = [LUA_READ, LUA_FILL].map(|script| load_script(server, script));
-    let mut on_missing_keys = |work: &dyn Fn(&mut Wire, &[String]) -> f64| {
+    let [mut own, mut theirs] = [server, bare].map(|server| populated(server, 0, KEYS, POLICIES, &value));
+    let [read, fill] = [LUA_READ, LUA_FILL].map(|script| load_script(bare, script));
+    let on_missing_keys = |wire: &mut Wire, work: &dyn Fn(&mut Wire, &[String]) -> f64| {
         let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
-        let cost = work(&mut wire, &keys);
+        let cost = work(wire, &keys);
         wire.send([format!("DEL {}", keys.join(" "))]);
         cost
     };
@@ -213,27 +237,32 @@ fn fill_costs(bench: &Bench, server: &Server, mut memcached: Option<Memcached>) 
             + wire.cost(keys, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"), is_ok)
     };
     median_of(ROUNDS, || {
-        let native = if bench.is_redis_7 { f64::INFINITY } else { on_missing_keys(&conditional) };
+        let native =
+            if bench.is_redis_7 { f64::INFINITY } else { on_missing_keys(&mut theirs, &conditional) };
         let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
         let meta = memcached.as_mut().map_or(f64::INFINITY, |peer| peer.lease_and_fill_cost(&keys, &value));
-        [on_missing_keys(&ours), on_missing_keys(&lua), native, meta]
+        [on_missing_keys(&mut own, &ours), on_missing_keys(&mut theirs, &lua), native, meta]
     })
 }
 
 const CONDITIONAL_SET: &str = "`SET NX GET`, `SET IFEQ`";
 
 pub fn miss_then_fill(bench: &mut Bench) {
-    let [ours, lua, native, meta] = fill_costs(bench, &bench.server(), Memcached::start());
+    let [ours, lua, native, meta] =
+        fill_costs(bench, [&bench.server(), &bench.bare_server("")], Memcached::start());
     bench.record(("miss, then fill", CONDITIONAL_SET), [ours, native], "µs", AtMost(1.4));
     bench.record(("miss, then fill", "Lua"), [ours, lua], "µs", Cheaper(2.0));
     bench.record(("miss, then fill", "memcached `mg`, `ms`"), [ours, meta], "µs", Reported);
 }
 
 pub fn with_copies(bench: &mut Bench) {
-    let primary = bench.server_with(POLICIES, "appendonly yes\nauto-aof-rewrite-percentage 0");
+    let aof = "appendonly yes\nauto-aof-rewrite-percentage 0";
+    let (primary, bare) = (bench.server_with(POLICIES, aof), bench.bare_server(aof));
+    let their_replica = bench.bare_server(&format!("replicaof 127.0.0.1 {}", bare.port));
+    bare.wait_for_replica(&their_replica);
     let replica = bench.server_with(POLICIES, &format!("replicaof 127.0.0.1 {}", primary.port));
     primary.wait_for_replica(&replica);
-    let [ours, lua, native, _] = fill_costs(bench, &primary, None);
+    let [ours, lua, native, _] = fill_costs(bench, [&primary, &bare], None);
     let work = "miss, then fill, with a replica and an AOF";
     bench.record((work, CONDITIONAL_SET), [ours, native], "µs", Reported);
     bench.record((work, "Lua"), [ours, lua], "µs", Reported);

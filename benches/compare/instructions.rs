@@ -112,8 +112,11 @@ pub fn count(bench: &mut Bench) {
         |key| format!("CACHE.READ {key}"),
         if bench.is_redis_7 || bench.is_valkey { Reported } else { AtMost(1.25) },
     );
-    rows.push(("`CACHE.READ`", "`GET`", [counter.of_each(strings, read), plain_get], target));
-    rows.push(("`CACHE.READ` of an entry", "`GET`", [counter.of_each(entries, read), plain_get], target));
+    for (work, wire) in [("`CACHE.READ`", &mut *strings), ("`CACHE.READ` of an entry", &mut *entries)] {
+        let cost = counter.of_each(wire, read);
+        rows.push((work, "`GET` on the same server", [cost, costs[0]], target));
+        rows.push((work, "`GET`", [cost, plain_get], target));
+    }
     let wrapped = counter.of_each(entries, |key| format!("GET {key}"));
     rows.push(("plain `GET` of an entry", "`GET`", [wrapped, plain_get], Reported));
     rows.push(("hit on an entry", "`GET`", [on_entry, plain_get], AtMost(1.2)));
@@ -138,9 +141,9 @@ pub fn count(bench: &mut Bench) {
             empty,
             tokens.map(|(key, token)| format!("CACHE.SETJ {key} {value} PX 3600000 TOKEN {token}")),
         );
-        empty.send(["FLUSHDB SYNC".into()]);
-        let theirs = counter.of_each(empty, |key| format!("SET {key} {TOKEN} NX GET PX 540000"))
-            + counter.of_each(empty, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"));
+        let their_empty = &mut populated(&bare.server, 4, 0, POLICIES, &value);
+        let theirs = bare.of_each(their_empty, |key| format!("SET {key} {TOKEN} NX GET PX 540000"))
+            + bare.of_each(their_empty, |key| format!("SET {key} {value} IFEQ {TOKEN} PX 3600000"));
         rows.push(("miss, then fill", "`SET NX GET`, `SET IFEQ`", [miss + fill, theirs], AtMost(1.4)));
     }
     if peer.is_some() {

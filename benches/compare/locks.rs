@@ -15,9 +15,11 @@ const LUA_RELEASE: &str =
 const OWNER: &str = "5f0c6d1e9b7a4c328d44e1a07b9f3c65";
 
 pub fn uncontended(bench: &mut Bench) {
-    let server = bench.server();
-    let (mut wire, script) = (populated(&server, 0, KEYS, POLICIES, "v"), load_script(&server, LUA_RELEASE));
+    let servers = [bench.bare_server(""), bench.server()];
+    let mut wires = servers.each_ref().map(|server| populated(server, 0, KEYS, POLICIES, "v"));
+    let script = load_script(&servers[0], LUA_RELEASE);
     let mut cost = |is_ours: bool, release: &dyn Fn(&String) -> String| {
+        let wire = &mut wires[usize::from(is_ours)];
         let keys = random_keys(OPERATIONS_A_ROUND / 3, KEYS..2 * KEYS, POLICIES);
         let acquiring = match is_ours {
             true => wire.cost(&keys, |key| format!("LOCK.ACQUIRE {key} {OWNER} PX 30000"), |it| it.int() > 0),

@@ -10,13 +10,11 @@ use crate::wire::Wire;
 const REQUESTS: usize = 20_000;
 
 /// Microseconds between replies, and the 99th percentile of their latency in ms.
-fn run(server: &Server, db: usize, command: &str) -> [f64; 2] {
+fn run(server: &Server, command: &str) -> [f64; 2] {
     let mut client = server.client();
     client.must("CONFIG RESETSTAT");
-    let options = format!(
-        "--csv -c 50 -n {REQUESTS} -r {KEYS} --dbnum {db} -p {} {command} table0000:__rand_int__",
-        server.port
-    );
+    let options =
+        format!("--csv -c 50 -n {REQUESTS} -r {KEYS} -p {} {command} table0000:__rand_int__", server.port);
     let program = redis_cli().to_string_lossy().replace("-cli", "-benchmark");
     let output = Command::new(program).args(options.split(' ')).output().unwrap();
     assert!(
@@ -29,14 +27,14 @@ fn run(server: &Server, db: usize, command: &str) -> [f64; 2] {
 }
 
 pub fn hits(bench: &mut Bench) {
-    let server = bench.server();
-    for db in 0..2 {
+    let servers = [bench.server(), bench.bare_server("")];
+    for server in &servers {
         let writes = (0..KEYS).map(|id| format!("SET table0000:{id:012} {} EX 3600", "v".repeat(100)));
-        Wire::to(&server).send([format!("SELECT {db}")].into_iter().chain(writes));
+        Wire::to(server).send(writes);
     }
     let [gap, p99, their_gap, their_p99] = median_of(12, || {
         let ([gap, p99], [their_gap, their_p99]) =
-            (run(&server, 0, "CACHE.GETORMARK"), run(&server, 1, "GET"));
+            (run(&servers[0], "CACHE.GETORMARK"), run(&servers[1], "GET"));
         [gap, p99, their_gap, their_p99]
     });
     let rates = [gap, their_gap].map(|gap| 1000.0 / gap);

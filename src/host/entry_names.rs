@@ -22,10 +22,10 @@ pub fn has_nameless() -> bool {
     NAMELESS.load(Relaxed) > 0
 }
 
-/// Whether one of these keys may hold an entry, in any database.
-#[inline]
-pub fn may_include<'a>(server: &InServer, mut keys: impl Iterator<Item = &'a [u8]>) -> bool {
-    has_nameless() || NAMES.with(server, |names| !names.is_empty() && keys.any(|key| names.may_have(key)))
+/// Whether the key may hold an entry, in any database.
+#[inline(always)]
+pub fn may_include(server: &InServer, key: &[u8]) -> bool {
+    has_nameless() || NAMES.with(server, |names| !names.is_empty() && names.may_have(key))
 }
 
 /// # Safety

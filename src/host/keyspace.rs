@@ -32,7 +32,18 @@ impl<'c> Keyspace<'c> {
 
     #[inline]
     pub fn cache<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> CacheKey<'a, A> {
-        CacheKey::new(Key::open(self.0, name, access))
+        self.cache_while(name, access, || ())
+    }
+
+    /// `meanwhile` runs while the processor waits for an entry to come from memory.
+    #[inline(always)]
+    pub fn cache_while<'a, A: Access>(
+        &'a mut self,
+        name: &'a Str,
+        access: A,
+        meanwhile: impl FnOnce(),
+    ) -> CacheKey<'a, A> {
+        CacheKey::new(Key::open(self.0, name, access), meanwhile)
     }
 
     pub fn lock<'a, A: Access>(&'a mut self, name: &'a Str, access: A) -> LockKey<'a, A> {

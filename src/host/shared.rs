@@ -29,7 +29,7 @@ impl<T> Shared<T> {
     }
 
     /// `body` must not use keys: the server could call back into the module, which would panic here.
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&self, _: &InServer, body: impl FnOnce(&mut T) -> R) -> R {
         body(&mut self.0.borrow_mut())
     }

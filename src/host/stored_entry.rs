@@ -66,6 +66,12 @@ pub(super) fn into_raw(entry: Entry) -> *mut c_void {
     Box::into_raw(Box::new(Boxed { entry, name: None })).cast()
 }
 
+/// Asks the processor for its header and a short value at once. Past its end that does no harm.
+#[inline(always)]
+pub(super) fn prefetch(raw: *mut c_void) {
+    [0, 64, 127].into_iter().for_each(|offset| processor::prefetch_at(raw.cast::<u8>().wrapping_add(offset)));
+}
+
 #[inline]
 pub(super) fn is_boxed(raw: *mut c_void) -> bool {
     raw.addr() & IS_BLOCK == 0
@@ -77,8 +83,6 @@ pub(super) fn is_boxed(raw: *mut c_void) -> bool {
 unsafe fn block(raw: *mut c_void) -> Option<*mut [u8]> {
     let start = raw.map_addr(|address| address & !IS_BLOCK).cast::<u8>();
     (!is_boxed(raw)).then(|| {
-        // These arrive together with the length. Past the block's end they do no harm.
-        [64, 127].into_iter().for_each(|offset| processor::prefetch_at(start.wrapping_add(offset)));
         // SAFETY: a block starts with its length.
         ptr::slice_from_raw_parts_mut(
             start,

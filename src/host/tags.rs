@@ -42,9 +42,12 @@ pub fn tidy(server: &InServer, mut budget: usize) -> bool {
 }
 
 /// `None` if the entry has missed no invalidation.
-#[inline]
+#[inline(always)]
 pub(super) fn caught_up(server: &InServer, entry: &Entry) -> Option<Entry> {
-    entry.tagging()?;
+    entry.tagging().and_then(|_| caught_up_with_tags(server, entry))
+}
+
+fn caught_up_with_tags(server: &InServer, entry: &Entry) -> Option<Entry> {
     TAGS.with(server, |Tags { registry, .. }| {
         registry.may_be_behind().then(|| catch_up::caught_up(entry, registry, LATE_FILL_MS.millis()))?
     })

@@ -172,6 +172,17 @@ impl Entry {
         }
     }
 
+    /// As [`Self::state`], for a hit that needs no more.
+    #[inline(always)]
+    pub fn fresh_bytes(&self, now: Time) -> Option<&[u8]> {
+        let content = match self {
+            Self::Value(value, _) => Content::of(value, now),
+            _ => self.other_state(now).content,
+        };
+        let Content::Fresh { value, .. } = content else { return None };
+        Some(value)
+    }
+
     fn other_state(&self, now: Time) -> KeyState<'_> {
         let content = match self {
             Self::Null { until, .. } if now < *until => Content::Null { until: *until },

@@ -139,8 +139,7 @@ pub static COMMANDS: &[PlainCommand] = {
 /// What the first word of a command is to the module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Word {
-    /// With its place in [`COMMANDS`].
-    Plain(u8),
+    Plain(&'static PlainCommand),
     BeginsTransaction,
     EndsTransaction,
     Renames,
@@ -156,47 +155,64 @@ const OTHER_WORDS: &[(&CStr, Word)] = &[
     (c"move", Word::Moves),
 ];
 
-const SLOTS: usize = 512;
+const SLOTS: usize = 256;
 
-/// Every command that a server gets is looked up here, so it reads three letters before it compares any.
-pub struct Words([Option<(&'static [u8], Word)>; SLOTS]);
+/// The first and the last four bytes of a name, in lower case if they are letters. Names have three or more.
+#[inline(always)]
+fn ends_of(name: &[u8]) -> Option<u64> {
+    let ends = match (name.first_chunk().zip(name.last_chunk()), name) {
+        (Some((first, last)), _) => {
+            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+        }
+        (None, &[a, b, c]) => u32::from_le_bytes([a, b, c, 0]).into(),
+        _ => return None,
+    };
+    Some(ends | u64::from_le_bytes([0x20; 8]))
+}
+
+#[inline(always)]
+fn slot_of(ends: u64) -> usize {
+    (ends.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - SLOTS.ilog2())) as usize
+}
+
+/// Every command that a server gets is looked up here, so a short name is compared as one number.
+pub struct Words([Option<(u64, &'static [u8], Word)>; SLOTS]);
 
 impl Words {
     pub const NONE: Self = Self([None; SLOTS]);
 
     /// A command that the server lacks, or has under another name, must stay unknown.
     pub fn new(exists: impl Fn(&CStr) -> bool) -> Self {
-        let plain = COMMANDS.iter().zip(0..).map(|(command, place)| (command.name, Word::Plain(place)));
+        let plain = COMMANDS.iter().map(|command| (command.name, Word::Plain(command)));
         let mut words = Self::NONE;
         for (name, word) in plain.chain(OTHER_WORDS.iter().copied()).filter(|(name, _)| exists(name)) {
-            let mut slot = Self::slot_of(name.to_bytes()).unwrap_or(0);
+            let ends = ends_of(name.to_bytes()).unwrap_or(0);
+            let mut slot = slot_of(ends);
             while words.0[slot].is_some() {
                 slot = (slot + 1) % SLOTS;
             }
-            words.0[slot] = Some((name.to_bytes(), word));
+            words.0[slot] = Some((ends, name.to_bytes(), word));
         }
         words
     }
 
-    #[inline]
-    fn slot_of(name: &[u8]) -> Option<usize> {
-        let &[first, second, .., last] = name else { return None };
-        let letter = |byte: u8| usize::from(byte & 31);
-        Some((letter(first) * 97 + letter(second) * 23 + letter(last) * 5 + name.len() % SLOTS * 131) % SLOTS)
-    }
-
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, name: &[u8]) -> Option<Word> {
-        let mut slot = Self::slot_of(name)?;
+        let ends = ends_of(name)?;
+        let mut slot = slot_of(ends);
         loop {
-            let (known, word) = self.0[slot]?;
-            if known.len() == name.len() && known.iter().zip(name).all(|(a, b)| *a == b.to_ascii_lowercase())
-            {
-                return Some(word);
+            let (known_ends, known, word) = self.0[slot].as_ref()?;
+            if *known_ends == ends && known.len() == name.len() && (name.len() <= 8 || is_same(known, name)) {
+                return Some(*word);
             }
             slot = (slot + 1) % SLOTS;
         }
     }
+}
+
+#[cold]
+fn is_same(one: &[u8], other: &[u8]) -> bool {
+    one.eq_ignore_ascii_case(other)
 }
 
 impl PlainCommand {
@@ -204,13 +220,18 @@ impl PlainCommand {
         matches!(self.action, Action::Delete | Action::Retime | Action::Write)
     }
 
+    /// Whether the server accepts this many words, counting the name. It looks at no key otherwise.
+    #[inline(always)]
+    pub fn takes(&self, length: usize) -> bool {
+        let arity = self.arity.unsigned_abs() as usize;
+        length == arity || self.arity < 0 && length > arity
+    }
+
     /// `length` counts the name, and `word` gives the word at a place before that.
     #[inline]
     pub fn key_places<'a>(&self, length: usize, word: impl Fn(usize) -> &'a [u8]) -> StepBy<Range<usize>> {
-        let arity = self.arity.unsigned_abs() as usize;
         let (places, step) = match self.keys {
-            // The server refuses these, without a look at any key.
-            _ if length < arity || self.arity > 0 && length > arity => (0..0, 1),
+            _ if !self.takes(length) => (0..0, 1),
             KeyPlaces::One => (1..2, 1),
             KeyPlaces::Two => (1..3, 1),
             KeyPlaces::All => (1..length, 1),
@@ -225,7 +246,7 @@ impl PlainCommand {
     }
 
     /// A `SET` with no option but a TTL needs no help. The arguments are those of [`Self::key_places`].
-    #[inline]
+    #[inline(always)]
     pub fn replaces_anything<'a>(&self, length: usize, word: impl Fn(usize) -> &'a [u8]) -> bool {
         let is_ttl = |option: &[u8]| matches!(option, [b'e' | b'E' | b'p' | b'P', b'x' | b'X', ..]);
         self.name == c"set" && (length == 3 || length == 5 && is_ttl(word(3)))
@@ -254,8 +275,8 @@ mod tests {
     use super::*;
 
     fn command(name: &str) -> &'static PlainCommand {
-        let Some(Word::Plain(place)) = Words::new(|_| true).find(name.as_bytes()) else { panic!("{name}") };
-        &COMMANDS[usize::from(place)]
+        let Some(Word::Plain(command)) = Words::new(|_| true).find(name.as_bytes()) else { panic!("{name}") };
+        command
     }
 
     fn ask<T>(line: &str, question: fn(&PlainCommand, &[&str]) -> T) -> T {

@@ -46,7 +46,7 @@ impl EntryNames {
         self.count == 0
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn may_have(&self, name: &[u8]) -> bool {
         let hash = self.hash_of(name);
         self.tables[table_of(hash)].find(spread(&hash), |known| *known == hash).is_some()

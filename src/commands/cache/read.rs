@@ -57,20 +57,18 @@ pub fn get(call: &mut Call, arguments: &[Str]) -> Result<()> {
 /// The client asks again after a miss or a stale value, so only that read counts them.
 pub fn read(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
-    let key = call.keys.cache(name, Read::Counted);
-    let count = |reply: &ReadReply| {
-        let name = name.bytes();
-        STATE.with(call.ctx, |state| reply.count(state, state.protection.policies.scope(name), name, None));
-    };
+    let (bytes, mut scope) = (name.bytes(), None);
+    let find_scope = || scope = STATE.with(call.ctx, |state| state.protection.policies.scope(bytes));
+    let key = call.keys.cache_while(name, Read::Counted, find_scope);
     if let Some(value) = key.fresh_value(server::now) {
-        count(&ReadReply::HIT);
+        STATE.with(call.ctx, |state| ReadReply::HIT.count(state, scope, bytes, None));
         call.reply.bulk(value);
         return Ok(());
     }
     let now = server::now();
     let reply = ReadReply::of(decision::peek(key.state(now)?.content), now);
     if reply.status == Counter::Null {
-        count(&reply);
+        STATE.with(call.ctx, |state| reply.count(state, scope, bytes, None));
     }
     reply.send(call.reply);
     Ok(())

@@ -2,7 +2,7 @@
 
 use std::ffi::CStr;
 
-use cacheguard_core::plain::commands::{COMMANDS, PlainCommand, Word, Words};
+use cacheguard_core::plain::commands::{KeyPlaces, PlainCommand, Word, Words};
 use cacheguard_core::plain::transactions::Transactions;
 
 use super::strays;
@@ -23,21 +23,28 @@ static FILTER: Shared<Filter> =
     Shared::new(Filter { is_wanted: true, words: Words::NONE, transactions: Transactions::NONE });
 
 impl Inspector for Filter {
-    #[inline]
+    #[inline(always)]
     fn inspect(server: &InServer, command: &mut Incoming) {
-        FILTER.with(server, |Filter { words, transactions, .. }| match words.find(command.word(0)) {
+        let name = command.word(0);
+        match FILTER.with(server, |filter| filter.words.find(name)) {
             None => {}
-            Some(Word::Plain(place)) => {
-                let plain = &COMMANDS[usize::from(place)];
-                if may_meet_an_entry(server, plain, command, transactions) {
-                    wrap(server, plain, command);
-                }
+            Some(Word::Plain(plain)) if may_meet_an_entry(server, plain, command) => {
+                wrap(server, plain, command)
             }
-            Some(Word::BeginsTransaction) => transactions.begin(sender(command)),
-            Some(Word::EndsTransaction) => transactions.end(sender(command)),
-            Some(Word::Renames) => strays::expect_at(server, command.word(2)),
-            Some(Word::Moves) => strays::expect_at(server, command.word(1)),
-        });
+            Some(Word::Plain(_)) => {}
+            Some(other) => take_note(server, other, command),
+        }
+    }
+}
+
+#[inline(never)]
+fn take_note(server: &InServer, word: Word, command: &Incoming) {
+    match word {
+        Word::BeginsTransaction => FILTER.with(server, |filter| filter.transactions.begin(sender(command))),
+        Word::EndsTransaction => FILTER.with(server, |filter| filter.transactions.end(sender(command))),
+        Word::Renames => strays::expect_at(server, command.word(2)),
+        Word::Moves => strays::expect_at(server, command.word(1)),
+        Word::Plain(_) => {}
     }
 }
 
@@ -45,38 +52,48 @@ fn sender(command: &Incoming) -> Option<u64> {
     command.client().map(|client| client.0)
 }
 
-#[inline]
-fn may_meet_an_entry(
-    server: &InServer,
-    plain: &PlainCommand,
-    command: &Incoming,
-    open: &Transactions,
-) -> bool {
+#[inline(always)]
+fn may_meet_an_entry(server: &InServer, plain: &PlainCommand, command: &Incoming) -> bool {
     let (length, word) = (command.length(), |place| command.word(place));
-    if plain.replaces_anything(length, word) {
+    if !plain.takes(length) || plain.replaces_anything(length, word) {
         return false;
     }
-    let places = plain.key_places(length, word);
+    let names_one = match plain.keys {
+        KeyPlaces::One => entry_names::may_include(server, word(1)),
+        _ => names_one_among_several(server, plain, command),
+    };
     // A command that is queued, or waits out a pause, runs when its keys may have changed.
-    let is_queued =
-        || !open.are_none() && open.may_include(sender(command)) && !server.server_flags().in_transaction();
-    places.len() > 0
-        && (entry_names::may_include(server, places.map(word)) || is_queued() || server::is_paused())
+    names_one
+        || !FILTER.with(server, |filter| filter.transactions.are_none()) && is_queued(server, command)
+        || server::is_paused()
+}
+
+#[inline(never)]
+fn names_one_among_several(server: &InServer, plain: &PlainCommand, command: &Incoming) -> bool {
+    let word = |place| command.word(place);
+    plain.key_places(command.length(), word).any(|place| entry_names::may_include(server, word(place)))
+}
+
+#[inline(never)]
+fn is_queued(server: &InServer, command: &Incoming) -> bool {
+    FILTER.with(server, |filter| filter.transactions.may_include(sender(command)))
+        && !server.server_flags().in_transaction()
 }
 
 #[cold]
 fn wrap(server: &InServer, plain: &PlainCommand, command: &mut Incoming) {
     // Such a write is the primary's, and must do here what it did there. A refusal is best left to the server.
-    let is_left_alone =
-        plain.is_write() && server.server_flags().is_read_only() || command.is_forbidden(server);
+    let is_left_alone = plain.key_places(command.length(), |place| command.word(place)).len() == 0
+        || plain.is_write() && server.server_flags().is_read_only()
+        || command.is_forbidden(server);
     if !is_left_alone {
         command.put_in_front(WRAPPER);
     }
 }
 
 pub fn find(server: &InServer, name: &[u8]) -> Option<&'static PlainCommand> {
-    let Word::Plain(place) = FILTER.with(server, |filter| filter.words.find(name))? else { return None };
-    COMMANDS.get(usize::from(place))
+    let Word::Plain(plain) = FILTER.with(server, |filter| filter.words.find(name))? else { return None };
+    Some(plain)
 }
 
 pub fn learn_commands(ctx: &Ctx) {

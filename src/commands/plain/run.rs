@@ -58,7 +58,7 @@ impl<'a> Plain<'a> {
 
     fn entries(&self, keys: &mut Keyspace) -> Vec<Met<'a>> {
         let look = |(index, name): (usize, &'a Str)| {
-            entry_names::may_include(keys.ctx(), [name.bytes()].into_iter()).then_some(())?;
+            entry_names::may_include(keys.ctx(), name.bytes()).then_some(())?;
             let key = keys.cache(name, Read::Repeated);
             key.is_entry().then(|| Met {
                 index,

@@ -14,7 +14,7 @@ use cacheguard_core::time::Time;
 
 use super::key::{Holds, Key};
 use super::settings::LATE_FILL_MS;
-use super::stored_entry::Lent;
+use super::stored_entry::{self, Lent};
 use super::{entry_names, processor, tags};
 
 /// As it was when the key was opened. Every write takes it away first, and ends by closing the key.
@@ -42,8 +42,13 @@ fn prefetched(value: &[u8]) -> &[u8] {
 impl<'a, A> CacheKey<'a, A> {
     /// Every use of a cache key starts here, so none can miss the invalidation of a tag.
     #[inline(always)]
-    pub(super) fn new(key: Key<'a, A>) -> Self {
-        let held = match key.holds::<Entry>() {
+    pub(super) fn new(key: Key<'a, A>, meanwhile: impl FnOnce()) -> Self {
+        let holds = key.holds::<Entry>();
+        if let Ok(Holds::Module(raw)) = holds {
+            stored_entry::prefetch(raw);
+        }
+        meanwhile();
+        let held = match holds {
             Ok(Holds::String) => Held::String,
             Ok(Holds::Nothing) => Held::Nothing,
             Ok(Holds::Module(raw)) => {
@@ -92,8 +97,7 @@ impl<'a, A> CacheKey<'a, A> {
         if let Held::String = self.held {
             return Some(prefetched(self.key.string_bytes()));
         }
-        let Content::Fresh { value, .. } = self.entry()?.state(now()).content else { return None };
-        Some(value)
+        self.entry()?.fresh_bytes(now())
     }
 
     /// The key's leases, if it has any. It fails on a key of an unrelated type.
