@@ -8,9 +8,15 @@ pub fn of_entries(bench: &mut Bench) {
         let server = bench.server_with(POLICIES, "latency-tracking no");
         let (mut observer, mut writer) = (server.client(), server.client());
         let before = observer.info_number("used_memory");
-        for key in (0..KEYS).map(|id| format!("{:-<key_length$}", key(id, POLICIES))) {
-            let words: Vec<_> =
-                words.iter().map(|word| if *word == "|" { &key } else { *word }.as_bytes()).collect();
+        for id in 0..KEYS {
+            let (key, any_value) =
+                (format!("{:-<key_length$}", key(id, POLICIES)), "v".repeat(1 + id % 1024));
+            let spelled = |word| match word {
+                "|" => &key,
+                "?" => &any_value,
+                other => other,
+            };
+            let words: Vec<_> = words.iter().map(|word| spelled(*word).as_bytes()).collect();
             assert!(!writer.call(&words).is_error());
         }
         drop(writer);
@@ -26,8 +32,11 @@ pub fn of_entries(bench: &mut Bench) {
     ];
     let [plain, entry, string, null, lease] = writes.map(|words| bytes_a_key(words, 0));
     let long = [writes[1], writes[0]].map(|words| bytes_a_key(words, 500));
+    let mixed = [&["CACHE.SETJ", "|", "?", "EX", "600", "STALE", "1h"][..], &["SET", "|", "?", "EX", "600"]]
+        .map(|words| bytes_a_key(words, 0));
     bench.record(("memory of a value with `STALE`", "a string"), [entry, plain], "B", AtMostMore(48.0));
     bench.record(("the same, with a key of 500 bytes", "a string"), long, "B", AtMostMore(48.0));
+    bench.record(("the same, over values of 1 to 1,024 bytes", "a string"), mixed, "B", AtMostMore(48.0));
     bench.record(("memory of a null", "an empty string with a TTL"), [null, string], "B", AtMostMore(64.0));
     bench.record(("memory of a lease", "an empty string with a TTL"), [lease, string], "B", AtMostMore(64.0));
 }

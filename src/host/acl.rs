@@ -1,12 +1,17 @@
 //! What a caller may do, where the server doesn't check that itself.
 
 use std::ffi::{CStr, c_int, c_void};
+use std::io;
+use std::ops::RangeInclusive;
+use std::ptr::null_mut;
 use std::sync::LazyLock;
 
 use redis_module::raw::{self, RedisModuleString, RedisModuleUser};
 
 use super::clients::ClientId;
-use super::{Ctx, InServer, Str};
+use super::{Ctx, InServer, Str, server};
+
+const OK: c_int = raw::REDISMODULE_OK as c_int;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Permission {
@@ -68,28 +73,52 @@ unsafe fn judge(
         }
         let status = check(user);
         api!(RedisModule_FreeModuleUser)(user);
-        if status == raw::REDISMODULE_OK as c_int { Permission::Granted } else { Permission::Denied }
+        if status == OK { Permission::Granted } else { Permission::Denied }
     }
 }
 
+type CheckInDatabase =
+    unsafe extern "C" fn(*mut RedisModuleUser, *const Str, c_int, c_int, *mut c_int) -> c_int;
+
+/// From Valkey 9.1 on a user can be confined to some databases, and the older check then refuses it everything.
+static CHECK_IN_DATABASE: LazyLock<Option<CheckInDatabase>> = LazyLock::new(|| {
+    // SAFETY: the function has this type, and null is `None`.
+    unsafe { std::mem::transmute(server::api_function(c"ValkeyModule_ACLCheckPermissions")) }
+});
+
+/// Succeeds if the command is allowed in any of these databases.
+///
 /// # Safety
 /// `user` is live, and `words` is not empty.
-unsafe fn check_command(user: *mut RedisModuleUser, words: &[Str]) -> c_int {
-    // SAFETY: a `Str` has the layout of a pointer to a string, and the server only reads them.
+unsafe fn check_command(
+    user: *mut RedisModuleUser,
+    words: &[Str],
+    databases: RangeInclusive<c_int>,
+) -> c_int {
+    let (start, length) = (words.as_ptr(), words.len() as c_int);
+    // SAFETY: a `Str` has the layout of a pointer to a string, and the server only reads them. It needs no place for
+    // the reason.
     unsafe {
-        api!(RedisModule_ACLCheckCommandPermissions)(
-            user,
-            words.as_ptr().cast_mut().cast(),
-            words.len() as c_int,
-        )
+        let Some(check) = *CHECK_IN_DATABASE else {
+            return api!(RedisModule_ACLCheckCommandPermissions)(user, start.cast_mut().cast(), length);
+        };
+        // Past the last database there is another error.
+        let is_final =
+            |status: &c_int| *status == OK || io::Error::last_os_error().raw_os_error() != Some(libc::EACCES);
+        databases
+            .map(|db| check(user, start, length, db, null_mut()))
+            .find(is_final)
+            .unwrap_or(raw::REDISMODULE_ERR as c_int)
     }
 }
 
+/// In some database, since the client's isn't known.
 pub(super) fn client_may_run(server: &InServer, ClientId(id): ClientId, words: &[Str]) -> Permission {
     let ctx = Ctx::detached(server);
     // SAFETY: the context is live, and the server gives null for a client that it can't find, or that has no user.
     unsafe {
-        judge(&ctx, api!(RedisModule_GetClientUserNameById)(ctx.0, id), |user| check_command(user, words))
+        let name = api!(RedisModule_GetClientUserNameById)(ctx.0, id);
+        judge(&ctx, name, |user| check_command(user, words, 0..=c_int::MAX))
     }
 }
 
@@ -119,7 +148,7 @@ impl Ctx {
     /// `words` is a whole command.
     pub fn user_may_run(&self, words: &[Str]) -> Permission {
         // SAFETY: the user is live during the check.
-        self.judge_caller(|user| unsafe { check_command(user, words) })
+        self.judge_caller(|user| unsafe { check_command(user, words, self.db()..=self.db()) })
     }
 
     /// For a name that is treated like a key, though the server doesn't know it as one.

@@ -7,6 +7,7 @@ use cacheguard_core::error::{Error, Result};
 use cacheguard_core::time::Time;
 use redis_module::raw::{self, RedisModuleKey};
 
+use super::context::Flags;
 use super::data_type::DataType;
 use super::{Ctx, Str};
 
@@ -25,6 +26,13 @@ pub enum Read {
     OnTheSide,
     /// A further look by a request that has been counted already.
     Repeated,
+}
+
+impl Read {
+    /// A replica that takes writes would expire a key for a `Repeated` look, though its primary may yet renew it.
+    pub fn uncounted(flags: Flags) -> Self {
+        if flags.is_primary() { Self::Repeated } else { Self::Unnoticed }
+    }
 }
 
 pub struct Write;

@@ -16,6 +16,11 @@ pub fn now_micros() -> i64 {
     cached.unwrap_or_else(clock_micros)
 }
 
+pub fn tells_its_time() -> bool {
+    // SAFETY: it is only read, and was set when the module loaded.
+    unsafe { raw::RedisModule_CachedMicroseconds }.is_some()
+}
+
 pub(super) fn clock_micros() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
 }
@@ -43,11 +48,16 @@ pub fn major_version() -> i32 {
     unsafe { raw::RedisModule_GetServerVersion.map_or(0, |version| version() >> 16) }
 }
 
-pub fn is_valkey() -> bool {
+/// Null if the server's API has none of that name.
+pub(super) fn api_function(name: &CStr) -> *mut c_void {
     let mut function: *mut c_void = null_mut();
     // SAFETY: the server writes one pointer, and only if it has a function of that name.
-    unsafe { api!(RedisModule_GetApi)(c"ValkeyModule_Alloc".as_ptr(), (&raw mut function).cast()) };
-    !function.is_null()
+    unsafe { api!(RedisModule_GetApi)(name.as_ptr(), (&raw mut function).cast()) };
+    function
+}
+
+pub fn is_valkey() -> bool {
+    !api_function(c"ValkeyModule_Alloc").is_null()
 }
 
 fn log(level: &CStr, message: &str) {

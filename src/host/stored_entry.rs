@@ -1,7 +1,7 @@
 //! An entry behind the one pointer that the server keeps for it.
 //!
 //! An entry that is only a value is kept as that value's block, and the pointer's lowest bit says so. Any other is
-//! boxed. Going from one form to the other copies none of the value. Either keeps the hash of its key's name.
+//! boxed. Going from one form to the other copies none of the value, once it has room for its tags. Either keeps the hash of its key's name.
 
 use std::ffi::c_void;
 use std::mem::ManuallyDrop;

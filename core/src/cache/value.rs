@@ -1,19 +1,22 @@
 //! A value's bytes and its two deadlines, in one allocation that is hardly larger than a string's.
 //!
 //! ```text
-//! block   length:u32 tagging:8 name:4 fresh_until:6 ends:6 [fresh_until:8 ends:8] bytes
+//! block   length:u32 name:4 fresh_until:6 ends:6 [fresh_until:8 ends:8] bytes [tagging:8]
 //! ```
 //!
-//! The first three fields let the server keep the block alone, in place of an entry that points to it. A hit then waits
-//! for memory once less. They are written only for that, and this is not a stored format.
+//! The first two fields and the last let the server keep the block alone, in place of an entry that points to it. A hit
+//! then waits for memory once less. They are written only for that, and this is not a stored format. The length's top bit
+//! says that there is room for a tagging, which stays once it was needed.
 
 use crate::relocation::Relocator;
 use crate::tags::registry::Tagging;
 use crate::time::Time;
 
 /// Where a block has the hash of its key's name, which the server's side of the module writes.
-pub const NAME_PLACE: usize = 12;
+pub const NAME_PLACE: usize = 4;
 const PREFIX: usize = NAME_PLACE + 4;
+const HAS_TAGGING: u32 = 1 << 31;
+const TAGGING: usize = size_of::<u64>();
 /// A deadline before the year 10000 takes six bytes, and so does none at all.
 const SHORT: usize = 6;
 const SHORT_NEVER: i64 = (1 << (8 * SHORT)) - 1;
@@ -59,6 +62,14 @@ impl Value {
         Self([&[0; PREFIX], &head[..length], bytes].concat().into())
     }
 
+    /// Where the value's bytes end.
+    #[inline]
+    fn end(block: &[u8]) -> usize {
+        let has_tagging =
+            block.first_chunk().is_some_and(|length| u32::from_ne_bytes(*length) & HAS_TAGGING != 0);
+        block.len() - if has_tagging { TAGGING } else { 0 }
+    }
+
     #[inline]
     fn number<const WIDTH: usize>(&self, start: usize) -> i64 {
         let mut bytes = [0; 8];
@@ -72,12 +83,13 @@ impl Value {
             Time(Some(self.number::<SHORT>(start)).filter(|it| *it != SHORT_NEVER).unwrap_or(Time::NEVER.0))
         };
         let long = |start| Time(self.number::<8>(start));
+        let end = Self::end(&self.0);
         match short(0) {
             Time(SEE_LONG) => (
-                &self.0[PREFIX + LONG_HEAD..],
+                &self.0[PREFIX + LONG_HEAD..end],
                 Life { fresh_until: long(SHORT_HEAD), ends: long(SHORT_HEAD + 8) },
             ),
-            fresh_until => (&self.0[PREFIX + SHORT_HEAD..], Life { fresh_until, ends: short(SHORT) }),
+            fresh_until => (&self.0[PREFIX + SHORT_HEAD..end], Life { fresh_until, ends: short(SHORT) }),
         }
     }
 
@@ -91,36 +103,46 @@ impl Value {
 
     pub fn set_life(&mut self, life: Life) {
         let (head, length) = life.encoded();
-        if PREFIX + length + self.bytes().len() == self.0.len() {
+        if PREFIX + length + self.bytes().len() == Self::end(&self.0) {
             self.0[PREFIX..][..length].copy_from_slice(&head[..length]);
         } else {
             *self = Self::new(self.bytes(), life);
         }
     }
 
-    /// Fails for a value of more than 4 GB.
-    pub fn into_block(mut self, tagging: Option<Tagging>) -> Result<Box<[u8]>, Self> {
-        let Ok(length) = u32::try_from(self.0.len()) else { return Err(self) };
-        self.0[..4].copy_from_slice(&length.to_ne_bytes());
-        self.0[4..NAME_PLACE].copy_from_slice(&tagging.map_or(0, Tagging::to_bits).to_le_bytes());
-        Ok(self.0)
+    /// Fails for a value of more than 2 GB.
+    pub fn into_block(self, tagging: Option<Tagging>) -> Result<Box<[u8]>, Self> {
+        let end = Self::end(&self.0);
+        if end + TAGGING >= HAS_TAGGING as usize {
+            return Err(self);
+        }
+        let mut block = self.0.into_vec();
+        if tagging.is_some() || end < block.len() {
+            block.truncate(end);
+            block.reserve_exact(TAGGING);
+            block.extend(tagging.map_or(0, Tagging::to_bits).to_le_bytes());
+        }
+        let length = block.len() as u32 | if end < block.len() { HAS_TAGGING } else { 0 };
+        block[..NAME_PLACE].copy_from_slice(&length.to_ne_bytes());
+        Ok(block.into())
     }
 
     #[inline]
     pub fn length_of_block(start: [u8; 4]) -> usize {
-        u32::from_ne_bytes(start) as usize
+        (u32::from_ne_bytes(start) & !HAS_TAGGING) as usize
     }
 
     #[inline]
     pub fn from_block(block: Box<[u8]>) -> (Self, Option<Tagging>) {
-        let bits = block[4..].first_chunk().map_or(0, |bits| u64::from_le_bytes(*bits));
+        let bits = block[Self::end(&block)..].first_chunk().map_or(0, |bits| u64::from_le_bytes(*bits));
         (Self(block), Tagging::from_bits(bits))
     }
 
     /// Ends a block's value and takes its tags, without moving it.
     pub fn end_block(block: &mut [u8]) {
         let is_long = block[PREFIX..][..SHORT] == SEE_LONG.to_le_bytes()[..SHORT];
-        block[4..NAME_PLACE].fill(0);
+        let end = Self::end(block);
+        block[end..].fill(0);
         block[PREFIX + if is_long { SHORT_HEAD } else { 0 }..][..if is_long { 16 } else { SHORT_HEAD }]
             .fill(0);
     }
@@ -149,6 +171,12 @@ mod tests {
             assert_eq!(value.parts(), (&b"bytes"[..], second));
             let mut block = value.into_block(Tagging::from_bits(u64::MAX)).unwrap();
             assert_eq!(Value::from_block(block.clone()).1, Tagging::from_bits(u64::MAX));
+            let (mut again, _) = Value::from_block(block.clone());
+            again.set_life(first);
+            assert_eq!(
+                Value::from_block(again.into_block(None).unwrap()),
+                (Value::new(b"bytes", first), None)
+            );
             Value::end_block(&mut block);
             assert_eq!(Value::from_block(block), (Value::new(b"bytes", Life::OVER), None));
         }

@@ -144,6 +144,8 @@ pub enum Word {
     EndsTransaction,
     Renames,
     Moves,
+    RunsScript,
+    Cluster,
 }
 
 const OTHER_WORDS: &[(&CStr, Word)] = &[
@@ -153,6 +155,13 @@ const OTHER_WORDS: &[(&CStr, Word)] = &[
     (c"rename", Word::Renames),
     (c"renamenx", Word::Renames),
     (c"move", Word::Moves),
+    (c"eval", Word::RunsScript),
+    (c"evalsha", Word::RunsScript),
+    (c"eval_ro", Word::RunsScript),
+    (c"evalsha_ro", Word::RunsScript),
+    (c"fcall", Word::RunsScript),
+    (c"fcall_ro", Word::RunsScript),
+    (c"cluster", Word::Cluster),
 ];
 
 const SLOTS: usize = 256;
@@ -215,6 +224,11 @@ fn is_same(one: &[u8], other: &[u8]) -> bool {
     one.eq_ignore_ascii_case(other)
 }
 
+/// `words` is a whole `SET`.
+pub fn has_option(words: &[impl AsRef<[u8]>], options: &[&str]) -> bool {
+    words.iter().skip(3).any(|word| options.iter().any(|option| values::is(word.as_ref(), option)))
+}
+
 impl PlainCommand {
     pub fn is_write(&self) -> bool {
         matches!(self.action, Action::Delete | Action::Retime | Action::Write)
@@ -262,6 +276,22 @@ impl PlainCommand {
             _ => return false,
         };
         word(3).is_empty() && values::parse::<i64>(word(2)).is_some_and(|time| time <= latest)
+    }
+
+    /// Whether it writes its key whenever it doesn't fail, even if that leaves the key as it was.
+    pub fn is_sure_to_write(&self, words: &[impl AsRef<[u8]>], exists: bool) -> bool {
+        let conditions: &[&str] =
+            if exists { &["NX", "IFEQ", "IFNE", "IFDEQ", "IFDNE"] } else { &["XX", "IFEQ", "IFDEQ"] };
+        self.name == c"getset" || self.name == c"set" && !has_option(words, conditions)
+    }
+
+    /// If not, the command does the same whatever a string's bytes are, and a large value needn't be copied for it.
+    pub fn reads_the_value(&self, words: &[impl AsRef<[u8]>]) -> bool {
+        match self.name.to_bytes() {
+            b"set" => has_option(words, &["GET", "IFEQ", "IFNE", "IFDEQ", "IFDNE"]),
+            b"setnx" | b"msetnx" | b"msetex" => false,
+            name => name == b"getex" || self.action != Action::Retime,
+        }
     }
 
     /// Without a condition, `DELEX` is `DEL`.

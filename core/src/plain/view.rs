@@ -64,9 +64,10 @@ pub fn aftermath(
     is_reported: bool,
 ) -> Aftermath {
     match (action, after) {
-        (Action::Retime | Action::Write, None) if before.is_some() => Aftermath::Replaced,
+        // The server has expired or deleted the key, and has told its replicas.
+        (_, None) if before.is_some() => Aftermath::Replaced,
         (Action::Retime, Some(string)) if after != before => Aftermath::Retimed(string.expires),
-        (Action::Write, Some(_)) if is_reported || after != before => Aftermath::Replaced,
+        (Action::Write, _) if is_reported || after != before => Aftermath::Replaced,
         _ => Aftermath::Untouched,
     }
 }
@@ -100,14 +101,14 @@ mod tests {
         let old = string(b"v", 50);
         for (action, before, after, is_reported, expected) in [
             (Action::Write, None, None, false, Aftermath::Untouched),
-            (Action::Write, None, None, true, Aftermath::Untouched),
+            (Action::Write, None, None, true, Aftermath::Replaced),
             (Action::Write, old, old, false, Aftermath::Untouched),
             (Action::Write, old, old, true, Aftermath::Replaced),
             (Action::Write, None, old, false, Aftermath::Replaced),
             (Action::Write, old, string(b"w", 50), false, Aftermath::Replaced),
             (Action::Retime, old, None, false, Aftermath::Replaced),
             (Action::Retime, old, string(b"v", 70), false, Aftermath::Retimed(Time(70))),
-            (Action::Read, old, None, false, Aftermath::Untouched),
+            (Action::Read, old, old, false, Aftermath::Untouched),
         ] {
             assert_eq!(aftermath(action, before, after, is_reported), expected);
         }

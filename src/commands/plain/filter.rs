@@ -3,9 +3,10 @@
 use std::ffi::CStr;
 
 use cacheguard_core::plain::commands::{KeyPlaces, PlainCommand, Word, Words};
+use cacheguard_core::plain::moving_slots::MovingSlots;
 use cacheguard_core::plain::transactions::Transactions;
 
-use super::strays;
+use super::{clock, strays};
 use crate::host::clients::ClientId;
 use crate::host::command_filter::{self, Incoming, Inspector};
 use crate::host::{Ctx, InServer, Shared, acl, entry_names, server};
@@ -17,10 +18,15 @@ struct Filter {
     is_wanted: bool,
     words: Words,
     transactions: Transactions,
+    moving_slots: MovingSlots,
 }
 
-static FILTER: Shared<Filter> =
-    Shared::new(Filter { is_wanted: true, words: Words::NONE, transactions: Transactions::NONE });
+static FILTER: Shared<Filter> = Shared::new(Filter {
+    is_wanted: true,
+    words: Words::NONE,
+    transactions: Transactions::NONE,
+    moving_slots: MovingSlots::NONE,
+});
 
 impl Inspector for Filter {
     #[inline(always)]
@@ -41,7 +47,18 @@ impl Inspector for Filter {
 fn take_note(server: &InServer, word: Word, command: &Incoming) {
     match word {
         Word::BeginsTransaction => FILTER.with(server, |filter| filter.transactions.begin(sender(command))),
-        Word::EndsTransaction => FILTER.with(server, |filter| filter.transactions.end(sender(command))),
+        // A command that waits out a pause comes here again, and must not end two anonymous transactions.
+        Word::EndsTransaction if sender(command).is_none() && server::is_paused() => clock::restart(server),
+        Word::EndsTransaction => {
+            clock::restart(server);
+            FILTER.with(server, |filter| filter.transactions.end(sender(command)));
+        }
+        Word::RunsScript => clock::restart(server),
+        Word::Cluster => {
+            FILTER.with(server, |filter| {
+                filter.moving_slots.follow([1, 2, 3].map(|place| command.word(place)))
+            });
+        }
         Word::Renames => strays::expect_at(server, command.word(2)),
         Word::Moves => strays::expect_at(server, command.word(1)),
         Word::Plain(_) => {}
@@ -64,7 +81,7 @@ fn may_meet_an_entry(server: &InServer, plain: &PlainCommand, command: &Incoming
     };
     // A command that is queued, or waits out a pause, runs when its keys may have changed.
     names_one
-        || !FILTER.with(server, |filter| filter.transactions.are_none()) && is_queued(server, command)
+        || !FILTER.with(server, |filter| filter.transactions.are_none()) && is_queued(server, plain, command)
         || server::is_paused()
 }
 
@@ -74,10 +91,18 @@ fn names_one_among_several(server: &InServer, plain: &PlainCommand, command: &In
     plain.key_places(command.length(), word).any(|place| entry_names::may_include(server, word(place)))
 }
 
+/// Not in a moving slot. No key is created there, and the server would refuse a wrapped command whose key an earlier
+/// one of the transaction had deleted.
 #[inline(never)]
-fn is_queued(server: &InServer, command: &Incoming) -> bool {
-    FILTER.with(server, |filter| filter.transactions.may_include(sender(command)))
-        && !server.server_flags().in_transaction()
+fn is_queued(server: &InServer, plain: &PlainCommand, command: &Incoming) -> bool {
+    let word = |place| command.word(place);
+    FILTER.with(server, |Filter { transactions, moving_slots, .. }| {
+        transactions.may_include(sender(command))
+            && !plain
+                .key_places(command.length(), word)
+                .next()
+                .is_some_and(|place| moving_slots.include(word(place)))
+    }) && !server.server_flags().in_transaction()
 }
 
 #[cold]
@@ -115,6 +140,7 @@ pub fn follow_setting(server: &InServer) {
 
 /// Forgets the transactions that ended unseen: by a lost connection, a `RESET`, or a `MULTI` that was refused.
 pub fn housekeeping(ctx: &Ctx) {
+    clock::restart(ctx);
     FILTER.with(ctx, |Filter { transactions, .. }| {
         for client in transactions.next_to_check(CLIENTS_CHECKED_AT_ONCE) {
             if !ClientId(client).is_in_transaction(ctx) {

@@ -8,6 +8,7 @@
 //!
 //! The filter can't open keys, so it goes by a set of the entries' names. `strays` finds those that were renamed.
 
+mod clock;
 pub mod filter;
 mod run;
 pub mod strays;

@@ -2,11 +2,11 @@
 
 use cacheguard_core::cache::change::Event;
 use cacheguard_core::error::{Error, Result};
-use cacheguard_core::plain::commands::{Action, PlainCommand};
+use cacheguard_core::plain::commands::{self, Action, PlainCommand};
 use cacheguard_core::plain::view::{self, Aftermath, Reported};
 use cacheguard_core::time::Time;
 
-use super::{filter, strays};
+use super::{clock, filter, strays};
 use crate::host::acl::Permission;
 use crate::host::native::{NativeReply, Refusal, Replicated};
 use crate::host::{Call, INTERNAL_ERROR, Keyspace, Read, Str, Write, command_filter, entry_names, server};
@@ -17,6 +17,7 @@ struct Plain<'a> {
     action: Action,
     words: &'a [Str],
     now: Time,
+    look: Read,
 }
 
 /// A key of the command that holds an entry. `fresh_until` is `None` unless that counts as a string.
@@ -31,11 +32,13 @@ pub fn run(call: &mut Call, words: &[Str]) -> Result<()> {
         return Err(Error::NotLoggedIn);
     }
     let command = words.first().and_then(|name| filter::find(call.ctx, name.bytes())).ok_or(Error::Arity)?;
-    let plain = Plain { command, action: command.action_with(words.len()), words, now: server::now() };
+    let flags = call.ctx.flags();
+    let (now, look) = (clock::now(call.ctx, flags), Read::uncounted(flags));
+    let plain = Plain { command, action: command.action_with(words.len()), words, now, look };
     strays::look_soon(call.ctx);
     let entries = plain.entries(&mut call.keys);
     // A primary sends only what has the same effect on its replica's entries as on its own.
-    if entries.is_empty() || !command_filter::is_on(call.ctx) || call.ctx.flags().is_replayed() {
+    if entries.is_empty() || !command_filter::is_on(call.ctx) || flags.is_replayed() {
         return plain.as_it_is(call);
     }
     match plain.action {
@@ -45,7 +48,7 @@ pub fn run(call: &mut Call, words: &[Str]) -> Result<()> {
         action => match call.ctx.user_may_run(words) {
             Permission::Denied => plain.as_it_is(call),
             Permission::Granted if matches!(action, Action::Get | Action::Length) => plain.answer(call),
-            Permission::Granted | Permission::Unknown => plain.with_stand_ins(call),
+            Permission::Granted | Permission::Unknown => plain.with_stand_ins(call, &entries),
         },
     }
 }
@@ -59,7 +62,7 @@ impl<'a> Plain<'a> {
     fn entries(&self, keys: &mut Keyspace) -> Vec<Met<'a>> {
         let look = |(index, name): (usize, &'a Str)| {
             entry_names::may_include(keys.ctx(), name.bytes()).then_some(())?;
-            let key = keys.cache(name, Read::Repeated);
+            let key = keys.cache(name, self.look);
             key.is_entry().then(|| Met {
                 index,
                 name,
@@ -79,7 +82,7 @@ impl<'a> Plain<'a> {
             && server::is_valkey()
             && call.ctx.user_may_run(self.words) != Permission::Denied
         {
-            call.keys.cache(&self.words[1], Read::Repeated).load(self.now)?;
+            call.keys.cache(&self.words[1], self.look).load(self.now)?;
         }
         match self.natively(&mut call.keys, Replicated::Yes) {
             Ok(reply) => reply.pass_on(call.reply),
@@ -89,8 +92,8 @@ impl<'a> Plain<'a> {
     }
 
     fn gives_and_changes_a_value(&self) -> bool {
-        let has_get = || self.words.iter().skip(3).any(|word| word.bytes().eq_ignore_ascii_case(b"get"));
-        [c"getdel", c"getset"].contains(&self.command.name) || self.command.name == c"set" && has_get()
+        [c"getdel", c"getset"].contains(&self.command.name)
+            || self.command.name == c"set" && commands::has_option(self.words, &["GET"])
     }
 
     /// The server has accepted the command, but takes a key that has since gone from a moving slot for one that has
@@ -101,7 +104,7 @@ impl<'a> Plain<'a> {
             Refusal::Forbidden => return Err(Error::Forbidden(name)),
             Refusal::Other => return Err(INTERNAL_ERROR),
             Refusal::KeyMoved
-                if self.keys().any(|key| call.keys.cache(key, Read::Repeated).is_plainly_there(self.now)) =>
+                if self.keys().any(|key| call.keys.cache(key, self.look).is_plainly_there(self.now)) =>
             {
                 return Err(Error::KeyMoved);
             }
@@ -153,7 +156,7 @@ impl<'a> Plain<'a> {
                         reply.pass_on_element(index, call.reply);
                         continue;
                     };
-                    let key = call.keys.cache(entry.name, Read::Repeated);
+                    let key = call.keys.cache(entry.name, self.look);
                     call.reply.optional_bulk(key.as_plain(self.now).map(|string| string.bytes));
                 }
             }
@@ -162,23 +165,28 @@ impl<'a> Plain<'a> {
     }
 
     /// The command isn't replicated, since a replica's clock could find the same entry fresh or not. Its result is.
-    fn with_stand_ins(&self, call: &mut Call) -> Result<()> {
-        let keys = &mut call.keys;
-        let asides: Vec<_> = self.keys().map(|name| keys.cache(name, Write).set_aside(self.now)).collect();
+    fn with_stand_ins(&self, call: &mut Call, entries: &[Met]) -> Result<()> {
+        let (keys, has_bytes) = (&mut call.keys, self.command.reads_the_value(self.words));
+        let mut asides = Vec::from_iter(self.keys().map(|_| None));
+        for Met { index, name, .. } in entries {
+            asides[*index] = keys.cache(name, Write).set_aside(self.now, has_bytes);
+        }
         let outcome = self.natively(keys, Replicated::No);
         let reported = outcome.as_ref().map_or(Reported::Other, NativeReply::reported);
+        let has_run = outcome.as_ref().is_ok_and(|reply| !reply.is_error());
         let word = |place| self.words.get(place).map_or(&[][..], Str::bytes);
-        let is_removal =
-            outcome.as_ref().is_ok_and(|reply| !reply.is_error()) && self.command.is_removal(word, self.now);
+        let is_removal = has_run && self.command.is_removal(word, self.now);
         for ((index, name), aside) in self.keys().enumerate().zip(asides) {
-            let is_reported = view::reports_write(self.command.keys, index, reported);
-            let key = keys.cache(name, Write);
+            let existed = aside.as_ref().is_some_and(|aside| aside.stand_in().is_some());
+            let is_reported = view::reports_write(self.command.keys, index, reported)
+                || has_run && self.command.is_sure_to_write(self.words, existed);
             let Some(aside) = aside else {
                 if is_reported {
-                    key.keep_as_it_is(None);
+                    keys.cache(name, Write).keep_as_it_is(None);
                 }
                 continue;
             };
+            let key = keys.cache(name, Write);
             match view::aftermath(self.action, aside.stand_in(), key.as_plain(self.now), is_reported) {
                 Aftermath::Replaced => key.keep_as_it_is(Some(aside)),
                 Aftermath::Untouched => {

@@ -71,12 +71,12 @@ pub fn on_timer(keys: &mut Keyspace) {
 fn look_where_expected(keys: &mut Keyspace) {
     let expected = SEARCH.with(keys.ctx(), |search| std::mem::take(&mut search.expected));
     let names: Vec<_> = expected.iter().map(|name| OwnedStr::new(name)).collect();
-    let ends = server::uptime().plus(LONGEST_SLICE);
+    let (ends, look) = (server::uptime().plus(LONGEST_SLICE), Read::uncounted(keys.ctx().flags()));
     for db in 0.. {
         if !entry_names::has_nameless() || server::uptime() > ends || !keys.select_db(db) {
             return;
         }
-        names.iter().for_each(|name| keys.cache(name, Read::Repeated).learn_name());
+        names.iter().for_each(|name| keys.cache(name, look).learn_name());
     }
 }
 

@@ -16,19 +16,25 @@ pub struct SetAside {
     frequency: Option<i64>,
     /// Of the string that stands in for it, if one does.
     string_expires: Option<Time>,
+    has_bytes: bool,
 }
 
 impl SetAside {
     pub fn stand_in(&self) -> Option<PlainString<'_>> {
-        Some(PlainString { bytes: self.entry.bytes()?, expires: self.string_expires? })
+        Some(PlainString {
+            bytes: if self.has_bytes { self.entry.bytes()? } else { &[] },
+            expires: self.string_expires?,
+        })
     }
 }
 
 impl CacheKey<'_, Write> {
-    /// `None` if it holds no entry.
-    pub fn set_aside(self, now: Time) -> Option<SetAside> {
+    /// `None` if it holds no entry. Without `has_bytes`, the string is empty.
+    pub fn set_aside(self, now: Time, has_bytes: bool) -> Option<SetAside> {
         self.entry()?;
-        let string = self.as_plain(now).map(|string| (OwnedStr::new(string.bytes), string.expires));
+        let string = self
+            .as_plain(now)
+            .map(|string| (OwnedStr::new(if has_bytes { string.bytes } else { &[] }), string.expires));
         let Self { mut key, held } = self;
         drop(held);
         let (key_expires, frequency) = (key.expires(), key.frequency());
@@ -38,7 +44,13 @@ impl CacheKey<'_, Write> {
             Some((bytes, expires)) => key.set_string(bytes, *expires),
             None => key.remove(),
         }
-        Some(SetAside { entry, key_expires, frequency, string_expires: string.map(|(_, expires)| expires) })
+        Some(SetAside {
+            has_bytes,
+            entry,
+            key_expires,
+            frequency,
+            string_expires: string.map(|(_, expires)| expires),
+        })
     }
 
     pub fn put_back(self, aside: SetAside) {

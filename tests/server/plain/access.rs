@@ -53,6 +53,23 @@ fn a_rule_for_the_plain_command_is_all_that_counts() {
 }
 
 #[test]
+fn a_user_of_some_databases_sees_the_entries_of_those_alone() {
+    let server = Server::start();
+    let mut admin = server.client();
+    // Only Valkey has such users.
+    if admin.run("ACL SETUSER confined on nopass ~* +@all db=3").is_error() {
+        return;
+    }
+    admin.must("CACHE.SETJ k secret EX 500 STALE 1h; SELECT 3; CACHE.SETJ k v EX 500 STALE 1h");
+    let mut client = server.client_speaking(2);
+    client.must("AUTH confined any");
+    for command in ["GET k", "MGET k", "DEL k", "GETRANGE k 0 1", "CACHE.PLAIN GET k"] {
+        client.expect_error(command, "NOPERM");
+    }
+    assert_eq!(client.must("SELECT 3; APPEND k w; GET k").text(), "vw");
+}
+
+#[test]
 fn a_read_stays_a_read_and_a_write_a_write() {
     let server = Server::start();
     let mut client = server.client();

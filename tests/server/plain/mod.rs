@@ -6,7 +6,7 @@ mod histories;
 mod names;
 mod observers;
 
-use crate::harness::{Cluster, Server};
+use crate::harness::{Cluster, Server, wait_until};
 
 #[test]
 fn a_write_that_changes_nothing_leaves_a_lease_and_any_other_voids_it() {
@@ -31,6 +31,52 @@ fn a_write_that_changes_nothing_leaves_a_lease_and_any_other_voids_it() {
         assert_eq!(is_filled, harmless.contains(&command), "{command}");
         assert_eq!(waiter.receive().read().summary(), if is_filled { "hit row" } else { "hit 1" });
     }
+}
+
+#[test]
+fn a_write_that_leaves_the_same_value_or_none_still_voids_the_lease() {
+    let server = Server::start();
+    let mut client = server.client();
+    for (state, command) in [("PING", "SET k v GET PXAT 1"), ("SET k v EX 500", "SET k v KEEPTTL GET")] {
+        client.must(&format!("FLUSHALL; {state}"));
+        let token = client.lease("k REFRESH 1h LEASE 9m");
+        client.must(command);
+        client.expect(&format!("CACHE.SETJ k old PERSIST TOKEN {token}"), "nil");
+    }
+}
+
+#[test]
+fn no_value_turns_stale_within_a_transaction() {
+    let server = Server::start();
+    let commands = "MULTI; CACHE.SETJ k 5 PX 100 JITTER 0 STALE 1h; EXISTS k; DEBUG SLEEP 0.11; INCR k; EXEC";
+    let replies = server.client().must(commands).list();
+    assert_eq!(replies[3].int(), 1 + 5 * replies[1].int());
+}
+
+#[test]
+fn a_read_on_a_writable_replica_leaves_a_key_that_its_primary_may_renew() {
+    let server = Server::start();
+    let (replica, mut client) = (server.replica("replica-read-only no"), server.client());
+    client.must("DEBUG SET-ACTIVE-EXPIRE 0; CACHE.SETJ k v PX 1 TAGS 1 t");
+    client.let_pass(2);
+    server.wait_for_replica(&replica);
+    assert_eq!(replica.client().must("GET k; TTL k; GETRANGE k 0 1; DBSIZE").int(), 1);
+}
+
+#[test]
+fn a_transaction_that_waits_out_a_pause_ends_no_other() {
+    let server = Server::start();
+    let [mut first, mut second, mut admin] = [(); 3].map(|()| server.client());
+    first.must("MULTI");
+    second.must("MULTI; SET other v");
+    admin.must("CLIENT PAUSE 60000 WRITE");
+    second.send_all(["EXEC"]);
+    wait_until("it waits", || admin.info_number("blocked_clients") == 1);
+    admin.must("CLIENT UNPAUSE");
+    second.receive();
+    first.must("GET k");
+    second.must("CACHE.SETNULL k");
+    first.expect("EXEC", "[nil]");
 }
 
 #[test]
@@ -140,7 +186,7 @@ fn a_cluster_redirects_them_and_a_moving_slot_keeps_its_entries() {
         .find(|name| !client.run(&format!("GET {name}")).is_error())
         .unwrap();
     let (list, slot) = (format!("{name}list"), cluster.slot(name));
-    client.must(&format!("CACHE.SETNULL {name}; RPUSH {list} last"));
+    client.must(&format!("CACHE.SETNULL {name}; RPUSH {list} last; SET {name}count 7"));
     other.must("MULTI");
     other.expect_error(&format!("GET {name}"), "MOVED");
     other.must("DISCARD");
@@ -149,6 +195,7 @@ fn a_cluster_redirects_them_and_a_moving_slot_keeps_its_entries() {
     client.expect(&format!("EXPIRE {name} 9"), "0");
     client.expect_error(&format!("SETNX {name} v"), "TRYAGAIN");
     assert_eq!(client.must(&format!("MULTI; LPOP {list}; EXPIRE {list} 9; EXEC")).to_string(), "[last, 0]");
+    assert_eq!(client.must(&format!("MULTI; DEL {name}count; INCR {name}count; EXEC")).to_string(), "[1, 1]");
     from.migrate_keys(slot, to);
     client.expect_error(&format!("GET {name}"), "ASK");
     assert!(other.must(&format!("ASKING; GET {name}")).is_nil());
