@@ -18,7 +18,7 @@ pub enum Error {
     Paused,
     #[error("NOAUTH Authentication required.")]
     NotLoggedIn,
-    #[error("NOPERM this user has no permissions to run the '{}' command", .0.to_string_lossy())]
+    #[error("NOPERM this user has no permissions to run the '{}' command, or to access one of its keys", .0.to_string_lossy())]
     Forbidden(&'static CStr),
     #[error("ERR wrong number of arguments")]
     Arity,

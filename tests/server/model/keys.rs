@@ -132,6 +132,9 @@ impl Model {
             ("EXPIRE", _) => vec![key, "EX", command.arguments[1], "JITTER", "0"],
             ("PEXPIRE", _) => vec![key, "PX", command.arguments[1], "JITTER", "0"],
             ("PERSIST", _) => vec![key, "PERSIST"],
+            ("SETBIT", Some((bytes, _))) if bit(bytes, command.arguments[1].parse().unwrap()) => {
+                return Some(flag(true));
+            }
             ("SETBIT", _) => {
                 self.keys.remove(key);
                 fresh.into_iter().for_each(|(bytes, until)| self.put(key, Data::Text(bytes), until));
