@@ -98,6 +98,9 @@ pub fn ten_million_entries(bench: &mut Bench) {
             let ids = Vec::from_iter(first..first + AT_ONCE);
             longest = longest.max(wire.cost(&ids, |id| write(*id), |reply| !reply.is_error()));
         }
+        // Each look-up moves a key to the server's larger table. Until all have moved, it is slower and holds both.
+        let names = |first| String::from_iter((first..first + AT_ONCE).map(|id| format!(" entry:{id:011}")));
+        wire.send((0..ENTRIES).step_by(AT_ONCE).map(|first| format!("EXISTS{}", names(first))));
         drop(wire);
         (longest * AT_ONCE as f64 / 1000.0, (used_memory(&mut observer) - before) / ENTRIES as f64)
     });
