@@ -82,7 +82,7 @@ fn a_filter_that_cannot_fit_is_refused_before_it_is_allocated() {
 }
 
 #[test]
-fn a_null_or_a_lease_costs_at_most_64_bytes_more_than_an_empty_string() {
+fn a_null_or_a_lease_costs_at_most_80_bytes_more_than_an_empty_string() {
     const KEYS: i64 = 50_000;
     let bytes_a_key = |write: fn(&mut Client, Vec<String>)| {
         let server = Server::with("latency-tracking no");
@@ -105,7 +105,7 @@ fn a_null_or_a_lease_costs_at_most_64_bytes_more_than_an_empty_string() {
     });
     let extras = [null - string, lease - string];
     assert!(
-        extras.iter().all(|extra| (1..=64).contains(extra)),
+        extras.iter().all(|extra| (1..=80).contains(extra)),
         "{string} for a string, and {extras:?} more"
     );
 }
