@@ -9,9 +9,7 @@ use std::sync::LazyLock;
 use redis_module::raw::{self, RedisModuleString, RedisModuleUser};
 
 use super::clients::ClientId;
-use super::{Ctx, InServer, Str, server};
-
-const OK: c_int = raw::REDISMODULE_OK as c_int;
+use super::{Ctx, InServer, OK, Str, server};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Permission {

@@ -10,9 +10,7 @@ use redis_module::raw::{
     self, RedisModuleCommandArg, RedisModuleCommandKeySpec, RedisModuleCtx, RedisModuleString,
 };
 
-use super::{Call, Ctx, Keyspace, OwnedStr, Replier, Str};
-
-const OK: c_int = raw::REDISMODULE_OK as c_int;
+use super::{Call, Ctx, Keyspace, OK, OwnedStr, Replier, Str};
 
 /// Gets the words after the command's name, and replies unless it fails.
 pub trait Handler {

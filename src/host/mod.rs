@@ -62,3 +62,5 @@ pub use panics::catch_panic;
 pub use reply::{INTERNAL_ERROR, Replier};
 pub use shared::{InServer, Shared};
 pub use string::{OwnedStr, Str};
+
+const OK: std::ffi::c_int = redis_module::raw::REDISMODULE_OK as std::ffi::c_int;

@@ -9,7 +9,7 @@ use redis_module::raw::{self, RedisModuleCtx, RedisModuleString};
 
 use super::blocking::{self, Ticket};
 use super::events::{self, Listeners};
-use super::{Ctx, InServer, Keyspace, Str, catch_panic, data_type, server, timer};
+use super::{Ctx, InServer, Keyspace, OK, Str, catch_panic, data_type, server, timer};
 
 /// Valkey refuses atomic slot migration unless every module sets this. On Redis the bit may mean something else.
 const VALKEY_HANDLES_SLOT_MIGRATION: u32 = 1 << 5;
@@ -87,7 +87,6 @@ pub unsafe fn on_load(
     argc: c_int,
     register: Register,
 ) -> c_int {
-    const OK: c_int = raw::REDISMODULE_OK as c_int;
     let api_version = raw::REDISMODULE_APIVER_1 as c_int;
     // SAFETY: the server passes the context of loading, and `argc` arguments that outlive this call.
     let loaded = catch_panic(|| unsafe {

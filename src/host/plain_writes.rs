@@ -3,20 +3,19 @@
 //! The server refuses to replicate a command that `rename-command` has taken away. The effect then travels
 //! as `CACHE.SYNCPLAIN`, since a module's command can't be renamed.
 
-use std::ffi::{CStr, c_int};
+use std::ffi::CStr;
 
 use cacheguard_core::time::Time;
 use redis_module::raw;
 
 use super::key::{Key, Notice};
 use super::replication::PLAIN_COMMAND;
-use super::{Str, Write};
+use super::{OK, Str, Write};
 
 pub(super) const DELETED: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"del");
 const SET: Notice = (raw::REDISMODULE_NOTIFY_STRING, c"set");
 const EXPIRE: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"expire");
 const PERSIST: Notice = (raw::REDISMODULE_NOTIFY_GENERIC, c"persist");
-const OK: c_int = raw::REDISMODULE_OK as c_int;
 
 pub(super) fn notices_of_set(expires: Time) -> &'static [Notice] {
     if expires == Time::NEVER { &[SET] } else { &[SET, EXPIRE] }

@@ -11,9 +11,7 @@ use cacheguard_core::syntax::{load_arguments, setting_text, values};
 use cacheguard_core::time::Millis;
 use redis_module::raw::{self, RedisModuleString};
 
-use super::{Ctx, InServer, OwnedStr, Shared, Str, catch_panic};
-
-const OK: c_int = raw::REDISMODULE_OK as c_int;
+use super::{Ctx, InServer, OK, OwnedStr, Shared, Str, catch_panic};
 
 pub struct Number {
     name: &'static CStr,

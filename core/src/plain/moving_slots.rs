@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::limits::share::SLOTS;
 use crate::syntax::values;
-
-const SLOTS: u16 = 16_384;
 
 pub struct MovingSlots(BTreeSet<u16>);
 
