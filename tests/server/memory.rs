@@ -52,7 +52,10 @@ fn each_evicting_policy_makes_room_for_leases_values_and_locks() {
     let policies =
         ["allkeys-lru", "allkeys-lfu", "allkeys-random", "volatile-lru", "volatile-lfu", "volatile-random"];
     for policy in policies.into_iter().chain(["volatile-ttl"]) {
-        let server = Server::with(&format!("maxmemory-policy {policy}\nrepl-backlog-size 500kb"));
+        // Redis 8.8 gives up evicting when one sample finds no key. Five tries at a sparse table can all miss.
+        let server = Server::with(&format!(
+            "maxmemory-policy {policy}\nmaxmemory-samples 64\nrepl-backlog-size 500kb"
+        ));
         let (replica, mut client) = (server.replica(""), server.client());
         let limit = client.info_number("used_memory") + 3_000_000;
         client.must(&format!("CONFIG SET maxmemory {limit}"));
