@@ -20,6 +20,7 @@ fn register(ctx: &Ctx, arguments: &[Str]) -> Result<()> {
     host::info::register(ctx, stats::info_fields);
     let listeners = Listeners {
         key_changed: waiting::on_key_changed,
+        key_removed: background::on_key_removed,
         database_changed: background::on_database_changed,
         housekeeping: background::housekeeping,
         config_changed: background::on_config_changed,

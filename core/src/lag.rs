@@ -14,6 +14,14 @@ pub struct Lag {
     pub soft: Millis,
 }
 
+/// When the lags of some tags last ended.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct LagEnds {
+    pub known: Time,
+    /// One that is no longer remembered ended no later than this.
+    pub forgotten: Time,
+}
+
 impl Lag {
     /// A `length` of zero is no lag.
     pub fn new(length: Millis, soft: Millis, now: Time) -> Option<Self> {
@@ -27,6 +35,12 @@ impl Lag {
             soft: one.soft.min(other.soft),
         };
         one.into_iter().chain(other).reduce(both)
+    }
+
+    /// What the two do to a value that is there before either ends.
+    pub fn sooner(self, other: Self) -> Self {
+        let until = self.until.min(other.until);
+        Self { until, soft: self.stale_until().min(other.stale_until()).since(until) }
     }
 
     /// How long a value that is given this fresh time will really be fresh.

@@ -3,13 +3,41 @@
 #![no_main]
 
 use cacheguard_core::bloom::{Filter, Growth, Seed};
+use cacheguard_core::cache::fill::Condition;
 use cacheguard_core::cache::{gate, jitter};
 use cacheguard_core::error::{Error, Result};
+use cacheguard_core::recent::clock::{Reading, Tick};
+use cacheguard_core::recent::{Answer, Now, Question, Recent};
 use cacheguard_core::syntax::{bloom, cache, load_arguments, lock, policy};
 use cacheguard_core::time::Millis;
 
 fn accepted<T>(result: Result<T>) -> Option<T> {
     result.inspect_err(|error| assert!(!error.to_string().contains(['\r', '\n', '\0']))).ok()
+}
+
+/// The first word is a pattern and the last a key. Whatever stamp or token a write names can be asked about.
+fn ask_the_records(line: &[u8], words: &[&[u8]]) {
+    let (tick, key) = (Tick(5), words[words.len() - 1]);
+    let (now, mut recent) =
+        (Now { tick, grants: 1 }, Recent::new(1, 2, Reading { before: tick, wall: 1 << 50, after: tick }));
+    recent.resize(1024, now);
+    let own = recent.stamp(tick);
+    accepted(cache::pattern(words[0])).into_iter().for_each(|pattern| recent.note_pattern(0, pattern, now));
+    let question = Question { db: 0, key, tags: words, tag_lags: Default::default() };
+    let is_literal = line == key && line.len() < 1000 && line.iter().all(u8::is_ascii_alphanumeric);
+    assert!(recent.ask(question, recent.since_stamp(own)) == Answer::Yes || !is_literal);
+    let since = match accepted(cache::set_null(words)).map(|fill| fill.condition) {
+        Some(Condition::WithToken(token, Some(age))) => {
+            Some(recent.since_lease(token.granted(), token.serial().into(), age))
+        }
+        Some(Condition::SinceLease(token)) => {
+            Some(recent.since_lease(token.granted(), token.serial().into(), Millis::ZERO))
+        }
+        Some(Condition::Since(stamp)) => recent.since_stamp(stamp),
+        Some(Condition::Closing(change)) => recent.since_stamp(change.opened),
+        _ => None,
+    };
+    recent.ask(question, since);
 }
 
 libfuzzer_sys::fuzz_target!(|line: &[u8]| {
@@ -18,11 +46,15 @@ libfuzzer_sys::fuzz_target!(|line: &[u8]| {
     accepted(cache::expire(words));
     accepted(cache::abort(words, Millis(600_000)));
     accepted(cache::invalidate(words));
+    accepted(cache::changing(words[0], &words[1..]));
+    accepted(cache::changed(words[0], &words[1..]));
     accepted(bloom::ready(words));
+    accepted(bloom::build(words));
+    ask_the_records(line, words);
     accepted(lock::acquire(words));
     accepted(policy::options(words));
     accepted(load_arguments::by_name(words, &[c"ex", c"policies"]));
-    accepted(gate::ask_bitmap(line, words[0]));
+    accepted(gate::ask_bitmap(line, true, words[0]));
     gate::is_outside_range(line, (-5, 5));
 
     for fill in [cache::set_value(words), cache::set_null(words)].into_iter().filter_map(accepted) {

@@ -1,14 +1,15 @@
 //! What runs without a command: the timer, housekeeping and server events.
 
 use cacheguard_core::limits::protection::Protection;
+use cacheguard_core::recent::Recent;
 
 use super::cache::grant_log;
 use super::plain::{filter, strays};
 use super::state::{RETIRED_AT_ONCE, STATE};
-use super::{loads, share, tags};
+use super::{gates, loads, recent, slots, tags};
 use crate::host::events::DatabaseChange;
 use crate::host::settings::LOAD_RECORDS_MAX_BYTES;
-use crate::host::{Ctx, InServer, Keyspace, server, timer};
+use crate::host::{Ctx, InServer, Keyspace, Str, server, timer};
 use crate::waiting;
 
 pub fn on_timer(keys: &mut Keyspace) {
@@ -18,6 +19,8 @@ pub fn on_timer(keys: &mut Keyspace) {
     loads::follow_up(ctx);
     tags::sweep::on_timer(keys);
     strays::on_timer(keys);
+    slots::learn_if_due(ctx);
+    gates::watch_bitmaps(ctx);
     waiting::on_timer(keys);
     go_on_retiring(ctx);
 }
@@ -32,7 +35,9 @@ pub fn housekeeping(ctx: &Ctx) {
     tags::sweep::housekeeping(ctx);
     strays::housekeeping(ctx);
     filter::housekeeping(ctx);
-    share::learn_if_due(ctx);
+    slots::learn_if_due(ctx);
+    recent::check_clock(ctx);
+    gates::housekeeping(ctx);
     go_on_retiring(ctx);
     waiting::arm_timer(ctx);
 }
@@ -50,21 +55,31 @@ pub fn on_config_changed(ctx: &Ctx) {
     let maxmemory = ctx.maxmemory();
     STATE.with(ctx, |state| state.protection.bound_records(LOAD_RECORDS_MAX_BYTES.get() as u64, maxmemory));
     tags::bound_history(ctx, maxmemory);
-    share::learn(ctx);
+    recent::follow_setting(ctx);
+    slots::learn(ctx);
     filter::follow_setting(ctx);
 }
 
 pub fn on_start(server: &InServer) {
     tags::bound_history(server, None);
     tags::distrust_the_past(server);
+    recent::follow_setting(server);
     filter::follow_setting(server);
+}
+
+pub fn on_key_removed(server: &InServer, db: i32, key: &Str) {
+    gates::on_key_removed(server, db, key);
 }
 
 pub fn on_database_changed(server: &InServer, change: DatabaseChange) {
     tags::on_database_changed(server, change);
+    recent::on_database_changed(server, change);
+    gates::on_database_changed(server, change);
     waiting::wake_all(server);
 }
 
 pub fn on_role_changed(server: &InServer) {
     STATE.with(server, |state| state.term.role_changes = state.term.role_changes.wrapping_add(1));
+    recent::record(server, Recent::start_afresh);
+    slots::expect_a_move(server);
 }

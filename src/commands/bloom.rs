@@ -15,7 +15,7 @@ use crate::host::filter_key::FilterKey;
 use crate::host::settings::BF_MAX_BYTES;
 use crate::host::{Call, Ctx, Read, Str, Write, processor};
 
-const NOT_FOUND: Error = Error::exact("ERR not found");
+pub(super) const NOT_FOUND: Error = Error::exact("ERR not found");
 
 /// A replica or an AOF replay must take whatever the primary accepted, whatever its own limits.
 fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
@@ -31,11 +31,11 @@ fn allowance(ctx: &Ctx) -> impl Fn(u64, u64) -> Result<()> {
     }
 }
 
-fn term(ctx: &Ctx) -> Term {
+pub(super) fn term(ctx: &Ctx) -> Term {
     STATE.with(ctx, |state| state.term)
 }
 
-fn create(ctx: &Ctx, key: &mut FilterKey<Write>, params: Params) -> Result<()> {
+pub(super) fn create(ctx: &Ctx, key: &mut FilterKey<Write>, params: Params) -> Result<()> {
     let seed = Seed(STATE.with(ctx, |state| state.random.random()));
     key.create(Filter::new(params, seed, &allowance(ctx))?);
     Ok(())
@@ -74,8 +74,8 @@ fn add_items(
         } else if were_new.contains(&true) {
             key.publish_added(&items[..were_new.len()]);
         }
-        if outcome.is_err() {
-            key.note_refusal(was_ready);
+        if outcome.is_err() && was_ready {
+            key.note_unready();
         }
         Ok((were_new, outcome))
     })
@@ -208,40 +208,5 @@ pub fn load_chunk(call: &mut Call, arguments: &[Str]) -> Result<()> {
         Ok(())
     })?;
     call.reply.ok();
-    Ok(())
-}
-
-pub fn build(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [name] = arguments else { return Err(Error::Arity) };
-    let key = call.keys.filter(name, Read::Counted);
-    call.reply.bulk(key.filter()?.ok_or(NOT_FOUND)?.build_token(term(call.ctx)).to_text());
-    Ok(())
-}
-
-pub fn ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [name, options @ ..] = arguments else { return Err(Error::Arity) };
-    let token = bloom::ready(options)?;
-    let is_marked = call.keys.write_filter(name, |key| match token {
-        // A replica that takes writes can lose adds as any other can.
-        Some(_) if !call.ctx.flags().is_primary() => key.filter().map(|_| false),
-        Some(token) => key.finish_build(token, term(call.ctx)),
-        None => {
-            key.filter()?.ok_or(NOT_FOUND)?.check_complete()?;
-            key.set_ready(true);
-            Ok(true)
-        }
-    })?;
-    if is_marked {
-        call.reply.ok()
-    } else {
-        call.reply.nil()
-    }
-    Ok(())
-}
-
-pub fn is_ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [name] = arguments else { return Err(Error::Arity) };
-    let key = call.keys.filter(name, Read::Unnoticed);
-    call.reply.integer(key.filter()?.is_some_and(|filter| filter.is_ready(term(call.ctx))).into());
     Ok(())
 }

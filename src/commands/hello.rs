@@ -5,7 +5,7 @@ use cacheguard_core::error::{Error, Result};
 use crate::host::{Call, Str, command_filter};
 
 /// It rises when commands are added.
-const PROTOCOL: i64 = 1;
+const PROTOCOL: i64 = 2;
 
 pub fn hello(call: &mut Call, _: &[Str]) -> Result<()> {
     if call.ctx.caller_must_log_in() {

@@ -36,7 +36,7 @@ pub fn start(
 }
 
 pub fn claim(server: &InServer, token: Token, now: Time) -> Claim {
-    Claim { token, is_live_in_pass: STATE.with(server, |state| state.protection.is_live_in_pass(token, now)) }
+    Claim { token, is_live_beside: STATE.with(server, |state| state.protection.is_live_beside(token, now)) }
 }
 
 pub fn origin(server: &InServer, token: Token) -> Origin {

@@ -5,7 +5,7 @@ use cacheguard_core::limits::policies::Policy;
 use cacheguard_core::syntax::{options, policy, values};
 use cacheguard_core::time::Time;
 
-use super::share;
+use super::slots;
 use super::state::STATE;
 use crate::host::{Call, Replier, Str, server};
 use crate::waiting;
@@ -14,7 +14,7 @@ pub fn set(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [_, prefix, options @ ..] = arguments else { return Err(Error::Arity) };
     let (prefix, (options, replace)) = (policy::prefix(prefix.bytes())?, policy::options(options)?);
     STATE.with(call.ctx, |state| state.protection.policies.set(prefix, options, replace))?;
-    share::learn(call.ctx);
+    slots::learn(call.ctx);
     waiting::wake_all(call.ctx);
     call.reply.ok();
     Ok(())

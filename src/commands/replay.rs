@@ -1,6 +1,6 @@
 //! Commands that a primary sends to its replicas and its AOF. Clients are refused.
 
-use cacheguard_core::cache::change::Change;
+use cacheguard_core::cache::update::Update;
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::syntax::values;
 use cacheguard_core::time::Time;
@@ -15,9 +15,9 @@ fn refuse_clients(call: &Call) -> Result<()> {
 
 pub fn sync_entry(call: &mut Call, arguments: &[Str]) -> Result<()> {
     refuse_clients(call)?;
-    let [name, change, value @ ..] = arguments else { return Err(Error::Arity) };
-    let change = Change::decode(change.bytes())?;
-    call.keys.cache(name, Write).apply(change, value.first());
+    let [name, update, value @ ..] = arguments else { return Err(Error::Arity) };
+    let update = Update::decode(update.bytes())?;
+    call.keys.cache(name, Write).apply(update, value.first());
     call.reply.ok();
     Ok(())
 }
@@ -52,10 +52,7 @@ pub fn sync_lock(call: &mut Call, arguments: &[Str]) -> Result<()> {
     Ok(())
 }
 
-pub fn unmark_filter(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    refuse_clients(call)?;
-    let [name] = arguments else { return Err(Error::Arity) };
-    call.keys.write_filter(name, |key| key.set_ready(false));
-    call.reply.ok();
-    Ok(())
+/// The AOFs of earlier releases hold this. They stored a filter's mark, so there was one to take away.
+pub fn unmark_filter(call: &mut Call, _: &[Str]) -> Result<()> {
+    refuse_clients(call).map(|()| call.reply.ok())
 }

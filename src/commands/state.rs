@@ -44,7 +44,7 @@ lazy_static! {
     pub static ref STATE: Shared<State> = {
         let mut random: StdRng = rand::make_rng();
         Shared::new(State {
-            protection: Protection::default(),
+            protection: Protection::new(random.random()),
             denials: Denials::default(),
             fence: Fence::default(),
             last_gate_warning: Time(0),

@@ -5,10 +5,12 @@ use cacheguard_core::monitoring::stats::Stats;
 use cacheguard_core::monitoring::top::MAX_NAME_BYTES;
 use cacheguard_core::syntax::{options, values};
 
-use super::cache::{READERS, grant_log};
+use super::cache::{READERS, grant_log, repeats};
+use super::gates;
 use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
 use crate::host::entry_names;
+use crate::host::recent::RECENT;
 use crate::host::tags::TAGS;
 use crate::host::{Call, InServer, Str, server};
 use crate::waiting::{self, Kind};
@@ -58,7 +60,12 @@ fn server_figures(server: &InServer) -> Figures {
             waiting::count(server, kind)
         })
     });
-    let bytes = STATE.with(server, |state| state.bytes()) + waiting::bytes(server) + grant_log::bytes(server);
+    let bytes = STATE.with(server, |state| state.bytes())
+        + waiting::bytes(server)
+        + grant_log::bytes(server)
+        + repeats::bytes(server)
+        + gates::bytes(server)
+        + RECENT.with(server, |recent| recent.bytes());
     TAGS.with(server, |tags| {
         let memory = ("memory_bytes", bytes + tags.bytes() + entry_names::bytes(server));
         let gauges = [memory].into_iter().chain(tags.registry.gauges());

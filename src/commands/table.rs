@@ -4,8 +4,8 @@ use std::ffi::CStr;
 
 use cacheguard_core::error::Result;
 
-use super::cache::{expire, fill, inspect, invalidate, lease, read};
-use super::{bloom, hello, lock, plain, policy, replay, stats, tags};
+use super::cache::{change, expire, fill, inspect, invalidate, lease, read};
+use super::{bloom, gates, hello, lock, plain, policy, recent, replay, stats, tags};
 use crate::host::command::Argument::{
     Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
 };
@@ -69,7 +69,12 @@ const REFRESH: Argument = Optional(&Named(c"REFRESH", &Text(c"refresh-duration")
 const CALLER: Argument = Optional(&Named(c"CALLER", &Text(c"caller-id")));
 const GROUP: Argument = Optional(&Named(c"GROUP", &Text(c"group-id")));
 const PARENT: Argument = Optional(&Named(c"PARENT", &Text(c"parent-token")));
-const RELAY: Argument = Optional(&Flag(c"RELAY"));
+const HEDGE: Argument = Optional(&Named(c"HEDGE", &Text(c"hedge-duration")));
+const ID: Argument = Optional(&Named(c"ID", &Text(c"read-id")));
+const DISCARD: Argument = Optional(&Named(c"DISCARD", &Text(c"value")));
+const DETAILS: Argument = Optional(&Flag(c"DETAILS"));
+const AGE: Argument = Optional(&Named(c"AGE", &Text(c"age")));
+const SINCE: Argument = Named(c"SINCE", &Text(c"stamp"));
 const TAGS: Argument =
     Optional(&Named(c"TAGS", &Block(c"tags", &[Integer(c"count"), Repeated(&Text(c"tag"))])));
 const SOFT: Argument = Optional(&Named(c"SOFT", &DURATION));
@@ -82,7 +87,19 @@ const CACHE: &[Command] = &[
         entry_point!(read::get_or_mark),
         BLOCKS,
         c"Returns a cached value, or grants one caller the lease to load it.",
-        &[Key(c"key", ReadAndUpdate), LEASE, BLOCK, REFRESH, CALLER, GROUP, PARENT, RELAY],
+        &[
+            Key(c"key", ReadAndUpdate),
+            LEASE,
+            BLOCK,
+            REFRESH,
+            CALLER,
+            GROUP,
+            PARENT,
+            HEDGE,
+            ID,
+            DISCARD,
+            DETAILS,
+        ],
     ),
     command(
         (c"cache.getormarkif", -4),
@@ -99,7 +116,10 @@ const CACHE: &[Command] = &[
             CALLER,
             GROUP,
             PARENT,
-            RELAY,
+            HEDGE,
+            ID,
+            DISCARD,
+            DETAILS,
         ],
     ),
     command(
@@ -142,7 +162,8 @@ const CACHE: &[Command] = &[
             TTL_OR_PERSIST,
             JITTER,
             Optional(&Named(c"STALE", &Text(c"duration-or-forever"))),
-            Optional(&OneOf(c"condition", &[TOKEN, Flag(c"NX")])),
+            Optional(&OneOf(c"condition", &[TOKEN, SINCE, Flag(c"NX")])),
+            AGE,
             TAGS,
         ],
     ),
@@ -151,7 +172,14 @@ const CACHE: &[Command] = &[
         entry_point!(fill::set_null),
         STORES,
         c"Stores that a row doesn't exist.",
-        &[Key(c"key", Update), Optional(&TTL), JITTER, Optional(&TOKEN), TAGS],
+        &[
+            Key(c"key", Update),
+            Optional(&TTL),
+            JITTER,
+            Optional(&OneOf(c"condition", &[TOKEN, SINCE])),
+            AGE,
+            TAGS,
+        ],
     ),
     command(
         (c"cache.abort", -3),
@@ -191,6 +219,37 @@ const CACHE: &[Command] = &[
             &[Text(c"tag"), SOFT, LAG],
         )
     },
+    Command {
+        tips: Some(c"request_policy:all_shards response_policy:all_succeeded"),
+        ..command(
+            (c"cache.void", 2),
+            entry_point!(recent::void),
+            WRITES,
+            c"Counts as an invalidation of every key that matches, and changes none.",
+            &[Text(c"pattern")],
+        )
+    },
+    command(
+        (c"cache.changing", -3),
+        entry_point!(change::changing),
+        WRITES,
+        c"Invalidates a key before a commit, and again later unless CACHE.CHANGED follows.",
+        &[Key(c"key", Delete), Text(c"change-duration"), SOFT],
+    ),
+    command(
+        (c"cache.changed", -3),
+        entry_point!(change::changed),
+        WRITES,
+        c"Invalidates a key after a commit or a rollback, and closes its change.",
+        &[Key(c"key", Delete), Text(c"token"), LAG],
+    ),
+    command(
+        (c"cache.gate", 3),
+        entry_point!(gates::ask),
+        READS,
+        c"Says whether an item is present in a gate or absent, or that the gate is not ready.",
+        &[Key(c"gate-key", Read), ITEM],
+    ),
     command(
         (c"cache.expirej", -2),
         entry_point!(expire::expire),
@@ -303,23 +362,30 @@ const OPERATIONS: &[Command] = &[
     ),
     command(
         (filter_key::READY_COMMAND, -2),
-        entry_point!(bloom::ready),
+        entry_point!(gates::ready),
         WRITES,
-        c"Marks a filter as holding every existing id, so that gates trust it.",
+        c"Marks a filter or bitmap as holding every existing id, so that gates trust it.",
         &[Key(c"key", Update), Optional(&TOKEN)],
     ),
     command(
-        (c"cache.bf.build", 2),
-        entry_point!(bloom::build),
-        READS,
+        (c"cache.bf.build", -2),
+        entry_point!(gates::build),
+        WRITES,
         c"Returns a token with which CACHE.BF.READY can tell whether an add may have been lost since.",
-        &[Key(c"key", Read)],
+        &[
+            Key(c"key", Update),
+            Optional(&Named(c"CAPACITY", &Integer(c"capacity"))),
+            Optional(&Named(c"ERROR", &Text(c"error-rate"))),
+            Optional(&Flag(c"BITMAP")),
+            Optional(&Named(c"CLAIM", &DURATION)),
+            Optional(&TOKEN),
+        ],
     ),
     command(
         (c"cache.bf.isready", 2),
-        entry_point!(bloom::is_ready),
+        entry_point!(gates::is_ready),
         READS,
-        c"Says whether gates trust a filter.",
+        c"Says whether gates trust a filter or bitmap.",
         &[Key(c"key", Read)],
     ),
 ];
@@ -432,7 +498,7 @@ const INTERNAL: &[Command] = &[
         entry_point!(replay::sync_entry),
         WRITES,
         FOR_REPLICATION,
-        &[Key(c"key", Update), Text(c"change"), Optional(&Text(c"value"))],
+        &[Key(c"key", Update), Text(c"update"), Optional(&Text(c"value"))],
     ),
     command(
         (replication::PLAIN_COMMAND, -2),
@@ -446,7 +512,7 @@ const INTERNAL: &[Command] = &[
         entry_point!(replay::sync_tag),
         WRITES,
         FOR_REPLICATION,
-        &[Text(c"tag"), Integer(c"stamp"), Integer(c"time"), Integer(c"soft"), Integer(c"lag")],
+        &[Text(c"tag"), Integer(c"micros"), Integer(c"time"), Integer(c"soft"), Integer(c"lag")],
     ),
     command(
         (replication::LOCK_COMMAND, 5),

@@ -42,7 +42,7 @@ pub fn can_check_logins() -> bool {
 }
 
 /// A client without a connection, such as a script's, acts for one that has logged in.
-pub(super) fn must_log_in(_: &InServer, ClientId(id): ClientId) -> bool {
+pub fn must_log_in(_: &InServer, ClientId(id): ClientId) -> bool {
     // SAFETY: the server's lock is held, so the client stays as it is between the two calls.
     LOGIN.as_ref().is_some_and(|login| unsafe {
         let client = (login.find_client)(id);
@@ -110,13 +110,18 @@ unsafe fn check_command(
     }
 }
 
-/// In some database, since the client's isn't known.
-pub(super) fn client_may_run(server: &InServer, ClientId(id): ClientId, words: &[Str]) -> Permission {
+/// In any of these databases.
+pub(super) fn client_may_run(
+    server: &InServer,
+    ClientId(id): ClientId,
+    words: &[Str],
+    databases: RangeInclusive<c_int>,
+) -> Permission {
     let ctx = Ctx::detached(server);
     // SAFETY: the context is live, and the server gives null for a client that it can't find, or that has no user.
     unsafe {
         let name = api!(RedisModule_GetClientUserNameById)(ctx.0, id);
-        judge(&ctx, name, |user| check_command(user, words, 0..=c_int::MAX))
+        judge(&ctx, name, |user| check_command(user, words, databases))
     }
 }
 

@@ -84,12 +84,10 @@ impl Ctx {
         if bytes < LARGE || !flags.has_maxmemory() {
             return Ok(());
         }
-        let [limit, used, uncounted, evictable] = self.memory_figures([
-            c"maxmemory",
-            c"used_memory",
-            c"mem_not_counted_for_evict",
-            c"used_memory_dataset",
-        ]);
+        let [limit, used, uncounted, evictable] = self.figures(
+            c"memory",
+            [c"maxmemory", c"used_memory", c"mem_not_counted_for_evict", c"used_memory_dataset"],
+        );
         let used = used.saturating_sub(uncounted);
         let needed = if flags.evicts() { used.saturating_sub(evictable) + value_bytes } else { used + bytes };
         if needed > limit { Err(Error::OutOfMemory) } else { Ok(()) }
@@ -105,13 +103,13 @@ impl Ctx {
     }
 
     pub fn maxmemory(&self) -> Option<u64> {
-        self.flags().has_maxmemory().then(|| self.memory_figures([c"maxmemory"])[0])
+        self.flags().has_maxmemory().then(|| self.figures(c"memory", [c"maxmemory"])[0])
     }
 
-    fn memory_figures<const N: usize>(&self, names: [&CStr; N]) -> [u64; N] {
+    pub(super) fn figures<const N: usize>(&self, section: &CStr, names: [&CStr; N]) -> [u64; N] {
         // SAFETY: the figures are read before the section is freed, and the error pointer is optional.
         unsafe {
-            let info = api!(RedisModule_GetServerInfo)(self.0, c"memory".as_ptr());
+            let info = api!(RedisModule_GetServerInfo)(self.0, section.as_ptr());
             let read = api!(RedisModule_ServerInfoGetFieldUnsigned);
             let figures = names.map(|name| read(info, name.as_ptr(), null_mut()));
             api!(RedisModule_FreeServerInfo)(self.0, info);

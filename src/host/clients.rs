@@ -1,10 +1,10 @@
-//! What only `CLIENT LIST` tells about a connection. If `CLIENT` was renamed, nothing is known.
+//! What the server knows of a connection. Much of it only `CLIENT LIST` tells, and is unknown if that was renamed.
 
 use cacheguard_core::syntax::values;
 use redis_module::raw;
 
 use super::checks::take_text;
-use super::{Ctx, InServer, OwnedStr};
+use super::{Ctx, InServer, OK, OwnedStr};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClientId(pub u64);
@@ -13,15 +13,28 @@ fn field<'a>(line: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
     line.split(|byte| *byte == b' ').find_map(|field| field.strip_prefix(name)?.strip_prefix(b"="))
 }
 
+pub struct Session {
+    pub db: i32,
+    pub in_transaction: bool,
+}
+
 impl ClientId {
-    /// False if it has gone.
-    pub fn is_in_transaction(self, _: &InServer) -> bool {
+    /// `None` if it has gone, or never had a connection.
+    pub fn session(self, _: &InServer) -> Option<Session> {
         // SAFETY: the struct holds only numbers, and the server fills the version of it that is named.
         unsafe {
             let mut info = raw::RedisModuleClientInfoV1 { version: 1, ..std::mem::zeroed() };
-            api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), self.0);
-            info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0
+            (api!(RedisModule_GetClientInfoById)((&raw mut info).cast(), self.0) == OK).then(|| Session {
+                db: info.db.into(),
+                in_transaction: info.flags & u64::from(raw::REDISMODULE_CLIENTINFO_FLAG_MULTI) != 0,
+            })
         }
+    }
+}
+
+impl InServer {
+    pub fn has_clients(&self) -> bool {
+        Ctx::detached(self).figures(c"clients", [c"connected_clients"]) != [0]
     }
 }
 

@@ -3,6 +3,7 @@
 //! It comes without a context, and must not open a key: if that expired the key, Redis 7.0 would crash.
 
 use std::ffi::{CStr, c_int};
+use std::ops::RangeInclusive;
 use std::ptr::null_mut;
 
 use redis_module::raw::{self, RedisModuleCommandFilter, RedisModuleCommandFilterCtx};
@@ -47,13 +48,17 @@ impl Incoming {
         unsafe { raw::RedisModule_CommandFilterGetClientId.map(|id| ClientId(id(self.0))) }
     }
 
-    /// Whether the server is known to refuse it, for its sender's login or ACL.
+    fn strings(&self) -> Vec<Str> {
+        (0..self.length()).filter_map(|place| self.string(place)).collect()
+    }
+
+    /// Whether the server is known to refuse it, for its sender's login or ACL, in whichever database that is.
     pub fn is_forbidden(&self, server: &InServer) -> bool {
-        self.client().is_some_and(|client| {
-            let words: Vec<_> = (0..self.length()).filter_map(|place| self.string(place)).collect();
-            acl::must_log_in(server, client)
-                || acl::client_may_run(server, client, &words) == Permission::Denied
-        })
+        self.client().is_some_and(|client| is_refused(server, client, &self.strings(), 0..=c_int::MAX))
+    }
+
+    pub fn is_allowed(&self, server: &InServer, client: ClientId, db: i32) -> bool {
+        !is_refused(server, client, &self.strings(), db..=db)
     }
 
     pub fn put_in_front(&mut self, command: &CStr) {
@@ -62,6 +67,21 @@ impl Incoming {
             api!(RedisModule_CommandFilterArgInsert)(self.0, 0, OwnedStr::new(command.to_bytes()).into_raw())
         };
     }
+}
+
+fn is_refused(server: &InServer, client: ClientId, words: &[Str], databases: RangeInclusive<c_int>) -> bool {
+    acl::must_log_in(server, client)
+        || acl::client_may_run(server, client, words, databases) == Permission::Denied
+}
+
+/// The server takes the empty name to match no key pattern, and allows it only to a user that has all keys.
+pub fn may_delete_any_key(server: &InServer, client: ClientId, db: i32) -> bool {
+    [&b"del"[..], b"unlink"].into_iter().all(|command| {
+        let owned = [command, b""].map(OwnedStr::new);
+        // SAFETY: `owned` outlives the words.
+        let words = Vec::from_iter(owned.iter().filter_map(|word| unsafe { Str::borrowed(word.raw()) }));
+        !is_refused(server, client, &words, db..=db)
+    })
 }
 
 pub fn is_on(server: &InServer) -> bool {

@@ -73,7 +73,7 @@ pub(super) trait DataType: Sized + Send {
     unsafe fn on_replace(_new: *mut c_void, _old: *mut c_void) {}
 
     /// Its key no longer holds it. It is freed next, unless `RENAME` or `MOVE` gives it to another.
-    unsafe fn on_unlink(_raw: *mut c_void, _: &InServer) {}
+    unsafe fn on_unlink(_raw: *mut c_void, _: &Place) {}
 
     /// Perhaps on another thread.
     unsafe fn on_free(_raw: *mut c_void) {}
@@ -87,7 +87,7 @@ pub(super) trait DataType: Sized + Send {
     }
 }
 
-/// The key that a new value is for.
+/// The key that a value is for, or has been in.
 pub(super) struct Place<'a> {
     pub server: &'a InServer,
     pub db: i32,
@@ -96,8 +96,12 @@ pub(super) struct Place<'a> {
 }
 
 impl Place<'_> {
+    pub fn name(&self) -> &[u8] {
+        self.key.as_ref().map_or(&[], Str::bytes)
+    }
+
     fn link<T: DataType>(&self, value: T) -> *mut c_void {
-        value.into_linked(self.server, self.key.as_ref().map_or(&[], Str::bytes))
+        value.into_linked(self.server, self.name())
     }
 }
 
@@ -238,9 +242,11 @@ unsafe extern "C" fn unlink<T: DataType>(key: *mut RedisModuleKeyOptCtx, value: 
     // SAFETY: the server passes a live key context, whose name outlives this call, and a value of this type that
     // nothing borrows. Unlike `free`, this callback never runs in the background.
     catch_panic(|| unsafe {
-        T::on_unlink(value.cast_mut(), InServer::assume());
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromOptCtx)(key));
-        events::key_changed(InServer::assume(), api!(RedisModule_GetDbIdFromOptCtx)(key), name);
+        let place =
+            Place { server: InServer::assume(), db: api!(RedisModule_GetDbIdFromOptCtx)(key), key: name };
+        T::on_unlink(value.cast_mut(), &place);
+        events::key_changed(place.server, place.db, place.key.as_ref());
     });
 }
 

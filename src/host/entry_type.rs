@@ -3,9 +3,9 @@
 use std::alloc::Layout;
 use std::ffi::{CStr, c_void};
 
-use cacheguard_core::cache::change::{Change, Event};
 use cacheguard_core::cache::entry::Entry;
 use cacheguard_core::cache::entry_format;
+use cacheguard_core::cache::update::{Event, Update};
 use cacheguard_core::cache::value::Value;
 use cacheguard_core::error::FormatError;
 use cacheguard_core::relocation::Relocator;
@@ -17,7 +17,7 @@ use super::defrag::Defrag;
 use super::replication::SYNC_COMMAND;
 use super::stored_entry::{self, Boxed, Lent};
 use super::tags::{self, TAGS};
-use super::{InServer, entry_names};
+use super::{InServer, entry_names, recent};
 
 static REGISTRATION: Registration = Registration::new();
 
@@ -78,8 +78,8 @@ impl DataType for Entry {
     fn rewrite(&self, server: &InServer, emit: &mut impl FnMut(&CStr, &[&[u8]])) {
         as_stored(server, self, |entry, label| {
             // The server follows this with the key's TTL.
-            let change = Change::encode(Event::Restore, Time::NEVER, entry, label);
-            emit(SYNC_COMMAND, &[&*change].into_iter().chain(entry.bytes()).collect::<Vec<_>>());
+            let update = Update::encode(Event::Restore, Time::NEVER, entry, label);
+            emit(SYNC_COMMAND, &[&*update].into_iter().chain(entry.bytes()).collect::<Vec<_>>());
         });
     }
 
@@ -143,9 +143,10 @@ impl DataType for Entry {
     }
 
     /// The server doesn't say where a renamed value goes, so its tags could no longer find it.
-    unsafe fn on_unlink(raw: *mut c_void, server: &InServer) {
+    unsafe fn on_unlink(raw: *mut c_void, place @ Place { server, .. }: &Place) {
         // SAFETY: the loan is over before the entry is changed.
         unsafe {
+            Self::lend(raw, |entry| recent::note_ended_lag(server, entry, || (place.db, place.name())));
             entry_names::note_unlinked(raw, server);
             if let Some(tagging) = Self::lend(raw, Self::tagging) {
                 tags::release(server, Some(tagging), None);

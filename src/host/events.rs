@@ -4,7 +4,7 @@
 //! So none is made until a waiter needs it, and each is dropped afterwards where the server allows that.
 //! Waiters on a lease need none: the entry type's `unlink` callback reports changes to their keys.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
 
 use redis_module::raw::{self, RedisModuleCtx, RedisModuleEvent, RedisModuleString};
@@ -14,6 +14,8 @@ use super::{Ctx, InServer, Shared, Str, audience, catch_panic, server};
 /// They run in the middle of the server's own work, so they must not write to keys.
 pub struct Listeners {
     pub key_changed: fn(&InServer, db: i32, key: &Str),
+    /// Deleted, expired, evicted, renamed or replaced. It is called while such events are watched.
+    pub key_removed: fn(&InServer, db: i32, key: &Str),
     pub database_changed: fn(&InServer, DatabaseChange),
     /// Runs several times a second.
     pub housekeeping: fn(&Ctx),
@@ -41,10 +43,15 @@ pub enum Watch {
     Removals,
     /// For callers queued on a missing key: a key that comes into being.
     Creations,
+    /// For bitmaps that are marked or being built: a string that is removed, or overwritten by any means.
+    Bitmaps,
 }
 
+const REMOVALS: c_int =
+    raw::REDISMODULE_NOTIFY_GENERIC | raw::REDISMODULE_NOTIFY_EXPIRED | raw::REDISMODULE_NOTIFY_EVICTED;
+
 static LISTENERS: OnceLock<Listeners> = OnceLock::new();
-static WATCHING: Shared<[bool; 2]> = Shared::new([false; 2]);
+static WATCHING: Shared<[bool; 3]> = Shared::new([false; 3]);
 
 fn listeners() -> &'static Listeners {
     LISTENERS.get().expect("listeners are set while the module loads")
@@ -74,25 +81,35 @@ fn subscribe(ctx: &Ctx, id: u64, callback: raw::RedisModuleEventCallback) -> boo
 /// Must not be called from an event's callback, where the server is walking its subscribers.
 pub fn watch(server: &InServer, watch: Watch, wanted: bool) {
     WATCHING.with(server, |watching| {
+        // The key event serves both, where the server has it.
+        let is_shared = server::is_newer_than_7_0()
+            && match watch {
+                Watch::Removals => watching[Watch::Bitmaps as usize],
+                Watch::Bitmaps => watching[Watch::Removals as usize],
+                Watch::Creations => false,
+            };
         let watching = &mut watching[watch as usize];
-        if *watching != wanted && change_subscription(&Ctx::detached(server), watch, wanted) {
+        if *watching != wanted && (is_shared || change_subscription(&Ctx::detached(server), watch, wanted)) {
             *watching = wanted;
         }
     });
+}
+
+pub fn is_watching(server: &InServer, watch: Watch) -> bool {
+    WATCHING.with(server, |watching| watching[watch as usize])
 }
 
 fn change_subscription(ctx: &Ctx, watch: Watch, wanted: bool) -> bool {
     // Valkey 9.1 leaves a client in the wrong database after MOVE or COPY if a module hears GENERIC or NEW
     // events. It never needs the first, since it has the key event.
     let classes = match watch {
-        Watch::Removals if subscribe(ctx, raw::REDISMODULE_EVENT_KEY, wanted.then_some(on_key_event)) => {
+        Watch::Removals | Watch::Bitmaps
+            if subscribe(ctx, raw::REDISMODULE_EVENT_KEY, wanted.then_some(on_key_event)) =>
+        {
             return true;
         }
-        Watch::Removals => {
-            raw::REDISMODULE_NOTIFY_GENERIC
-                | raw::REDISMODULE_NOTIFY_EXPIRED
-                | raw::REDISMODULE_NOTIFY_EVICTED
-        }
+        Watch::Removals => REMOVALS,
+        Watch::Bitmaps => REMOVALS | raw::REDISMODULE_NOTIFY_STRING,
         Watch::Creations if server::is_valkey() => raw::REDISMODULE_NOTIFY_STRING,
         Watch::Creations => raw::REDISMODULE_NOTIFY_NEW,
     };
@@ -109,20 +126,28 @@ fn change_subscription(ctx: &Ctx, watch: Watch, wanted: bool) -> bool {
     }
 }
 
-pub(super) fn key_changed(server: &InServer, db: i32, key: Option<Str>) {
+pub(super) fn key_changed(server: &InServer, db: i32, key: Option<&Str>) {
     if let Some(key) = key {
-        (listeners().key_changed)(server, db, &key);
+        (listeners().key_changed)(server, db, key);
     }
+}
+
+fn key_removed(server: &InServer, db: i32, key: Option<&Str>) {
+    key.inspect(|key| (listeners().key_removed)(server, db, key));
+    key_changed(server, db, key);
 }
 
 unsafe extern "C" fn on_keyspace_event(
     ctx: *mut RedisModuleCtx,
-    _: c_int,
-    _: *const c_char,
+    class: c_int,
+    event: *const c_char,
     key: *mut RedisModuleString,
 ) -> c_int {
-    // SAFETY: the key outlives this call.
-    catch_panic(|| key_changed(&Ctx(ctx), Ctx(ctx).db(), unsafe { Str::borrowed(key) }));
+    // SAFETY: the event's name and the key outlive this call.
+    let (event, key) = unsafe { (CStr::from_ptr(event), Str::borrowed(key)) };
+    let is_removal = event == c"set" || class & REMOVALS != 0 && ![c"expire", c"persist"].contains(&event);
+    let tell = if is_removal { key_removed } else { key_changed };
+    catch_panic(|| tell(&Ctx(ctx), Ctx(ctx).db(), key.as_ref()));
     raw::REDISMODULE_OK as c_int
 }
 
@@ -131,7 +156,7 @@ unsafe extern "C" fn on_key_event(ctx: *mut RedisModuleCtx, _: RedisModuleEvent,
     catch_panic(|| unsafe {
         let key = (*info.cast::<raw::RedisModuleKeyInfoV1>()).key;
         let name = Str::borrowed(api!(RedisModule_GetKeyNameFromModuleKey)(key));
-        key_changed(&Ctx(ctx), api!(RedisModule_GetDbIdFromModuleKey)(key), name);
+        key_removed(&Ctx(ctx), api!(RedisModule_GetDbIdFromModuleKey)(key), name.as_ref());
     });
 }
 

@@ -1,25 +1,30 @@
-//! A filter's key. Writes are replicated under names that only cacheguard has, never as `BF.*`.
+//! A filter's or a bitmap's key. Writes are replicated under names that only cacheguard has, never as `BF.*`.
 
 use std::ffi::CStr;
 
-use cacheguard_core::bloom::build::{BuildToken, Term};
 use cacheguard_core::bloom::{Filter, dump};
-use cacheguard_core::cache::change::{Change, Event};
 use cacheguard_core::cache::entry::Entry;
-use cacheguard_core::cache::gate::{self, Presence};
+use cacheguard_core::cache::update::{Event, Update};
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::time::Time;
 use redis_module::raw;
 
 use super::key::{Holds, Key, Notice};
-use super::replication::replicate_change;
-use super::{Str, Write};
+use super::plain_writes::notices_of_set;
+use super::replication::replicate_update;
+use super::{OK, OwnedStr, Str, Write};
 
 pub const LOAD_COMMAND: &CStr = c"cache.bf.loadchunk";
 pub const ADD_COMMAND: &CStr = c"cache.bf.madd";
 pub const READY_COMMAND: &CStr = c"cache.bf.ready";
 pub const UNREADY_COMMAND: &CStr = c"cache.bf.unready";
 const ADD_EVENT: &CStr = c"cache.bf.add";
+
+pub enum Gate<'a> {
+    Missing,
+    Filter(&'a Filter),
+    Bitmap(&'a [u8]),
+}
 
 pub struct FilterKey<'a, A> {
     key: Key<'a, A>,
@@ -52,13 +57,12 @@ impl<'a, A> FilterKey<'a, A> {
         }
     }
 
-    /// Asks the key as a gate, which may also be a bitmap.
-    pub fn presence(&self, item: &[u8], term: Term) -> Result<Presence> {
-        match self.holds()? {
-            Holds::Module(filter) => Ok(filter.presence(item, term)),
-            Holds::String => gate::ask_bitmap(self.key.string_bytes(), item),
-            Holds::Nothing => Ok(Presence::Unready),
-        }
+    pub fn gate(&self) -> Result<Gate<'_>> {
+        Ok(match self.holds()? {
+            Holds::Module(filter) => Gate::Filter(filter),
+            Holds::String => Gate::Bitmap(self.key.string_bytes()),
+            Holds::Nothing => Gate::Missing,
+        })
     }
 }
 
@@ -72,7 +76,7 @@ impl FilterKey<'_, Write> {
     }
 
     #[inline]
-    fn existing_mut(&mut self) -> Option<&mut Filter> {
+    pub fn existing_mut(&mut self) -> Option<&mut Filter> {
         let Ok(Holds::Module(raw)) = self.key.holds::<Filter>() else { return None };
         // SAFETY: a filter is kept boxed, and no other key shares it.
         Some(unsafe { &mut *raw.cast() })
@@ -115,8 +119,8 @@ impl FilterKey<'_, Write> {
         let expires = self.key.expires();
         if expires != Time::NEVER && !self.key.replicate_expiry(expires) {
             // A value's header, without its bytes, finds none to keep in a filter. So it changes only the TTL.
-            let change = Change::encode(Event::Expire, expires, &Entry::value(b"", expires, expires), None);
-            replicate_change(&self.key, &change, None);
+            let update = Update::encode(Event::Expire, expires, &Entry::value(b"", expires, expires), None);
+            replicate_update(&self.key, &update, None);
         }
         self.events.push((raw::REDISMODULE_NOTIFY_MODULE, ADD_EVENT));
     }
@@ -139,42 +143,36 @@ impl FilterKey<'_, Write> {
     }
 
     pub fn publish_added(&mut self, items: &[Str]) {
-        self.publish(ADD_COMMAND, items, ADD_EVENT);
+        self.replicate(ADD_COMMAND, items);
+        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, ADD_EVENT));
     }
 
-    pub fn set_ready(&mut self, ready: bool) {
-        if self.existing_mut().is_some_and(|filter| filter.set_ready(ready)) {
-            let command = if ready { READY_COMMAND } else { UNREADY_COMMAND };
-            self.publish(command, &[], command);
-        }
+    pub fn create_bitmap(&mut self) {
+        let empty = OwnedStr::new(b"");
+        self.key.set_string(&empty, Time::NEVER);
+        self.key.replicate_set(&empty, Time::NEVER);
+        self.events.extend(notices_of_set(Time::NEVER));
     }
 
-    /// Returns whether the token still holds. This mark is not replicated, but its removal of a plain one is.
-    pub fn finish_build(&mut self, token: BuildToken, term: Term) -> Result<bool> {
-        let Some(filter) = self.filter_mut()? else { return Ok(false) };
-        let was_ready = filter.is_ready(term);
-        if !filter.finish_build(token, term) {
-            return Ok(false);
+    /// The gate has been marked. That is not replicated, but a bitmap's bit 0 is, as part of its value.
+    pub fn note_ready(&mut self) {
+        if matches!(self.gate(), Ok(Gate::Bitmap(_))) && self.key.set_first_bit() {
+            let (ctx, name) = (self.key.ctx.0, self.key.name.raw());
+            // SAFETY: the format takes the string and the two integers that follow it.
+            if unsafe {
+                api!(RedisModule_Replicate)(ctx, c"SETBIT".as_ptr(), c"sll".as_ptr(), name, 0i64, 1i64)
+            } != OK
+            {
+                self.key.replicate_set(&OwnedStr::new(self.key.string_bytes()), self.key.expires());
+            }
+            self.events.push((raw::REDISMODULE_NOTIFY_STRING, c"setbit"));
         }
-        self.set_ready(false);
-        if !was_ready || !self.events.is_empty() {
-            self.events.push((raw::REDISMODULE_NOTIFY_MODULE, READY_COMMAND));
-        }
-        Ok(true)
+        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, READY_COMMAND));
     }
 
-    /// The filter has refused an add, so it lacks an id that exists, and as a gate it would hide a real row.
-    pub fn note_refusal(&mut self, was_ready: bool) {
-        let events = self.events.len();
-        self.set_ready(false);
-        if was_ready && self.events.len() == events {
-            self.events.push((raw::REDISMODULE_NOTIFY_MODULE, UNREADY_COMMAND));
-        }
-    }
-
-    fn publish(&mut self, command: &CStr, arguments: &[Str], event: &'static CStr) {
-        self.replicate(command, arguments);
-        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, event));
+    /// The filter has refused an add, and so lost its mark: as a gate it would hide a real row.
+    pub fn note_unready(&mut self) {
+        self.events.push((raw::REDISMODULE_NOTIFY_MODULE, UNREADY_COMMAND));
     }
 
     fn replicate(&self, command: &CStr, arguments: &[Str]) {

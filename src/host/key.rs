@@ -13,6 +13,8 @@ use super::{Ctx, Str};
 
 /// How a key is opened. Only a handle opened with [`Write`] has the methods that change a key.
 pub trait Access {
+    const WRITES: bool = false;
+
     fn mode(self) -> u32;
 }
 
@@ -54,6 +56,8 @@ impl Access for Read {
 }
 
 impl Access for Write {
+    const WRITES: bool = true;
+
     #[inline]
     fn mode(self) -> u32 {
         raw::REDISMODULE_READ | raw::REDISMODULE_WRITE
@@ -202,6 +206,21 @@ impl Key<'_, Write> {
         self.keeping_frequency(|handle| _ = unsafe { api!(RedisModule_StringSet)(handle, value.raw()) });
         if expires != Time::NEVER {
             self.set_expires(expires);
+        }
+    }
+
+    /// For a key that holds a string. Returns whether that changed it.
+    pub fn set_first_bit(&mut self) -> bool {
+        let (mut length, is_empty) = (0, self.string_bytes().is_empty());
+        // SAFETY: the handle is open, and nothing borrows the string. The server returns its own buffer, of that length.
+        unsafe {
+            if is_empty {
+                api!(RedisModule_StringTruncate)(self.handle, 1);
+            }
+            let start =
+                api!(RedisModule_StringDMA)(self.handle, &mut length, Write.mode() as i32).cast::<u8>();
+            let first = start.as_mut().filter(|first| length > 0 && **first < 0x80);
+            first.map(|first| *first |= 0x80).is_some()
         }
     }
 

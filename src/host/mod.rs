@@ -44,6 +44,7 @@ pub mod native;
 mod panics;
 mod plain_writes;
 pub mod processor;
+pub mod recent;
 pub mod replication;
 mod reply;
 pub mod scan;

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::sync::LazyLock;
 use std::time::{Instant, SystemTime};
 
+use cacheguard_core::recent::clock::{Reading, Tick};
 use cacheguard_core::time::{Time, Uptime};
 use redis_module::raw;
 
@@ -16,7 +17,8 @@ pub fn now_micros() -> i64 {
     cached.unwrap_or_else(clock_micros)
 }
 
-pub fn tells_its_time() -> bool {
+/// Such a server tells its time, and has the key event.
+pub fn is_newer_than_7_0() -> bool {
     // SAFETY: it is only read, and was set when the module loaded.
     unsafe { raw::RedisModule_CachedMicroseconds }.is_some()
 }
@@ -25,10 +27,20 @@ pub(super) fn clock_micros() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
 }
 
-pub fn uptime() -> Uptime {
+#[inline]
+pub fn tick() -> Tick {
     static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let elapsed = START.elapsed();
+    Tick(elapsed.as_secs() as i64 * 1_000_000 + i64::from(elapsed.subsec_micros()))
+}
+
+pub fn uptime() -> Uptime {
     // From 1, so that it is always after `Uptime::AT_ONCE`.
-    Uptime(1 + START.elapsed().as_millis() as i64)
+    Uptime(1 + tick().0 / 1000)
+}
+
+pub fn read_clocks() -> Reading {
+    Reading { before: tick(), wall: clock_micros(), after: tick() }
 }
 
 #[inline]

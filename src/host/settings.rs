@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use cacheguard_core::bloom::sizing::MAX_BYTES;
 use cacheguard_core::cache::token::MAX_LEASE;
 use cacheguard_core::error::{Quoted, Result, invalid};
+use cacheguard_core::lag;
 use cacheguard_core::syntax::{load_arguments, setting_text, values};
 use cacheguard_core::time::Millis;
 use redis_module::raw::{self, RedisModuleString};
@@ -43,6 +44,11 @@ pub static LOAD_RECORDS_MAX_BYTES: Number = Number {
     ..number(c"load-records-max-bytes", 256 << 20, 1024, i64::MAX)
 };
 pub static TAG_RECORDS_MAX: Number = number(c"tag-records-max", 50_000, 1, 1_000_000);
+pub static INVALIDATION_RECORDS_BYTES: Number = Number {
+    flags: raw::REDISMODULE_CONFIG_MEMORY,
+    ..number(c"invalidation-records-bytes", 4 << 20, 1024, 1 << 30)
+};
+pub static SUSPECT_MS: Number = number(c"suspect-ms", 100, 1, lag::LONGEST.0);
 /// For tests, which turn the sweep off so that it can't hide a missing wake-up.
 pub static SWEEP_MS: Number =
     Number { flags: raw::REDISMODULE_CONFIG_HIDDEN, ..number(c"sweep-ms", 200, 1, Millis::LONGEST.0) };
@@ -58,6 +64,8 @@ static NUMBERS: &[&Number] = &[
     &BF_MAX_BYTES,
     &LOAD_RECORDS_MAX_BYTES,
     &TAG_RECORDS_MAX,
+    &INVALIDATION_RECORDS_BYTES,
+    &SUSPECT_MS,
     &SWEEP_MS,
 ];
 

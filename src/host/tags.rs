@@ -86,7 +86,7 @@ impl Tags {
         let Some(Label { born, tags, .. }) = self.registry.label(tagging) else { return };
         match self.history.admit(db, &tags, born, entry.lag()) {
             Admission::Admitted(lag) if lag == entry.lag() => return,
-            Admission::Admitted(lag) => entry.set_lag(lag),
+            Admission::Admitted(lag) => entry.add_lag(lag),
             Admission::Outdated => entry.vacate(),
         }
         entry.set_tagging(Some(tagging));

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use cacheguard_core::limits::policy::PolicyId;
+use cacheguard_core::time::Time;
 
 use super::copies::Copied;
 use super::large_answers;
@@ -51,8 +52,24 @@ pub fn has_ahead(server: &InServer, policy: PolicyId, ticket: Option<Ticket>, co
 }
 
 #[inline]
-pub(super) fn line_of(ctx: &Ctx, kind: Kind, key: &Str) -> Option<LineId> {
+pub fn line_of(ctx: &Ctx, kind: Kind, key: &Str) -> Option<LineId> {
     QUEUE.with(ctx, |queue| if queue.is_empty() { None } else { queue.find(kind, ctx.db(), key.bytes()) })
+}
+
+/// The ticket of the latest waiter anywhere.
+pub fn last_ticket(server: &InServer) -> Ticket {
+    QUEUE.with(server, |queue| queue.last_ticket())
+}
+
+/// The time last given to [`note_grant`] for the key's line, or long ago.
+pub fn last_grant(ctx: &Ctx, kind: Kind, key: &Str) -> Time {
+    line_of(ctx, kind, key)
+        .and_then(|line| QUEUE.with(ctx, |queue| queue.last_grant(line)))
+        .unwrap_or_default()
+}
+
+pub fn note_grant(server: &InServer, line: LineId, time: Time) {
+    QUEUE.with(server, |queue| queue.note_grant(line, time));
 }
 
 pub fn has_line(server: &InServer, line: LineId) -> bool {

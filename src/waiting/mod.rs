@@ -3,7 +3,8 @@
 //! A command that can't be answered blocks its client, which joins the line of its key. *Serving* a line
 //! gives each waiter a turn, in arrival order, and stops at the first that must go on waiting. So one write
 //! can answer them all, and answering one doesn't depend on how many follow. A grant is written before its
-//! client is unblocked; the reply comes later and only replies.
+//! client is unblocked; the reply comes later and only replies. A waiter with a *patience* may stop waiting before
+//! those ahead of it, so the first with each patience gets a turn too.
 //!
 //! A command serves the line of its own key and no other, because in a cluster the server assumes that a
 //! command stays within its slot. Event callbacks must not write at all. Both *wake* a line or a waiter
@@ -34,9 +35,9 @@ mod waking;
 pub use copies::{Copied, ValueCopy};
 pub use lines::{
     bytes, count, count_under, has_ahead, has_line, has_permit_queues, has_room, is_queued_for_permit,
-    line_length,
+    last_grant, last_ticket, line_length, line_of, note_grant,
 };
-pub use offers::{answer_badged, find_badged, offer};
+pub use offers::{answer_badged, offer};
 pub use queue::{Badge, Kind, LineId};
 pub use serving::{after_write, block, on_client_gone, on_timer, serve_key};
 pub use undelivered::keep_grants;

@@ -16,9 +16,15 @@ use super::waking;
 use crate::host::blocking::{Answer, Reply, Ticket};
 use crate::host::{Ctx, InServer, Shared, Str};
 
+/// Whom an offer is sure to answer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    Everyone,
+    Some,
+}
+
 struct Offer {
-    /// `None` for everyone in the line.
-    badge: Option<&'static [u8]>,
+    reach: Reach,
     /// It has yet to be put to the tickets after the first of these, up to the second.
     tickets: (Ticket, Ticket),
     respond: Respond,
@@ -28,7 +34,7 @@ static UNFINISHED: Shared<BTreeMap<LineId, VecDeque<Offer>>> = Shared::new(BTree
 
 /// At most this many are answered together by [`answer_badged`].
 const MOST_AT_ONCE: usize = 1000;
-/// In one line. Past that an offer to a badge is dropped, and its waiters go on waiting. One to everyone is
+/// In one line. Past that an offer to some is dropped, and its waiters go on waiting. One to everyone is
 /// made only for waiters that have none yet, so there are fewer of those than waiters.
 const MOST_UNFINISHED: usize = 16;
 
@@ -37,8 +43,7 @@ impl Offer {
     fn make(&mut self, server: &InServer, line: LineId, budget: &mut Budget) -> bool {
         loop {
             let next = QUEUE.with(server, |queue| {
-                let ticket =
-                    queue.next_after(line, self.badge, self.tickets.0).filter(|it| *it <= self.tickets.1)?;
+                let ticket = queue.next_after(line, self.tickets.0).filter(|it| *it <= self.tickets.1)?;
                 Some((ticket, queue.get(ticket)?.payload.request.clone()))
             });
             let Some((ticket, request)) = next else { return true };
@@ -57,12 +62,12 @@ impl Offer {
 }
 
 /// For those who wait in the line now.
-pub(super) fn add(server: &InServer, line: LineId, badge: Option<&'static [u8]>, respond: Respond) {
+pub(super) fn add(server: &InServer, line: LineId, reach: Reach, respond: Respond) {
     let tickets = (Ticket(0), QUEUE.with(server, |queue| queue.last_ticket()));
     UNFINISHED.with(server, |lines| {
         let offers = lines.entry(line).or_default();
-        if badge.is_none() || offers.len() < MOST_UNFINISHED {
-            offers.push_back(Offer { badge, tickets, respond });
+        if reach == Reach::Everyone || offers.len() < MOST_UNFINISHED {
+            offers.push_back(Offer { reach, tickets, respond });
         }
     });
 }
@@ -70,9 +75,14 @@ pub(super) fn add(server: &InServer, line: LineId, badge: Option<&'static [u8]>,
 /// Whether everyone in the line is due an answer from an offer already.
 pub(super) fn cover(server: &InServer, line: LineId) -> bool {
     let last = UNFINISHED.with(server, |lines| {
-        lines.get(&line)?.iter().filter(|offer| offer.badge.is_none()).map(|offer| offer.tickets.1).max()
+        lines
+            .get(&line)?
+            .iter()
+            .filter(|offer| offer.reach == Reach::Everyone)
+            .map(|offer| offer.tickets.1)
+            .max()
     });
-    last.is_some_and(|last| QUEUE.with(server, |queue| queue.next_after(line, None, last).is_none()))
+    last.is_some_and(|last| QUEUE.with(server, |queue| queue.next_after(line, last).is_none()))
 }
 
 /// Returns whether the line has no offer left.
@@ -95,16 +105,9 @@ pub(super) fn forget_if_gone(server: &InServer, line: LineId) {
     }
 }
 
-/// The line on `key` if any waiter in it has this badge, and the ticket of the latest waiter anywhere.
-#[inline]
-pub fn find_badged(ctx: &Ctx, (kind, key): (Kind, &Str), badge: &[u8]) -> Option<(LineId, Ticket)> {
-    let line = line_of(ctx, kind, key)?;
-    QUEUE.with(ctx, |queue| queue.badged(Some(line), badge).next().map(|_| (line, queue.last_ticket())))
-}
-
-/// Puts `respond` to the waiters with this badge, in arrival order and wherever they stand in the line.
-pub fn offer(server: &InServer, line: LineId, badge: &'static [u8], respond: Respond) {
-    add(server, line, Some(badge), respond);
+/// Puts `respond` to the line's waiters, in arrival order. It need not answer them all.
+pub fn offer(server: &InServer, line: LineId, respond: Respond) {
+    add(server, line, Reach::Some, respond);
     Budget::of_command(server, |budget| finish(server, line, budget));
     // For what is left of the offer, or because the line has a new head.
     waking::wake_line(server, line);

@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 use cacheguard_core::limits::policy::PolicyId;
 use cacheguard_core::monitoring::footprint;
-use cacheguard_core::time::Uptime;
+use cacheguard_core::time::{Millis, Time, Uptime};
 
 use crate::host::blocking::Ticket;
 use crate::host::events::Watch;
@@ -30,6 +30,9 @@ pub enum Badge {
     InLine(Rc<[u8]>),
     Anywhere(Rc<[u8]>),
 }
+
+/// So that serving a line takes few turns, even if each of its waiters has a patience of its own.
+const MOST_PATIENCES: usize = 8;
 
 type BadgeKey = (Option<LineId>, Rc<[u8]>);
 
@@ -54,6 +57,7 @@ pub struct Waiter<T> {
     due: Uptime,
     badges: Vec<BadgeKey>,
     may_pass: bool,
+    patience: Option<Millis>,
     bytes: usize,
 }
 
@@ -63,6 +67,8 @@ pub struct Terms {
     pub badges: Vec<Badge>,
     /// It may need no permit of its own, so it isn't held up by one ahead of it that does.
     pub may_pass: bool,
+    /// It may give up waiting for those ahead of it, once it has waited for so long.
+    pub patience: Option<Millis>,
     /// The memory that its payload points to.
     pub bytes: usize,
 }
@@ -74,6 +80,9 @@ struct Line {
     unqueued: BTreeSet<Ticket>,
     /// Those among them that may pass.
     passers: BTreeSet<Ticket>,
+    /// Those that have a patience.
+    impatient: BTreeSet<(Millis, Ticket)>,
+    last_grant: Time,
     due: Uptime,
 }
 
@@ -187,13 +196,26 @@ impl<T> Queue<T> {
         self.lines.get(&line)?.passers.first().copied()
     }
 
-    /// The first after `ticket` in a line, or among those in it that have a badge.
-    pub fn next_after(&self, line: LineId, badge: Option<&[u8]>, ticket: Ticket) -> Option<Ticket> {
-        let tickets = match badge {
-            Some(badge) => self.badged.get(&(Some(line), badge.into()))?,
-            None => &self.lines.get(&line)?.tickets,
-        };
-        tickets.range(Ticket(ticket.0 + 1)..).next().copied()
+    /// For each of the shortest patiences in a line, the first waiter that has it. No later one is due before that one.
+    pub fn first_impatient(&self, line: LineId) -> impl Iterator<Item = Ticket> {
+        self.lines.get(&line).into_iter().flat_map(|Line { impatient, .. }| {
+            let next = |(patience, _): &&(Millis, _)| {
+                impatient.range((patience.plus(Millis(1)), Ticket(0))..).next()
+            };
+            std::iter::successors(impatient.first(), next).take(MOST_PATIENCES).map(|(_, ticket)| *ticket)
+        })
+    }
+
+    pub fn last_grant(&self, line: LineId) -> Option<Time> {
+        self.lines.get(&line).map(|line| line.last_grant)
+    }
+
+    pub fn note_grant(&mut self, line: LineId, time: Time) {
+        self.lines.entry(line).and_modify(|line| line.last_grant = time);
+    }
+
+    pub fn next_after(&self, line: LineId, ticket: Ticket) -> Option<Ticket> {
+        self.lines.get(&line)?.tickets.range(Ticket(ticket.0 + 1)..).next().copied()
     }
 
     pub fn first_unqueued(&self, line: LineId) -> Option<Ticket> {
@@ -214,7 +236,7 @@ impl<T> Queue<T> {
         &mut self,
         name: LineKey,
         line_due: Uptime,
-        Terms { deadline, badges, may_pass, bytes }: Terms,
+        Terms { deadline, badges, may_pass, patience, bytes }: Terms,
         payload: impl FnOnce(Ticket) -> T,
     ) -> Ticket {
         self.issued += 1;
@@ -232,11 +254,14 @@ impl<T> Queue<T> {
                 tickets: BTreeSet::new(),
                 unqueued: BTreeSet::new(),
                 passers: BTreeSet::new(),
+                impatient: BTreeSet::new(),
+                last_grant: Time(0),
                 due: line_due,
             }
         });
         line.tickets.insert(ticket);
         line.set_unqueued(ticket, true, may_pass);
+        line.impatient.extend(patience.map(|patience| (patience, ticket)));
         let line_due = line_due.min(line.due);
         self.serve_line_at(id, line_due);
 
@@ -251,7 +276,17 @@ impl<T> Queue<T> {
         self.due_waiters.insert((deadline, ticket));
         self.waiters.insert(
             ticket,
-            Waiter { line: id, deadline, permit: None, payload, due: deadline, badges, may_pass, bytes },
+            Waiter {
+                line: id,
+                deadline,
+                permit: None,
+                payload,
+                due: deadline,
+                badges,
+                may_pass,
+                patience,
+                bytes,
+            },
         );
         ticket
     }
@@ -265,6 +300,7 @@ impl<T> Queue<T> {
         let line = self.lines.get_mut(&waiter.line)?;
         line.tickets.remove(&ticket);
         line.set_unqueued(ticket, false, false);
+        waiter.patience.map(|patience| line.impatient.remove(&(patience, ticket)));
         let count = self.counts.get_mut(&line.name.kind)?;
         *count -= 1;
         if *count == 0 {

@@ -9,6 +9,7 @@ use super::answering::answer;
 use super::budget::{Budget, TIMER_SLICE};
 use super::copies::ValueCopy;
 use super::lines::{Blocked, QUEUE, line_of};
+use super::offers::Reach;
 use super::queue::{Kind, LineId, LineKey, Queue, Terms};
 use super::waitable::{Attempt, Hold, Turn, Waitable};
 use super::{large_answers, offers, undelivered, waking};
@@ -28,7 +29,9 @@ struct Service<'a, 'c> {
 fn keep_waiting(queue: &mut Queue<Blocked>, ticket: Ticket, hold: Hold) {
     match hold {
         Hold::Until(_) => queue.want_permit(ticket, None),
-        Hold::ForPermit(policy) | Hold::EachForPermit(policy) => queue.want_permit(ticket, Some(policy)),
+        Hold::ForPermit(policy, _) | Hold::EachForPermit(policy, _) => {
+            queue.want_permit(ticket, Some(policy))
+        }
         Hold::Paused => queue.wake_waiter(ticket, hold.next_turn()),
     }
 }
@@ -41,19 +44,27 @@ impl Service<'_, '_> {
             return self.leave_for_later();
         }
         let mut next = QUEUE.with(ctx, |queue| queue.head(line));
+        // Since the last answer, which may have changed the key for all of them.
+        let (mut held, mut due) = (Vec::new(), Uptime::NEVER);
         while let Some(ticket) = next {
             if self.budget.is_spent() {
                 return self.leave_for_later();
             }
             let hold = self.give_turn(ticket);
             next = QUEUE.with(ctx, |queue| {
-                let Some(hold) = hold else { return queue.head(line) };
-                queue.serve_line_at(line, hold.next_turn());
-                match hold {
-                    Hold::ForPermit(_) => queue.first_passer(line),
-                    Hold::EachForPermit(_) => queue.first_unqueued(line),
+                let Some(hold) = hold else {
+                    (held, due) = (Vec::new(), Uptime::NEVER);
+                    return queue.head(line);
+                };
+                held.push(ticket);
+                due = due.min(hold.next_turn());
+                queue.serve_line_at(line, due);
+                let passer = match hold {
+                    Hold::ForPermit(..) => queue.first_passer(line),
+                    Hold::EachForPermit(..) => queue.first_unqueued(line),
                     Hold::Until(_) | Hold::Paused => None,
-                }
+                };
+                passer.or_else(|| queue.first_impatient(line).filter(|it| !held.contains(it)).min())
             });
         }
         true
@@ -69,7 +80,7 @@ impl Service<'_, '_> {
         let head = head.filter(|_| self.is_served_here.is_ok() && !offers::cover(ctx, line));
         if let Some(respond) = head.and_then(|head| head.settle_for_all(self.keys, self.key, &mut self.copy))
         {
-            offers::add(ctx, line, None, respond);
+            offers::add(ctx, line, Reach::Everyone, respond);
         }
         false
     }
@@ -190,6 +201,7 @@ pub fn block(call: &Call, key: &Str, request: impl Waitable, limit: Millis, hold
         deadline: server::uptime().plus(limit).plus(Millis(1)),
         badges: request.badges(),
         may_pass: request.may_pass(),
+        patience: request.patience(),
         bytes: size_of_val(&request) + request.heap_bytes(),
     };
     QUEUE.with(ctx, |queue| {

@@ -25,6 +25,11 @@ pub trait Waitable: Any {
         false
     }
 
+    /// How long it waits before it may be granted something beside what those ahead of it wait for.
+    fn patience(&self) -> Option<Millis> {
+        None
+    }
+
     fn heap_bytes(&self) -> usize;
 
     /// If the key as it is now answers every waiter of this kind, a way to give them that answer later.
@@ -62,10 +67,10 @@ pub type Undo = Box<dyn FnOnce(&mut Keyspace, &Str) -> Result<()>>;
 pub enum Hold {
     /// For its key to change, which it does by itself at this time.
     Until(Time),
-    /// For a permit, with which it will do the work that those behind it wait for.
-    ForPermit(PolicyId),
+    /// For a permit, with which it will do the work that those behind it wait for. It has another turn at this time.
+    ForPermit(PolicyId, Time),
     /// For a permit, as does each of those behind it.
-    EachForPermit(PolicyId),
+    EachForPermit(PolicyId, Time),
     /// It could be granted what it waits for, but the server takes no writes. It keeps its place in every queue.
     Paused,
 }
@@ -75,8 +80,9 @@ impl Hold {
     /// raise no event cheap enough to subscribe to: a slot that moves away, a shortened TTL.
     pub(super) fn next_turn(self) -> Uptime {
         server::uptime().plus(match self {
-            Self::Until(time) => time.left(server::now()).min(SWEEP_MS.millis()),
-            Self::ForPermit(_) | Self::EachForPermit(_) => SWEEP_MS.millis(),
+            Self::Until(time) | Self::ForPermit(_, time) | Self::EachForPermit(_, time) => {
+                time.left(server::now()).min(SWEEP_MS.millis())
+            }
             Self::Paused => RETRY_IN_PAUSE,
         })
     }

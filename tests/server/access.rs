@@ -25,6 +25,7 @@ fn the_documented_application_user_can_do_its_work_and_no_more() {
         "CACHE.EXTEND goods:1 {token} 1s; CACHE.ABORT goods:1 {token}; CACHE.SETJ goods:1 v EX 9; CACHE.GET goods:1;
          CACHE.EXPIREJ goods:1 EX 9; CACHE.INSPECT goods:1; CACHE.INVALIDATE goods:1; CACHE.SETNULL goods:1;
          CACHE.BF.ADD goods:ids 2; CACHE.BF.MADD goods:ids 3; CACHE.BF.ISREADY goods:ids; CACHE.GETORMARKIF goods:2 goods:ids 2;
+         CACHE.CHANGING goods:3 1s; CACHE.VOID goods:*; CACHE.GATE goods:ids 2;
          LOCK.ACQUIRE lock:a me EX 9; LOCK.EXTEND lock:a me EX 9; LOCK.INFO lock:a; LOCK.RELEASE lock:a me"
     ));
     for command in
@@ -47,6 +48,10 @@ fn key_patterns_cover_every_key_and_its_use() {
         "CACHE.GETORMARK writable:1",
         "CACHE.GET writable:1",
         "CACHE.INVALIDATE readable:1",
+        "CACHE.CHANGING readable:1 1s",
+        "CACHE.VOID *",
+        "CACHE.GATE writable:1 1",
+        "CACHE.BF.BUILD readable:gate BITMAP",
         "CACHE.BF.ADD readable:gate 1",
         "LOCK.INFO writable:1",
         "LOCK.RELEASE readable:1 me",

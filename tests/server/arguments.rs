@@ -17,6 +17,16 @@ const NUMBERS: &[(&str, &str)] = &[
     ("CACHE.SETNULL leased EX |", "EX"),
     ("CACHE.SETNULL leased JITTER |", "JITTER"),
     ("CACHE.SETNULL leased TOKEN |", "TOKEN"),
+    ("CACHE.SETJ leased v PX 5000 TOKEN T AGE |", "AGE"),
+    ("CACHE.SETJ leased v PX 5000 SINCE |", "SINCE"),
+    ("CACHE.SETNULL leased SINCE |", "SINCE"),
+    ("CACHE.GETORMARK leased HEDGE |", "HEDGE"),
+    ("CACHE.GETORMARK value DISCARD v HEDGE |", "HEDGE"),
+    ("CACHE.CHANGING value |", "duration"),
+    ("CACHE.CHANGING value 1s SOFT |", "SOFT"),
+    ("CACHE.CHANGED value |", "token"),
+    ("CACHE.BF.BUILD new BITMAP CLAIM |", "CLAIM"),
+    ("CACHE.BF.BUILD new CAPACITY |", "capacity"),
     ("CACHE.ABORT leased |", "token"),
     ("CACHE.ABORT leased T RETRY |", "RETRY"),
     ("CACHE.ABORT leased T PASS |", "PASS"),
@@ -63,6 +73,19 @@ const MISTAKES: &[(&str, &str)] = &[
     ("CACHE.SETJ leased v PERSIST STALE 1s", "PERSIST and STALE"),
     ("CACHE.SETJ leased v EX 1 NX TOKEN T", "TOKEN and NX"),
     ("CACHE.SETJ leased v EX 1 TOKEN T XX", "unknown option 'XX'"),
+    ("CACHE.SETJ leased v EX 1 AGE 1s", "needs that lease's TOKEN"),
+    ("CACHE.SETJ leased v EX 1 SINCE T AGE 1s", "needs that lease's TOKEN"),
+    ("CACHE.SETJ leased v EX 1 TOKEN T AGE 5", "5s or 5ms"),
+    ("CACHE.SETJ leased v EX 1 SINCE T NX", "SINCE and NX"),
+    ("CACHE.SETNULL leased SINCE T TOKEN T", "TOKEN and SINCE"),
+    ("CACHE.SETNULL leased TOKEN 0123456789abcdef0123456789abcdef", "TOKEN is malformed"),
+    ("CACHE.CHANGING value 0", "must be above 0"),
+    ("CACHE.CHANGING value 61m", "limit of 1h"),
+    ("CACHE.CHANGED leased T", "the token that CACHE.CHANGING gave"),
+    ("CACHE.GATE gate seven", "item"),
+    ("CACHE.BF.BUILD new BITMAP CAPACITY 5", "BITMAP and CAPACITY"),
+    ("CACHE.BF.BUILD new ERROR 0.1", "needs CAPACITY"),
+    ("CACHE.BF.BUILD filter TOKEN T", "needs CLAIM"),
     ("CACHE.SETNULL leased PX 0", "PX must be"),
     ("CACHE.SETNULL leased PERSIST", "unknown option 'PERSIST'"),
     ("CACHE.ABORT leased T RETRY", "RETRY needs a value"),
@@ -105,6 +128,10 @@ const ON_ANOTHER_TYPE: &[&str] = &[
     "CACHE.INVALIDATE |",
     "CACHE.INVALIDATE | SOFT 1s",
     "CACHE.INVALIDATE | LAG 1s",
+    "CACHE.CHANGING | 1s",
+    "CACHE.CHANGED | 0123456789abcdef0123456789abcdef0123456789abcdef",
+    "CACHE.SETJ | v EX 1 SINCE T",
+    "CACHE.GETORMARK | DISCARD x",
     "CACHE.EXPIREJ | EX 1",
     "LOCK.ACQUIRE | me PX 1000 BLOCK 0",
     "LOCK.EXTEND | me PX 1000",
@@ -147,13 +174,27 @@ fn a_key_of_another_type_is_left_alone() {
     let filter_commands =
         ["ADD | x", "MADD | x", "EXISTS | x", "MEXISTS | x", "INSERT | ITEMS x", "RESERVE | 0.1 9"]
             .into_iter()
-            .chain(["INFO |", "CARD |", "DEBUG |", "READY |", "SCANDUMP | 0", "LOADCHUNK | 1 x"])
-            .chain(["BUILD |", "ISREADY |", "READY | TOKEN T"])
+            .chain(["INFO |", "CARD |", "DEBUG |", "SCANDUMP | 0", "LOADCHUNK | 1 x"])
+            .chain(["BUILD | CAPACITY 9"])
             .flat_map(|command| {
                 ["list", "value", "leased"].map(|key| format!("CACHE.BF.{}", command.replace('|', key)))
             });
-    let others = ["CACHE.GETORMARKIF new list 1", "CACHE.GETORMARKIF new leased 1", "LOCK.RELEASE leased me"];
-    check_refused(on_both.chain(filter_commands).chain(others.map(String::from)).map(|it| (it, "WRONGTYPE")));
+    let others = [
+        "CACHE.GETORMARKIF new list 1",
+        "CACHE.GETORMARKIF new leased 1",
+        "LOCK.RELEASE leased me",
+        "CACHE.BF.BUILD filter BITMAP",
+    ];
+    let on_gates = ["BF.BUILD |", "BF.ISREADY |", "BF.READY |", "BF.READY | TOKEN T", "GATE | 1"]
+        .into_iter()
+        .flat_map(|command| ["list", "leased"].map(|key| format!("CACHE.{}", command.replace('|', key))));
+    check_refused(
+        on_both
+            .chain(filter_commands)
+            .chain(on_gates)
+            .chain(others.map(String::from))
+            .map(|it| (it, "WRONGTYPE")),
+    );
 }
 
 #[test]

@@ -14,12 +14,13 @@ fn abandon_in_groups(client: &mut Client, count: usize, lease: &str) {
 fn abandoned_loads_are_shed_before_their_records_crowd_out_the_keys() {
     let server = Server::with("maxmemory-policy allkeys-lru");
     let mut client = server.client();
+    let at_start = client.stat("memory_bytes");
     client.must("CONFIG SET maxmemory 64mb; DEBUG POPULATE 20000 other 1000");
     abandon_in_groups(&mut client, 100_000, "10m");
     let (leases, shed) = (client.stat("lease"), client.stat("shed_records"));
     assert!(leases > 5000 && leases + shed == 100_000 && shed == client.stat("shed"), "{leases}, {shed}");
     assert_eq!(client.info_number("evicted_keys"), 0);
-    assert!(client.stat("memory_bytes") < 8 << 20);
+    assert!(client.stat("memory_bytes") - at_start < 8 << 20);
     assert_eq!(client.must("FLUSHALL; SET k v; CACHE.GETORMARK plain").read().status, "lease");
 }
 
@@ -91,7 +92,7 @@ fn thousands_of_waiters_are_all_answered_but_not_by_one_command() {
         client.must("DEL k");
         let token = client.lease("k LEASE 9m");
         let _loader = server.waiter("CACHE.GETORMARK k LEASE 9m BLOCK 0");
-        waiters.iter_mut().for_each(|waiter| waiter.send("CACHE.GETORMARK k LEASE 9m BLOCK 0 RELAY"));
+        waiters.iter_mut().for_each(|waiter| waiter.send("CACHE.GETORMARK k LEASE 9m BLOCK 0"));
         client.wait_for_stat("waiters", 3001);
         let stats = client.must(&format!("{}; CACHE.STATS", ending.replace('|', &token)));
         assert!(stats.field("waiters").int() > 1000, "{ending}");
@@ -119,7 +120,9 @@ fn a_freed_permit_gives_a_turn_to_its_own_queue_only() {
     let [mut for_a, mut for_b] =
         ["a1", "b1"].map(|key| server.waiter(&format!("CACHE.GETORMARKIF {key} gate 5 BLOCK 0")));
     // Nothing wakes a waiter for this, but at its next turn it is answered.
-    client.must(&format!("SETBIT gate 0 1; CACHE.SETNULL z TOKEN {unlimited}; CACHE.SETNULL a TOKEN {a}"));
+    client.must(&format!(
+        "SETBIT gate 0 1; CACHE.BF.READY gate; CACHE.SETNULL z TOKEN {unlimited}; CACHE.SETNULL a TOKEN {a}"
+    ));
     assert_eq!((for_a.receive().read().status, client.stat("waiters")), ("null".into(), 1));
     client.must(&format!("CACHE.SETNULL b TOKEN {b}"));
     assert_eq!(for_b.receive().read().status, "null");

@@ -44,12 +44,12 @@ fn a_gate_is_kept_from_eviction_and_only_a_clients_own_read_is_a_hit_or_a_miss()
     for gate in ["filter", "bitmap", "missing"] {
         client.must_all((1..=100).map(|id| format!("CACHE.GETORMARKIF {gate}:{id} {gate} {id}")));
     }
-    assert_eq!(client.read("closed BLOCK 5 RELAY").status, "shed");
+    assert_eq!(client.read("closed BLOCK 5").status, "shed");
     assert_eq!(["keyspace_hits", "keyspace_misses"].map(|name| client.info_number(name)), [0, 301]);
     assert!(["filter", "bitmap"].iter().all(|gate| client.run(&format!("OBJECT FREQ {gate}")).int() > 100));
 }
 
-/// A refused fill with `RELAY`, or an accepted one.
+/// A refused fill that is relayed, or an accepted one.
 fn fill_8_mb(client: &mut Client, token: &str) -> Vec<u8> {
     let value = b"01234567".repeat(1 << 20);
     assert!(
@@ -66,7 +66,7 @@ fn a_large_fill_for_a_hundred_waiters_evicts_nothing() {
         client.must("DEBUG POPULATE 50000 other 1000");
         let token = client.lease("k LEASE 9m");
         let _loader = server.waiter("CACHE.GETORMARK k LEASE 9m BLOCK 0");
-        let waiters = server.waiters(["CACHE.GETORMARK k BLOCK 0 RELAY"; 100]);
+        let waiters = server.waiters(["CACHE.GETORMARK k BLOCK 0"; 100]);
         if is_relayed {
             client.must("CACHE.INVALIDATE k");
         }

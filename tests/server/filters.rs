@@ -69,10 +69,12 @@ fn a_filter_loaded_in_chunks_is_trusted_only_when_whole() {
     assert!(chunks.len() > 2);
     for (index, chunk) in chunks.iter().enumerate() {
         client.must("DEBUG RELOAD");
+        assert!(client.run("CACHE.BF.READY copy").is_error());
         assert_eq!(client.run(&format!("CACHE.GETORMARKIF k{index} copy made-up")).read().status, "lease");
         assert_eq!(load_chunk(&mut client, "copy", chunk), "OK");
         client.expect("CACHE.BF.EXISTS copy real", "1");
     }
+    client.must("CACHE.BF.READY copy");
     client.expect("CACHE.GETORMARKIF k copy made-up", "[null, nil, nil, 0]");
 }
 

@@ -10,7 +10,7 @@ use crate::filters::count_true;
 use crate::harness::{Client, Server, library, project_dir, redis_cli};
 
 /// Of entries. Filters and settings have only the first.
-const VERSIONS: [u8; 3] = [1, 2, 3];
+const VERSIONS: [u8; 4] = [1, 2, 3, 4];
 
 fn fixture(version: u8, name: &str) -> PathBuf {
     project_dir().join(format!("tests/fixtures/format-{version}/{name}"))
@@ -32,6 +32,9 @@ fn fed_with(commands: PathBuf) -> Server {
 
 fn check_filter(client: &mut Client) {
     assert_eq!(count_true(client, "CACHE.BF.MEXISTS filter", 0..1000), 1000);
+    // It was stored with a mark.
+    client.expect("CACHE.BF.ISREADY filter", "0");
+    client.must("CACHE.BF.READY filter");
     client.expect("CACHE.GETORMARKIF row filter made-up", "[null, nil, nil, 0]");
 }
 
@@ -69,9 +72,21 @@ fn check_format_3(client: &mut Client) {
     client.expect("CACHE.INVALIDATETAG a", "2");
 }
 
+/// Written like those.
+fn check_format_4(client: &mut Client) {
+    let seen = ["changing", "filled", "suspect", "hedged"].map(|key| {
+        let key = client.run(&format!("CACHE.INSPECT {key}"));
+        format!("{} {} {}", key.field("state"), key.field("changes"), key.field("tags"))
+    });
+    assert_eq!(seen, ["absent 2 []", "fresh 1 [t]", "fresh 0 []", "loading 0 []"]);
+    assert_ne!(client.run("CACHE.EXPIREJ suspect PERSIST").int(), -1);
+    let change = fs::read_to_string(fixture(4, "change.txt")).unwrap();
+    client.expect(&format!("CACHE.CHANGED closed {change}"), "1");
+}
+
 fn check_data(version: u8, server: Server) {
     let client = &mut server.client();
-    [check_format_1, check_format_2, check_format_3][usize::from(version) - 1](client);
+    [check_format_1, check_format_2, check_format_3, check_format_4][usize::from(version) - 1](client);
     for line in fs::read_to_string(fixture(version, "expiries.txt")).unwrap().lines() {
         let (key, time) = line.split_once(' ').unwrap();
         assert_eq!(client.run_on_key(&format!("PEXPIRETIME {key}")).to_string(), time, "{key}");

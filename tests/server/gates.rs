@@ -33,7 +33,7 @@ fn a_gate_that_is_missing_remade_or_overflowing_passes_everything() {
         (filter, "FLUSHALL"),
         (filter, "DEL gate; CACHE.BF.ADD gate 1"),
         (filter, &overflow),
-        ("SETBIT gate 0 1", "DEL gate; SETBIT gate 1 1"),
+        ("SETBIT gate 1 1; CACHE.BF.READY gate", "DEL gate; SETBIT gate 1 1"),
     ];
     for (gate, mishap) in cases {
         client.must(&format!("FLUSHALL; CACHE.RESETSTATS; {gate}"));
@@ -45,26 +45,31 @@ fn a_gate_that_is_missing_remade_or_overflowing_passes_everything() {
 }
 
 #[test]
-fn the_mark_follows_rename_dump_and_reload() {
+fn a_gate_can_be_asked_alone() {
     let server = Server::start();
     let mut client = server.client();
-    let dump = client.must("CACHE.BF.INSERT new ERROR 1e-9 ITEMS real; CACHE.BF.READY new; DUMP new");
-    client.call(&[b"RESTORE", b"restored", b"0", dump.bytes()]);
-    for step in ["RENAME new gate", "RENAME restored gate", "DEBUG RELOAD"] {
-        client.must(step);
-        assert_eq!(
-            [status(&mut client, "real"), status(&mut client, "made-up")],
-            ["lease", "null"],
-            "{step}"
-        );
+    for add in ["CACHE.BF.INSERT gate ERROR 1e-9 ITEMS 7", "SETBIT gate 7 1"] {
+        for (step, expected) in [
+            ("DEL gate", ["unready"; 2]),
+            (add, ["unready"; 2]),
+            ("CACHE.BF.READY gate", ["present", "absent"]),
+        ] {
+            client.must(step);
+            assert_eq!(
+                [7, 8].map(|id| client.run(&format!("CACHE.GATE gate {id}")).text()),
+                expected,
+                "{step}"
+            );
+        }
     }
+    assert_eq!(client.stat("gate_unready"), 8);
 }
 
 #[test]
 fn a_bitmap_passes_the_ids_whose_bit_is_set() {
     let server = Server::start();
     let mut client = server.client();
-    client.must("SETBIT gate 9 1; SETBIT gate 1000 1; SETBIT gate 0 1");
+    client.must("SETBIT gate 9 1; SETBIT gate 1000 1; CACHE.BF.READY gate");
     for item in ["9", "+9", "1000"] {
         assert_eq!(status(&mut client, item), "lease", "{item}");
     }
@@ -86,7 +91,7 @@ fn a_waiter_is_gated_when_it_wakes() {
     let mut client = server.client();
     client.lease("k LEASE 9m");
     let mut waiter = server.waiter("CACHE.GETORMARKIF k gate 5 BLOCK 0");
-    client.must("SETBIT gate 0 1; DEL k");
+    client.must("SETBIT gate 1 1; CACHE.BF.READY gate; DEL k");
     assert_eq!(waiter.receive().to_string(), "[null, nil, nil, 0]");
 }
 

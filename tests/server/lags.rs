@@ -37,7 +37,7 @@ fn a_key_that_holds_only_a_lag_is_absent() {
             inspect(&mut client, "state") == "absent" && (480_000..=540_000).contains(&lag_ms(&mut client))
         );
     }
-    client.expect("CACHE.GET k", "[miss, nil, nil, 0]");
+    client.expect("CACHE.GET k", "[miss, nil, <stamp>, 0]");
     assert!((1..=540_000).contains(&client.run("CACHE.SETJ k v PERSIST NX").int()));
     client.expect("TYPE k", "CGentry--");
     client.expect("CACHE.SETJ k other PERSIST NX", "nil");
@@ -149,7 +149,7 @@ impl LaggingRow {
 
     /// Returns the version that it saw, or `None` for "no such row".
     fn read_through(&self, client: &mut Client) -> Option<usize> {
-        let read = client.read("k BLOCK 0 RELAY LEASE 9m");
+        let read = client.read("k BLOCK 0 LEASE 9m");
         let Some(token) = read.token else { return read.value.map(|version| version.parse().unwrap()) };
         let version = Some(self.version()).filter(|version| version % 2 == 0);
         thread::sleep(Duration::from_millis(3));

@@ -89,10 +89,10 @@ fn after_the_pass_its_tokens_still_fill_and_nobody_waits_for_them() {
 fn the_old_value_is_dropped_and_gates_still_apply() {
     let server = Server::start();
     let mut client = server.client();
-    client.must("SETBIT gate 0 1; SET k old; CACHE.INVALIDATE k SOFT 9m");
+    client.must("SETBIT gate 1 1; CACHE.BF.READY gate; SET k old; CACHE.INVALIDATE k SOFT 9m");
     let token = client.lease("k");
     client.expect(&format!("CACHE.ABORT k {token} PASS 9m"), "1");
-    client.expect("CACHE.GET k", "[miss, nil, nil, 0]");
+    client.expect("CACHE.GET k", "[miss, nil, <stamp>, 0]");
     client.expect("CACHE.GETORMARKIF k gate 5", "[null, nil, nil, 0]");
     assert_eq!(client.read("k").summary(), "lease");
 }

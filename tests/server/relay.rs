@@ -1,18 +1,17 @@
-//! `RELAY`: waiters on a key that changes faster than it loads.
+//! Relaying: waiters on a key that changes faster than it loads.
 
 use std::collections::BTreeMap;
 
 use crate::harness::{Client, Server};
 
-const RELAY: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0 RELAY";
-const PLAIN: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0";
+const READ: &str = "CACHE.GETORMARK k LEASE 9m BLOCK 0";
 
 fn refuse(client: &mut Client, value: &str, token: &str) {
     client.expect(&format!("CACHE.SETJ k {value} EX 60 TOKEN {token}"), "nil");
 }
 
 #[test]
-fn a_refused_fill_answers_relay_waiters_wherever_they_stand_and_stores_nothing() {
+fn a_refused_fill_answers_the_waiters_that_came_in_time_and_stores_nothing() {
     let server = Server::unswept("cacheguard.policies k");
     let mut client = server.client();
     let invalidations = ["CACHE.INVALIDATE k", "DEL k", "FLUSHALL"];
@@ -23,11 +22,11 @@ fn a_refused_fill_answers_relay_waiters_wherever_they_stand_and_stores_nothing()
     {
         client.must("DEL k; CACHE.RESETSTATS");
         let token = client.lease("k LEASE 9m");
-        let [mut promoted, mut second, mut relayed, mut last, mut gated] =
-            [PLAIN, PLAIN, RELAY, PLAIN, "CACHE.GETORMARKIF k gate 1 relay BLOCK 0"]
-                .map(|it| server.waiter(it));
+        let [mut promoted, mut relayed, mut gated] =
+            [READ, READ, "CACHE.GETORMARKIF k gate 1 relay BLOCK 0"].map(|it| server.waiter(it));
         client.must(invalidation);
         let newer = promoted.receive().read().token.unwrap();
+        let [mut second, mut last] = [READ; 2].map(|it| server.waiter(it));
         client.expect(&format!("{fill} TOKEN {token}"), "nil");
         assert_eq!([relayed.receive(), gated.receive()].map(|reply| reply.to_string()), [answer; 2]);
         assert_eq!(client.run("CACHE.INSPECT k").field("state").text(), "loading");
@@ -49,17 +48,17 @@ fn a_waiter_gets_the_loads_that_were_valid_during_its_wait_and_no_earlier_one() 
     let server = Server::unswept("");
     let mut client = server.client();
     let first = client.lease("k LEASE 9m");
-    let mut loaders = [PLAIN; 3].map(|it| server.waiter(it)).into_iter();
+    let mut loaders = [READ; 3].map(|it| server.waiter(it)).into_iter();
     let mut invalidate = |client: &mut Client| {
         client.must("CACHE.INVALIDATE k");
         loaders.next().unwrap().receive().read().token.unwrap()
     };
     let second = invalidate(&mut client);
-    let mut early = server.waiter(RELAY);
+    let mut early = server.waiter(READ);
     let third = invalidate(&mut client);
-    let mut middle = server.waiter(RELAY);
+    let mut middle = server.waiter(READ);
     invalidate(&mut client);
-    let mut late = server.waiter(RELAY);
+    let mut late = server.waiter(READ);
 
     refuse(&mut client, "first", &first);
     assert_eq!(client.stat("waiters"), 3);
@@ -76,14 +75,14 @@ fn nothing_is_relayed_that_this_key_would_never_have_taken_with_a_token() {
     let server = Server::unswept("");
     let (mut client, mut elsewhere) = (server.client(), server.client());
     client.must("CACHE.GETORMARK k LEASE 9m; CACHE.GETORMARK other LEASE 9m");
-    let mut waiter = server.waiter(RELAY);
-    let [mut other_loader, _other_waiter] = [RELAY; 2].map(|it| server.waiter(&it.replace(" k ", " other ")));
+    let mut waiter = server.waiter(READ);
+    let [mut other_loader, _other_waiter] = [READ; 2].map(|it| server.waiter(&it.replace(" k ", " other ")));
     client.must("DEL other");
     elsewhere.must("SELECT 1");
     let tokens = [other_loader.receive().read().token.unwrap(), elsewhere.lease("k"), "0".repeat(40)];
     tokens.iter().for_each(|token| refuse(&mut client, "foreign", token));
     client.expect("CACHE.SETJ k unproven EX 60 NX", "nil");
-    assert_eq!(client.read("k RELAY").status, "wait");
+    assert_eq!(client.read("k").status, "wait");
     client.must("SET k new");
     assert_eq!((waiter.receive().read().summary(), client.stat("relayed")), ("hit new".into(), 0));
 }
@@ -93,7 +92,7 @@ fn a_waiter_that_is_left_without_a_permit_is_relayed_and_one_that_was_denied_is_
     let server = Server::unswept("cacheguard.policies \"k CONCURRENT 1\"");
     let mut client = server.client();
     let token = client.lease("k LEASE 9m");
-    let [mut queued, mut denied] = [RELAY, &format!("{RELAY} CALLER bad")].map(|it| server.waiter(it));
+    let [mut queued, mut denied] = [READ, &format!("{READ} CALLER bad")].map(|it| server.waiter(it));
     client.must(&format!("CACHE.INVALIDATE k; CACHE.DENY ADD bad; CACHE.SETJ k v EX 60 TOKEN {token}"));
     assert_eq!([queued.receive(), denied.receive()].map(|it| it.read().summary()), ["hit v", "denied"]);
     client.expect("TYPE k", "none");
@@ -119,7 +118,7 @@ fn on_a_key_that_changes_faster_than_it_loads_nobody_waits_longer_than_two_loads
         if step < READS {
             let mut reader = server.client();
             // The server has run the read, or blocked it, by the time that it sends the id.
-            reader.send_all(["CLIENT ID", RELAY]);
+            reader.send_all(["CLIENT ID", READ]);
             reading.insert(reader.receive().int(), (step, reader));
         }
         let clients = client.must("PING; CLIENT LIST").text();
@@ -146,7 +145,7 @@ fn a_relay_that_takes_several_slices_reaches_everyone_before_the_line_moves_on()
     let server = Server::unswept("cacheguard.policies \"k CONCURRENT 1\"");
     let (mut client, value) = (server.client(), "v".repeat(60_000));
     let token = client.lease("k LEASE 9m");
-    let mut waiters = server.waiters([RELAY; 200]);
+    let mut waiters = server.waiters([READ; 200]);
     client.must("CACHE.INVALIDATE k");
     refuse(&mut client, &value, &token);
     assert!(waiters.iter_mut().all(|waiter| waiter.receive().read().value.as_ref() == Some(&value)));
@@ -157,10 +156,10 @@ fn a_relay_that_takes_several_slices_reaches_everyone_before_the_line_moves_on()
 fn a_waiter_of_whom_the_node_cannot_tell_does_not_keep_a_relay_from_later_ones() {
     let server = Server::unswept("cacheguard.policies \"k CONCURRENT 0\"");
     let mut client = server.client();
-    let _early = server.waiter(RELAY);
+    let _early = server.waiter(READ);
     let token = client.lease("elsewhere LEASE 9m");
     client.must("RENAME elsewhere k");
-    let mut later = server.waiter(RELAY);
+    let mut later = server.waiter(READ);
     client.must("CACHE.INVALIDATE k");
     refuse(&mut client, "v", &token);
     assert_eq!((later.receive().read().summary(), client.stat("waiters")), ("hit v".into(), 1));
@@ -171,8 +170,10 @@ fn while_a_relay_is_unfinished_no_newcomer_overtakes_and_no_fill_is_lost() {
     let server = Server::unswept("");
     let mut client = server.client();
     let token = client.lease("k LEASE 9m");
-    let [_loader, mut next] = [PLAIN; 2].map(|it| server.waiter(it));
-    let _relayed = server.waiters([RELAY; 2000]);
+    let _loader = server.waiter(READ);
+    let _relayed = server.waiters([READ; 2000]);
+    client.must("CACHE.INVALIDATE k");
+    let mut next = server.waiter(READ);
     let refusals = vec![format!("CACHE.SETJ k old EX 60 TOKEN {token}"); 20].join(";");
     let replies = client.must_all(
         format!("CACHE.INVALIDATE k; {refusals}; DEL k; CACHE.GETORMARK k; CACHE.SETJ k new EX 60; DEL k")

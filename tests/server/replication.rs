@@ -28,12 +28,7 @@ const WRITES: &[(&str, &str, &str)] = &[
     ("PING", "CACHE.BF.RESERVE k 0.001 1000", "cache.bf.reserve"),
     ("PING", "CACHE.BF.ADD k a", "cache.bf.reserve cache.bf.add"),
     ("CACHE.BF.RESERVE k 0.001 2; EXPIRE k 500", "CACHE.BF.MADD k a b c d e f g", "cache.bf.add"),
-    ("CACHE.BF.ADD k a", "CACHE.BF.READY k", "cache.bf.ready"),
-    (
-        "CACHE.BF.RESERVE k 1e-9 1 NONSCALING; CACHE.BF.READY k",
-        "CACHE.BF.MADD k a b c d e",
-        "cache.bf.add cache.bf.unready",
-    ),
+    ("CACHE.BF.RESERVE k 1e-9 1 NONSCALING", "CACHE.BF.MADD k a b c d e", "cache.bf.add"),
 ];
 
 /// Those with options that the first release lacks.
@@ -54,8 +49,18 @@ const NEWER_WRITES: &[(&str, &str, &str)] = &[
     ),
 ];
 
+/// Those that no release has.
+const NEWEST_WRITES: &[(&str, &str, &str)] = &[
+    ("SET k v", "CACHE.CHANGING k 9m", "cache.invalidate"),
+    ("SET k v", "CACHE.CHANGING k 9m SOFT 9m", "cache.invalidate"),
+    ("CACHE.GETORMARK k LEASE 9m", "CACHE.GETORMARK k LEASE 9m HEDGE 0", "cache.lease"),
+    ("SET k v", "CACHE.GETORMARK k LEASE 9m DISCARD v", "del cache.lease"),
+    ("PING", "CACHE.BF.BUILD k CAPACITY 9", "cache.bf.reserve"),
+    ("PING", "CACHE.BF.BUILD k BITMAP", "set"),
+];
+
 fn all_writes() -> impl Iterator<Item = &'static (&'static str, &'static str, &'static str)> {
-    WRITES.iter().chain(NEWER_WRITES)
+    WRITES.iter().chain(NEWER_WRITES).chain(NEWEST_WRITES)
 }
 
 const NOT_WRITES: &[(&str, &str)] = &[
@@ -64,7 +69,7 @@ const NOT_WRITES: &[(&str, &str)] = &[
     ("CACHE.GETORMARK k LEASE 9m", "CACHE.GETORMARK k"),
     ("CACHE.GETORMARK k LEASE 9m", "CACHE.GETORMARK k BLOCK 5"),
     ("CACHE.GETORMARK k; CACHE.ABORT k T RETRY 9m", "CACHE.GETORMARK k"),
-    ("SETBIT gate 0 1", "CACHE.GETORMARKIF k gate 5"),
+    ("SETBIT gate 1 1; CACHE.BF.READY gate", "CACHE.GETORMARKIF k gate 5"),
     ("CACHE.GETORMARK k; DEL k", "CACHE.SETJ k v EX 60 TOKEN T"),
     ("CACHE.GETORMARK k; SET k v", "CACHE.ABORT k T"),
     ("CACHE.GETORMARK k; CACHE.ABORT k T", "CACHE.EXTEND k T 1s"),
@@ -99,6 +104,10 @@ fn prepare(client: &mut Client, key: &str, preparation: &str, command: &str) -> 
 
 pub fn write_what_the_first_release_can(client: &mut Client) {
     write_first(client, WRITES.len());
+}
+
+pub fn write_what_the_last_release_can(client: &mut Client) {
+    write_first(client, WRITES.len() + NEWER_WRITES.len());
 }
 
 pub fn write_everything(client: &mut Client) {

@@ -119,5 +119,5 @@ fn nothing_that_a_loader_does_lengthens_the_life_of_a_key_that_expire_shortened(
         "MULTI; CACHE.SETJ k old EX 60 STALE 1h; PEXPIRE k 300; CACHE.GETORMARK k REFRESH 1h LEASE 9m; EXEC",
     );
     client.let_pass(300);
-    client.expect("CACHE.GET k", "[miss, nil, nil, 0]");
+    client.expect("CACHE.GET k", "[miss, nil, <stamp>, 0]");
 }

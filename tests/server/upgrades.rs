@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::filters::{count_true, load_chunk, scan_dump};
 use crate::harness::{Chance, Client, Server, library, released_libraries};
 use crate::history::{Workload, session};
-use crate::replication::{write_everything, write_what_the_first_release_can};
+use crate::replication::{write_what_the_first_release_can, write_what_the_last_release_can};
 
 /// An upgrade from each release, and a rollback to it.
 fn directions() -> impl Iterator<Item = (&'static Path, &'static Path)> {
@@ -45,13 +45,13 @@ impl Promises {
         if has_first_release(libraries) {
             write_what_the_first_release_can(&mut client);
         } else {
-            write_everything(&mut client);
+            write_what_the_last_release_can(&mut client);
             client.must("CACHE.SETJ tagged v EX 500 TAGS 2 a b; CACHE.SETNULL tagged-null TAGS 1 a");
         }
         client.must("CACHE.SETJ windowed v EX 500 STALE 1h; CACHE.SETNULL null");
         client.must("CACHE.BF.RESERVE ids 1e-9 10; SET refreshed v EX 500; LOCK.ACQUIRE lock first EX 500");
         count_true(&mut client, "CACHE.BF.MADD ids", 0..1000);
-        client.must("CACHE.BF.READY ids; CACHE.BF.RESERVE gate 1e-12 10; CACHE.BF.READY gate");
+        client.must("CACHE.BF.RESERVE gate 1e-12 10");
 
         let extended = client.lease("succeeded LEASE 9m");
         client.expect(&format!("CACHE.EXTEND succeeded {extended} 1ms"), "1");
@@ -82,7 +82,10 @@ impl Promises {
         client.expect("LOCK.ACQUIRE lock third EX 500", "nil");
         client.expect("LOCK.RELEASE lock second", "1");
         assert!(client.run("LOCK.ACQUIRE lock third EX 500").int() > self.fence);
+        client.must("CACHE.BF.READY gate");
         client.expect("CACHE.GETORMARKIF ghost gate ghost", "[null, nil, nil, 0]");
+        // An earlier release stores that mark, and this build doesn't.
+        client.must("DEL gate");
         count_true(client, "CACHE.BF.MADD ids", 1000..5000);
         assert_eq!(count_true(client, "CACHE.BF.MEXISTS ids", 0..5000), 5000);
     }
@@ -128,6 +131,32 @@ fn dump_and_scandump_payloads_open_whole() {
         }
         assert_eq!(target.contents(), source.contents(), "{to:?}");
         promises.assert_kept(&mut writer);
+    }
+}
+
+#[test]
+fn a_mark_that_a_release_stored_or_replicated_is_ignored_and_its_items_stay() {
+    for release in released_libraries() {
+        let mut server = started_with(release, "appendonly yes\nappendfsync always");
+        let streamed = server.replica("");
+        server.client().must(
+            "CACHE.BF.ADD gate real; CACHE.BF.READY gate; SETBIT bitmap 0 1;
+             CACHE.BF.RESERVE full 1e-9 1 NONSCALING; CACHE.BF.READY full; CACHE.BF.MADD full a b",
+        );
+        let synced = server.replica("");
+        server.wait_for_replica(&streamed);
+        [&streamed, &synced].iter().for_each(|replica| drop(replica.client().must("REPLICAOF NO ONE")));
+        install(&server, library());
+        server.restart();
+        for successor in [&server, &streamed, &synced] {
+            let questions = [
+                "CACHE.GATE gate lost",
+                "CACHE.GATE bitmap 1",
+                "CACHE.BF.EXISTS gate real",
+                "CACHE.BF.EXISTS full a",
+            ];
+            assert_eq!(format!("{:?}", successor.client().pipeline(questions)), "[unready, unready, 1, 1]");
+        }
     }
 }
 

@@ -16,13 +16,16 @@ use crate::text::shown;
 const SHED_REASONS: [&str; 5] = ["rate", "concurrent", "backoff", "breaker", "records"];
 
 /// Each has the name of its field in `CACHE.STATS`.
-const COUNTERS: [(&str, &str); 10] = [
+const COUNTERS: [(&str, &str); 13] = [
     ("breaker_opens", "Times that a breaker has opened"),
     ("relayed", "Reads that were answered from a refused fill"),
     ("gated", "Nulls that came from a gate"),
     ("gate_unready", "Misses that passed a gate because it was not ready"),
     ("fills", "Loads whose result was stored"),
     ("fills_refused", "Loads whose result was refused"),
+    ("fills_suspect", "Writes that may hold a row from before an invalidation, and so live briefly"),
+    ("unknowns", "Writes for which the node didn't know whether an invalidation had come"),
+    ("hedges", "Leases that were granted beside another, or during a back-off"),
     ("aborts", "Loads that were given up"),
     ("leases_expired", "Leases that ran out"),
     ("invalidations", "Invalidations of a key"),

@@ -1,10 +1,12 @@
 //! The stored form of a filter: a header, then its bits in chunks. Numbers are little-endian.
 //!
 //! ```text
-//! header  "CGBF" version:u8 ready:u8 expansion:u32 error_rate:f64 seed:32 layers:u8
+//! header  "CGBF" version:u8 mark:u8 expansion:u32 error_rate:f64 seed:32 layers:u8
 //!         (capacity:u64 count:u64 bytes:u64 hashes:u32)*layers checksum:u64
 //! chunk   up to CHUNK_BYTES of one layer, then checksum:u64 of those bytes, their offset and the seed
 //! ```
+//!
+//! `mark` is written as 0. A 1 is read and ignored: a stored mark can't know of the adds that came after it.
 //!
 //! `SCANDUMP`, the AOF and replication send these as they are, and no chunks for a filter without items: a
 //! header alone creates an empty one. An RDB has its own checksum and holds the header and every chunk's
@@ -59,13 +61,13 @@ fn read_header(header: &[u8]) -> Result<(Filter, Vec<(Shape, u64)>), FormatError
     FormatError::check_version(input.try_get_u8()?, VERSION)?;
     FormatError::unless(xxh3_64(checked) == u64::from_le_bytes(*checksum))?;
 
-    let (ready, expansion, error_rate) =
+    let (mark, expansion, error_rate) =
         (input.try_get_u8()?, input.try_get_u32_le()?, input.try_get_f64_le()?);
     let mut seed = Seed([0; 32]);
     input.try_copy_to_slice(&mut seed.0)?;
     let layer_count = usize::from(input.try_get_u8()?);
     FormatError::unless(
-        ready <= 1
+        mark <= 1
             && expansion <= MAX_EXPANSION
             && (MIN_ERROR_RATE..=MAX_ERROR_RATE).contains(&error_rate)
             && (1..=if expansion == 0 { 1 } else { MAX_LAYERS }).contains(&layer_count),
@@ -78,14 +80,14 @@ fn read_header(header: &[u8]) -> Result<(Filter, Vec<(Shape, u64)>), FormatError
         layers.push((shape, count));
     }
     FormatError::unless(input.is_empty())?;
-    Ok((Filter { ready: ready == 1, ..Filter::without_layers(seed, error_rate, expansion) }, layers))
+    Ok((Filter::without_layers(seed, error_rate, expansion), layers))
 }
 
 impl Filter {
     pub fn header(&self) -> Vec<u8> {
         let mut out = MAGIC.to_vec();
         out.put_u8(VERSION);
-        out.put_u8(self.ready.into());
+        out.put_u8(0);
         out.put_u32_le(self.expansion);
         out.put_f64_le(self.error_rate);
         out.put_slice(&self.seed.0);

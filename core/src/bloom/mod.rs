@@ -1,5 +1,6 @@
 //! Scaling Bloom filters: a list of layers, each larger and stricter than the one before.
 
+pub mod bitmaps;
 pub mod build;
 pub mod dump;
 mod hashing;
@@ -14,7 +15,7 @@ use std::collections::BTreeSet;
 use super::relocation::Relocator;
 use crate::cache::gate::Presence;
 use crate::error::{Error, Result, invalid};
-use build::{Build, BuildToken, Term};
+use build::{Build, Term};
 pub use hashing::Seed;
 use layer::{BATCH, Layer};
 use sizing::{MAX_LAYERS, Params, Shape};
@@ -24,9 +25,7 @@ pub struct Filter {
     error_rate: f64,
     /// Zero for a filter that doesn't scale.
     expansion: u32,
-    /// The plain mark, which is stored.
-    ready: bool,
-    build: Build,
+    pub build: Build,
     /// Never empty.
     layers: Vec<Layer>,
     /// The offsets of chunks that `LOADCHUNK` has yet to bring.
@@ -55,7 +54,7 @@ impl Filter {
 
     fn without_layers(seed: Seed, error_rate: f64, expansion: u32) -> Self {
         let (build, layers, missing) = Default::default();
-        Self { seed, error_rate, expansion, ready: false, build, layers, missing }
+        Self { seed, error_rate, expansion, build, layers, missing }
     }
 
     fn layer_rate(&self, index: usize) -> f64 {
@@ -171,18 +170,9 @@ impl Filter {
         }
     }
 
-    /// Whether gates trust it, by either mark.
+    /// Whether gates trust it.
     pub fn is_ready(&self, term: Term) -> bool {
-        (self.ready || self.build.is_marked(term)) && self.missing.is_empty()
-    }
-
-    pub fn build_token(&self, term: Term) -> BuildToken {
-        self.build.token(term)
-    }
-
-    /// Marks the filter for this term if the token still holds, and returns whether it does.
-    pub fn finish_build(&mut self, token: BuildToken, term: Term) -> bool {
-        self.missing.is_empty() && self.build.mark(token, term)
+        self.build.is_marked(term) && self.missing.is_empty()
     }
 
     pub fn presence(&self, item: &[u8], term: Term) -> Presence {
@@ -200,11 +190,6 @@ impl Filter {
             ));
         }
         Ok(())
-    }
-
-    /// Returns whether the plain mark changed.
-    pub fn set_ready(&mut self, ready: bool) -> bool {
-        std::mem::replace(&mut self.ready, ready) != ready
     }
 
     pub fn count(&self) -> u64 {

@@ -174,18 +174,19 @@ fn the_strictest_filter_stops_at_its_last_layer_and_still_loads() {
 fn a_dump_loads_in_any_order_and_is_trusted_only_when_whole() {
     let mut original = filter(0.001, 700_000, 2, 1);
     add(&mut original, &["a", "b"]);
-    original.set_ready(true);
     let parts = dump(&original);
     assert_eq!((parts.len(), parts[0].0), (3, HEADER_ITERATOR));
 
     let mut copy = Filter::from_header(&parts[0].1, ANY_SIZE).unwrap();
     for (iterator, chunk) in [&parts[2], &parts[2], &parts[1]] {
+        copy.build.mark(None, TERM);
         assert_eq!((copy.presence(b"z", TERM), copy.may_contain(b"a")), (Presence::Unready, true));
         let mut damaged = chunk.clone();
         damaged[5] ^= 1;
         assert_eq!(copy.load_chunk(*iterator, &damaged), Err(BAD_DATA));
         copy.load_chunk(*iterator, chunk).unwrap();
     }
+    assert!(!copy.is_ready(TERM) && copy.build.mark(None, TERM));
     assert_eq!(
         [copy.presence(b"a", TERM), copy.presence(b"z", TERM)],
         [Presence::MayExist, Presence::CannotExist]

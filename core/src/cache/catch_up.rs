@@ -1,7 +1,7 @@
 //! An entry as it is after the invalidations of its tags, before the sweep has stored that.
 
+use super::caps::Caps;
 use super::entry::Entry;
-use crate::lag::Lag;
 use crate::tags::effect::Effect;
 use crate::tags::registry::{Missed, Registry};
 use crate::time::Millis;
@@ -21,7 +21,8 @@ pub fn caught_up(entry: &Entry, registry: &Registry, late_fill: Millis) -> Optio
 pub fn applied(entry: &Entry, effects: &[Effect], late_fill: Millis) -> Entry {
     // The usual case needs no copy of the value.
     if let (Some(first @ Effect { soft: Millis::ZERO, .. }), None) = (effects.first(), entry.lag()) {
-        return Entry::VACANT.with_lag(first.lag().filter(|_| !entry.is_spent(first.at, late_fill)));
+        let lag = first.lag().filter(|_| !entry.is_spent(first.at, late_fill));
+        return Entry::VACANT.with_caps(Caps::of_lag(lag));
     }
     let mut entry = entry.clone();
     _ = effects.iter().all(|effect| apply(*effect, &mut entry, late_fill));
@@ -41,6 +42,6 @@ fn apply(effect: Effect, entry: &mut Entry, late_fill: Millis) -> bool {
     } else {
         entry.vacate()
     }
-    entry.set_lag(Lag::merge(entry.lag(), effect.lag()));
+    entry.add_lag(effect.lag());
     keeps_value
 }

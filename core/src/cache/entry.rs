@@ -3,6 +3,7 @@
 #[cfg(test)]
 mod tests;
 
+use super::caps::Caps;
 use super::load::{Abort, Claim, Grant, Load, Loading};
 use super::state::{Content, KeyState};
 use super::value::{Life, Value};
@@ -22,7 +23,7 @@ pub enum Entry {
     /// Boxed because few values have a load at any time.
     Reloading(Box<(Value, Load)>, Option<Tagging>),
     /// With one of the other kinds. Boxed because it is rare.
-    Lagging(Box<(Lag, Entry)>),
+    Capped(Box<(Caps, Entry)>),
 }
 
 // Nulls and leases are numerous; with the server's wrapper they must stay near an empty string's size.
@@ -40,36 +41,55 @@ impl Entry {
         Self::Value(Value::new(bytes, Life { fresh_until, ends }), None)
     }
 
-    /// For an entry that has no lag.
-    pub fn with_lag(self, lag: Option<Lag>) -> Self {
-        match lag {
-            Some(lag) => Self::Lagging(Box::new((lag, self))),
-            None => self,
-        }
+    /// For an entry that has none. Only a value can be suspect.
+    #[inline]
+    pub fn with_caps(self, mut caps: Caps) -> Self {
+        caps.is_suspect &= self.held_value().is_some();
+        if caps.is_empty() { self } else { Self::Capped(Box::new((caps, self))) }
     }
 
-    /// It may have ended.
+    #[inline]
+    pub fn caps(&self) -> &Caps {
+        if let Self::Capped(capped) = self { &capped.0 } else { Caps::NONE }
+    }
+
+    /// What its lag and its open changes do to it. It may have ended.
+    #[inline]
     pub fn lag(&self) -> Option<Lag> {
-        if let Self::Lagging(lagging) = self { Some(lagging.0) } else { None }
+        if let Self::Capped(capped) = self { capped.0.first() } else { None }
     }
 
-    /// The entry without its lag.
+    /// The entry without its caps.
     pub fn held(&self) -> &Self {
-        if let Self::Lagging(lagging) = self { &lagging.1 } else { self }
+        if let Self::Capped(capped) = self { &capped.1 } else { self }
     }
 
     fn held_mut(&mut self) -> &mut Self {
-        if let Self::Lagging(lagging) = self { &mut lagging.1 } else { self }
+        if let Self::Capped(capped) = self { &mut capped.1 } else { self }
     }
 
-    pub fn set_lag(&mut self, lag: Option<Lag>) {
-        *self = std::mem::replace(self.held_mut(), Self::VACANT).with_lag(lag);
+    fn take_caps(&mut self) -> Caps {
+        if let Self::Capped(capped) = self { std::mem::take(&mut capped.0) } else { Caps::default() }
+    }
+
+    pub fn set_caps(&mut self, caps: Caps) {
+        *self = std::mem::replace(self.held_mut(), Self::VACANT).with_caps(caps);
+    }
+
+    fn set_held(&mut self, held: Self) {
+        *self = held.with_caps(self.take_caps());
+    }
+
+    pub fn add_lag(&mut self, lag: Option<Lag>) {
+        let mut caps = self.take_caps();
+        caps.add_lag(lag);
+        self.set_caps(caps);
     }
 
     pub fn tagging(&self) -> Option<Tagging> {
         match self.held() {
             Self::Null { tagging, .. } | Self::Value(_, tagging) | Self::Reloading(_, tagging) => *tagging,
-            Self::Loading(_) | Self::Lagging(_) => None,
+            Self::Loading(_) | Self::Capped(_) => None,
         }
     }
 
@@ -82,24 +102,30 @@ impl Entry {
         }
     }
 
-    /// Drops all but its lag.
+    /// Drops all but its lag and its open changes.
     pub fn vacate(&mut self) {
-        *self.held_mut() = Self::VACANT;
+        self.set_held(Self::VACANT);
     }
 
-    /// Carries out the invalidation of a lag that has ended.
+    /// Carries out the invalidation of each lag or change that has ended.
     pub fn settle(&mut self, now: Time) {
-        let Some(lag) = self.lag().filter(|lag| lag.until <= now) else { return };
-        self.set_lag(None);
-        match self {
-            Self::Value(..) | Self::Reloading(..) => self.soften(lag.stale_until()),
-            _ => *self = Self::VACANT,
-        }
+        let Some(lag) = self.caps().ended(now) else { return };
+        self.set_caps(self.caps().pending(now));
+        if self.held_value().is_some() { self.soften(lag.stale_until()) } else { self.vacate() }
     }
 
     /// Whether it has nothing to serve and no token that could fill, now or later.
     pub fn is_spent(&self, now: Time, late_fill: Millis) -> bool {
-        self.held().expires(late_fill).min(self.expires(late_fill)) <= now
+        self.held().expires(late_fill).min(self.end_under_lag().unwrap_or(Time::NEVER)) <= now
+    }
+
+    /// When a lag leaves nothing of what it holds.
+    fn end_under_lag(&self) -> Option<Time> {
+        let lag = self.lag()?;
+        Some(
+            self.held_value()
+                .map_or(lag.until, |value| value.life().ends.clamp(lag.until, lag.stale_until())),
+        )
     }
 
     /// Whether its key counts as missing. A key can outlast its entry for a lag, or through a tag's invalidation.
@@ -186,7 +212,7 @@ impl Entry {
     fn other_state(&self, now: Time) -> KeyState<'_> {
         let content = match self {
             Self::Null { until, .. } if now < *until => Content::Null { until: *until },
-            Self::Lagging(lagging) => return lagging.1.state(now).under(lagging.0, now),
+            Self::Capped(capped) => return capped.1.state(now).under(&capped.0, now),
             _ => self.held_value().map_or(Content::Nothing, |value| Content::of(value, now)),
         };
         KeyState {
@@ -198,33 +224,55 @@ impl Entry {
 
     /// The latest of its deadlines, which becomes the key's TTL.
     pub fn expires(&self, late_fill: Millis) -> Time {
-        let value_ends = self.held_value().map(|value| value.life().ends);
-        let content_ends = match (self, self.lag()) {
-            (_, Some(lag)) => {
-                return value_ends.map_or(lag.until, |ends| ends.clamp(lag.until, lag.stale_until()));
-            }
-            (Self::Null { until, .. }, _) => *until,
-            _ => value_ends.unwrap_or(Time(0)),
+        if let Some((content_ends, last_end)) = self.end_under_lag().zip(self.caps().last_end(Time::NEVER)) {
+            return content_ends.max(last_end);
+        }
+        let content_ends = match self {
+            Self::Null { until, .. } => *until,
+            _ => self.held_value().map_or(Time(0), |value| value.life().ends),
         };
         self.load().map_or(content_ends, |load| content_ends.max(load.ends(late_fill)))
     }
 
+    fn has_value_at(&self, now: Time) -> bool {
+        self.held_value().is_some_and(|value| now < value.life().ends)
+    }
+
     pub fn lease(&mut self, grant: Grant, late_fill: Millis) {
-        self.settle(grant.token.granted());
-        let load = Load::granted(grant, self.load().cloned(), late_fill);
-        if self.held_value().is_some_and(|value| grant.token.granted() < value.life().ends) {
+        self.grant(grant, |previous| Load::granted(grant, previous, late_fill));
+    }
+
+    /// For a caller with `HEDGE`. The key's other leases and its back-off stay as they are.
+    pub fn lease_beside(&mut self, grant: Grant, late_fill: Millis) {
+        self.grant(grant, |previous| match previous {
+            Some(load) => load.with_hedge(grant.token),
+            None => Load::granted(grant, None, late_fill),
+        });
+    }
+
+    fn grant(&mut self, Grant { token, .. }: Grant, next: impl FnOnce(Option<Load>) -> Load) {
+        self.settle(token.granted());
+        let load = next(self.load().cloned());
+        if self.has_value_at(token.granted()) {
             self.set_reload(Some(load));
         } else {
-            *self.held_mut() = Self::Loading(load);
+            self.set_held(Self::Loading(load));
         }
     }
 
     /// Returns whether it applied.
     pub fn abort(&mut self, claim: Claim, how: Abort, now: Time, late_fill: Millis) -> bool {
-        let applies = self.load_mut().is_some_and(|load| load.abort(claim, how, now, late_fill));
-        // Nothing will replace the old value, so it would be served for the whole of its stale window.
-        if let (true, Abort::Pass(_), Some(load)) = (applies, how, self.load()) {
-            *self.held_mut() = Self::Loading(load.clone());
+        let has_value = self.has_value_at(now);
+        let Some(load) = self.load_mut() else { return false };
+        let applies = load.abort(claim, how, now, late_fill);
+        match how {
+            Abort::Retry(_) if applies && !has_value => load.admit_after_failure(),
+            // Nothing will replace the old value, so it would be served for the whole of its stale window.
+            Abort::Pass(_) if applies => {
+                let load = load.clone();
+                self.set_held(Self::Loading(load));
+            }
+            _ => {}
         }
         applies
     }
@@ -249,15 +297,18 @@ impl Entry {
 
     /// Moves the end of the fresh time; the stale window keeps its length. An endless fresh time has none.
     pub fn keep_fresh_until(&mut self, until: Time) {
+        let is_suspect = self.caps().is_suspect;
         self.change_life(|Life { fresh_until, ends }| {
+            let until = if is_suspect { until.min(fresh_until) } else { until };
             let window = if ends == fresh_until { Millis::ZERO } else { ends.left(fresh_until) };
             Life { fresh_until: until, ends: until.plus(window) }
         });
     }
 
     pub fn relocate(&mut self, relocator: &impl Relocator) {
-        if let Self::Lagging(lagging) = self {
-            relocator.boxed(lagging);
+        if let Self::Capped(capped) = self {
+            relocator.boxed(capped);
+            relocator.list(&mut capped.0.changes);
         }
         if let Self::Reloading(both, _) = self.held_mut() {
             relocator.boxed(both);
@@ -268,13 +319,15 @@ impl Entry {
         if let Some(others) = self.load_mut().and_then(|load| load.others.as_mut()) {
             relocator.boxed(others);
             relocator.list(&mut others.extended);
+            relocator.list(&mut others.hedges);
         }
     }
 
     pub fn heap_bytes(&self) -> usize {
         let reload = if matches!(self.held(), Self::Reloading(..)) { size_of::<(Value, Load)>() } else { 0 };
-        let lag = self.lag().map_or(0, |_| size_of::<(Lag, Self)>());
+        let caps =
+            if self.caps().is_empty() { 0 } else { size_of::<(Caps, Self)>() + self.caps().heap_bytes() };
         let value = self.held_value().map_or(0, Value::heap_bytes);
-        size_of::<Self>() + lag + reload + value + self.load().map_or(0, Load::heap_bytes)
+        size_of::<Self>() + caps + reload + value + self.load().map_or(0, Load::heap_bytes)
     }
 }

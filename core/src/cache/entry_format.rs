@@ -8,9 +8,12 @@
 //!         kind 3, value being reloaded: as 2, then load
 //!         kind 4, lagging:  until:i64 soft:i64, then a lower kind and its body; version 2
 //!         kind 5, tagged:   label, then a lower kind and its body, which holds a value or a null; version 3
+//!         kind 6, capped:   is_suspect:u8 count:u8 (id:u64 until:i64 soft:i64)*count, of its open changes, then a kind
+//!                           below 5 and its body; version 4. It comes after a label
 //! label   born:i64 unswept:u8 count:u16 (length_less_one:u8 tag)*count
-//! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count [pass]
+//! load    secret:u64 newest:u32 until:i64 flags:u8 count:u8 (id:u32 end:i64)*count [pass] [hedges]
 //! pass    until:i64 leases_end:i64            version 2, if its flag is set
+//! hedges  count:u8 (id:u32 granted:i64 end:i64)*count     version 4, if its flag is set
 //! ```
 //!
 //! In an RDB the header is followed by a value's bytes and, if it has a label, by its database as an `i32`.
@@ -20,15 +23,16 @@
 
 use bytes::{Buf, BufMut};
 
+use super::caps::{Caps, MAX_CHANGES, OpenChange};
 use super::entry::Entry;
-use super::load::{Load, MAX_EXTENDED, Others, Pass};
+use super::load::{Hedge, Load, MAX_EXTENDED, MAX_HEDGES, Others, Pass};
 use super::value::{Life, Value};
 use crate::error::FormatError;
 use crate::lag::Lag;
 use crate::tags::label::Label;
 use crate::time::{Millis, Time};
 
-const VERSION: u8 = 3;
+const VERSION: u8 = 4;
 
 const NULL: u8 = 0;
 const LOADING: u8 = 1;
@@ -36,13 +40,24 @@ const VALUE: u8 = 2;
 const RELOADING: u8 = 3;
 const LAGGING: u8 = 4;
 const TAGGED: u8 = 5;
+const CAPPED: u8 = 6;
 
 const ABORTED: u8 = 1;
 const EXTENDED: u8 = 2;
 const HAS_PASS: u8 = 4;
+const HAS_HEDGES: u8 = 8;
+
+fn has_more_than_a_lag(caps: &Caps) -> bool {
+    caps.is_suspect || !caps.changes.is_empty()
+}
 
 fn version_for(entry: &Entry, label: Option<&Label>) -> u8 {
     match label {
+        _ if has_more_than_a_lag(entry.caps())
+            || entry.load().is_some_and(|load| !load.hedges().is_empty()) =>
+        {
+            4
+        }
         Some(_) => 3,
         None if entry.lag().is_some() || entry.load().is_some_and(|load| load.pass().is_some()) => 2,
         None => 1,
@@ -58,13 +73,30 @@ pub fn write_header(entry: &Entry, label: Option<&Label>, out: &mut Vec<u8>) {
     write_body(entry, out);
 }
 
+fn write_lag(lag: Lag, out: &mut Vec<u8>) {
+    out.put_i64_le(lag.until.0);
+    out.put_i64_le(lag.soft.0);
+}
+
+fn write_caps(caps: &Caps, out: &mut Vec<u8>) {
+    if has_more_than_a_lag(caps) {
+        out.put_slice(&[CAPPED, caps.is_suspect.into(), caps.changes.len() as u8]);
+        for change in &caps.changes {
+            out.put_u64_le(change.id);
+            write_lag(change.lag, out);
+        }
+    }
+    if let Some(lag) = caps.lag {
+        out.put_u8(LAGGING);
+        write_lag(lag, out);
+    }
+}
+
 fn write_body(entry: &Entry, out: &mut Vec<u8>) {
     match entry {
-        Entry::Lagging(lagging) => {
-            out.put_u8(LAGGING);
-            out.put_i64_le(lagging.0.until.0);
-            out.put_i64_le(lagging.0.soft.0);
-            return write_body(&lagging.1, out);
+        Entry::Capped(capped) => {
+            write_caps(&capped.0, out);
+            return write_body(&capped.1, out);
         }
         Entry::Null { until, .. } => {
             out.put_u8(NULL);
@@ -93,7 +125,12 @@ fn write_load(load: &Load, out: &mut Vec<u8>) {
     out.put_u64_le(load.secret);
     out.put_u32_le(load.newest);
     out.put_i64_le(load.until.0);
-    let flags = [(load.aborted, ABORTED), (load.extended, EXTENDED), (load.pass().is_some(), HAS_PASS)];
+    let flags = [
+        (load.aborted, ABORTED),
+        (load.extended, EXTENDED),
+        (load.pass().is_some(), HAS_PASS),
+        (!load.hedges().is_empty(), HAS_HEDGES),
+    ];
     out.put_u8(flags.into_iter().map(|(is_set, flag)| u8::from(is_set) * flag).sum());
     out.put_u8(load.extended_others().len() as u8);
     for (id, end) in load.extended_others() {
@@ -104,6 +141,14 @@ fn write_load(load: &Load, out: &mut Vec<u8>) {
         out.put_i64_le(pass.until.0);
         out.put_i64_le(pass.leases_end.0);
     }
+    if !load.hedges().is_empty() {
+        out.put_u8(load.hedges().len() as u8);
+    }
+    for hedge in load.hedges() {
+        out.put_u32_le(hedge.id);
+        out.put_i64_le(hedge.granted.0);
+        out.put_i64_le(hedge.end.0);
+    }
 }
 
 /// A value comes back with empty bytes, for the caller to supply. So does its place in the index.
@@ -111,15 +156,8 @@ pub fn read_header(mut input: &[u8]) -> Result<(Entry, Option<Label<'_>>), Forma
     let input = &mut input;
     let version = input.try_get_u8()?;
     FormatError::check_version(version, VERSION)?;
-    let (mut label, mut lag) = (None, None);
-    if let Some(rest) = input.strip_prefix(&[TAGGED]) {
-        *input = rest;
-        label = Some(Label::read(input)?);
-    }
-    if let Some(rest) = input.strip_prefix(&[LAGGING]) {
-        *input = rest;
-        lag = Some(Lag { until: read_time(input)?, soft: Millis(read_time(input)?.0) });
-    }
+    let label = skip_kind(input, TAGGED).then(|| Label::read(input)).transpose()?;
+    let caps = read_caps(input)?;
     let held = match input.try_get_u8()? {
         NULL => Entry::null(read_time(input)?),
         LOADING if label.is_none() => Entry::Loading(read_load(input)?),
@@ -132,9 +170,44 @@ pub fn read_header(mut input: &[u8]) -> Result<(Entry, Option<Label<'_>>), Forma
         }
         _ => return Err(FormatError::Damaged),
     };
-    let entry = held.with_lag(lag);
+    FormatError::unless(!caps.is_suspect || held.bytes().is_some())?;
+    let entry = held.with_caps(caps);
     FormatError::unless(input.is_empty() && version == version_for(&entry, label.as_ref()))?;
     Ok((entry, label))
+}
+
+/// Returns whether that kind came next.
+fn skip_kind(input: &mut &[u8], kind: u8) -> bool {
+    input.strip_prefix(&[kind]).inspect(|rest| *input = rest).is_some()
+}
+
+/// A count of at most `most`, and that many items.
+fn read_list<T>(
+    input: &mut &[u8],
+    most: usize,
+    read: impl Fn(&mut &[u8]) -> Result<T, FormatError>,
+) -> Result<Vec<T>, FormatError> {
+    let count = usize::from(input.try_get_u8()?);
+    FormatError::unless(count <= most)?;
+    (0..count).map(|_| read(input)).collect()
+}
+
+fn read_lag(input: &mut &[u8]) -> Result<Lag, FormatError> {
+    Ok(Lag { until: read_time(input)?, soft: Millis(read_time(input)?.0) })
+}
+
+fn read_caps(input: &mut &[u8]) -> Result<Caps, FormatError> {
+    let mut caps = Caps::default();
+    if skip_kind(input, CAPPED) {
+        let flag = input.try_get_u8()?;
+        caps.is_suspect = flag == 1;
+        caps.changes = read_list(input, MAX_CHANGES, |input| {
+            Ok(OpenChange { id: input.try_get_u64_le()?, lag: read_lag(input)? })
+        })?;
+        FormatError::unless(flag <= 1 && has_more_than_a_lag(&caps))?;
+    }
+    caps.lag = skip_kind(input, LAGGING).then(|| read_lag(input)).transpose()?;
+    Ok(caps)
 }
 
 pub fn read_time(input: &mut &[u8]) -> Result<Time, FormatError> {
@@ -145,22 +218,26 @@ pub fn read_time(input: &mut &[u8]) -> Result<Time, FormatError> {
 
 fn read_load(input: &mut &[u8]) -> Result<Load, FormatError> {
     let (secret, newest, until) = (input.try_get_u64_le()?, input.try_get_u32_le()?, read_time(input)?);
-    let (flags, count) = (input.try_get_u8()?, input.try_get_u8()?);
-    FormatError::unless(flags & !(ABORTED | EXTENDED | HAS_PASS) == 0 && usize::from(count) <= MAX_EXTENDED)?;
-    let extended = (0..count)
-        .map(|_| Ok((input.try_get_u32_le()?, read_time(input)?)))
-        .collect::<Result<Vec<_>, FormatError>>()?;
+    let flags = input.try_get_u8()?;
+    FormatError::unless(flags & !(ABORTED | EXTENDED | HAS_PASS | HAS_HEDGES) == 0)?;
+    let extended = read_list(input, MAX_EXTENDED, |input| Ok((input.try_get_u32_le()?, read_time(input)?)))?;
     let pass = match flags & HAS_PASS {
         0 => None,
         _ => Some(Pass { until: read_time(input)?, leases_end: read_time(input)? }),
     };
+    let read_hedge = |input: &mut &[u8]| {
+        Ok(Hedge { id: input.try_get_u32_le()?, granted: read_time(input)?, end: read_time(input)? })
+    };
+    let hedges = if flags & HAS_HEDGES == 0 { Vec::new() } else { read_list(input, MAX_HEDGES, read_hedge)? };
+    FormatError::unless(hedges.is_empty() == (flags & HAS_HEDGES == 0))?;
     Ok(Load {
         secret,
         newest,
         until,
         aborted: flags & ABORTED != 0,
         extended: flags & EXTENDED != 0,
-        others: Others { extended, pass }.boxed(),
+        admissions: 0,
+        others: Others { extended, pass, hedges }.boxed(),
     })
 }
 
@@ -169,7 +246,7 @@ mod tests {
     use super::*;
     use crate::cache::load::{Abort, Claim, Grant};
     use crate::cache::token::Token;
-    use crate::tags::history::Stamp;
+    use crate::tags::history::Micros;
 
     fn samples() -> Vec<Entry> {
         let mut entries = vec![Entry::null(Time(9)), Entry::value(b"", Time(5), Time::NEVER)];
@@ -177,20 +254,33 @@ mod tests {
             for now in [10, 30] {
                 let token = Token::new(3, Time(now), Millis(10), 0);
                 entry.lease(Grant { secret: 3, token }, Millis(1000));
-                let claim = Claim { token, is_live_in_pass: false };
+                let claim = Claim { token, is_live_beside: false };
                 assert!(entry.load_mut().unwrap().extend(claim, Millis(15), Time(now), Millis(1000)));
                 let mut passing = entry.clone();
                 assert!(passing.abort(claim, Abort::Pass(Millis(9)), Time(now), Millis(1000)));
                 assert_eq!([&entry, &passing].map(|entry| header(entry, None)[0]), [1, 2]);
-                entries.extend([entry.clone(), passing]);
+                let mut hedged = entry.clone();
+                hedged.lease_beside(
+                    Grant { secret: 3, token: Token::new(3, Time(now), Millis(9), 1) },
+                    Millis(1000),
+                );
+                assert_eq!(header(&hedged, None)[0], 4);
+                entries.extend([entry.clone(), passing, hedged]);
             }
         }
         let lag = Lag::new(Millis(7), Millis(8), Time(1));
-        entries.clone().into_iter().map(|entry| entry.with_lag(lag)).chain(entries).collect()
+        let changes = Vec::from_iter(lag.map(|lag| OpenChange { id: 5, lag }));
+        let all_caps = [
+            Caps::default(),
+            Caps::of_lag(lag),
+            Caps { is_suspect: true, ..Caps::default() },
+            Caps { lag, changes, is_suspect: true },
+        ];
+        entries.iter().flat_map(|entry| all_caps.clone().map(|caps| entry.clone().with_caps(caps))).collect()
     }
 
     fn label(tags: &[&'static [u8]]) -> Option<Label<'static>> {
-        Some(Label { born: Stamp(7), is_unswept: true, tags: tags.into() })
+        Some(Label { born: Micros(7), is_unswept: true, tags: tags.into() })
     }
 
     fn labelled_samples() -> impl Iterator<Item = (Entry, Option<Label<'static>>)> {

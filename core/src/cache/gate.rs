@@ -11,6 +11,15 @@ pub enum Presence {
 }
 
 impl Presence {
+    /// As `CACHE.GATE` replies.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::MayExist => "present",
+            Self::CannotExist => "absent",
+            Self::Unready => "unready",
+        }
+    }
+
     pub fn from_membership(present: bool) -> Self {
         if present { Self::MayExist } else { Self::CannotExist }
     }
@@ -31,13 +40,21 @@ pub fn is_outside_range(after_prefix: &[u8], (min, max): (i64, i64)) -> bool {
     id.is_some_and(|id| id < min.into() || id > max.into())
 }
 
-pub fn ask_bitmap(bitmap: &[u8], item: &[u8]) -> Result<Presence> {
+pub fn has_bit(bitmap: &[u8], bit: usize) -> bool {
+    bitmap.get(bit / 8).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0)
+}
+
+pub fn ask_bitmap(bitmap: &[u8], is_marked: bool, item: &[u8]) -> Result<Presence> {
     // As SQL and `Long.parseLong` read it. An id range leaves such text alone, and passes it.
     let unsigned = item.strip_prefix(b"+").filter(|rest| !rest.starts_with(b"-"));
     let id = integer(unsigned.unwrap_or(item))
         .ok_or_else(|| invalid!("item must be an integer when the gate is a bitmap, not {}", Quoted(item)))?;
-    let is_set = |bit: usize| bitmap.get(bit / 8).is_some_and(|byte| byte & (0x80 >> (bit % 8)) != 0);
-    Ok(if is_set(0) { Presence::from_membership(id.try_into().is_ok_and(is_set)) } else { Presence::Unready })
+    let is_set = |bit| has_bit(bitmap, bit);
+    Ok(if is_marked && is_set(0) {
+        Presence::from_membership(id.try_into().is_ok_and(is_set))
+    } else {
+        Presence::Unready
+    })
 }
 
 #[cfg(test)]
@@ -57,7 +74,8 @@ mod tests {
 
     #[test]
     fn a_bitmap_is_read_as_setbit_writes_it() {
-        let ask = |bitmap: &[u8], item: &str| ask_bitmap(bitmap, item.as_bytes());
+        let ask = |bitmap: &[u8], item: &str| ask_bitmap(bitmap, true, item.as_bytes());
+        assert_eq!(ask_bitmap(&[0x80], false, b"8"), Ok(Presence::Unready));
         assert_eq!(ask(&[0x80, 0x40], "9"), Ok(Presence::MayExist));
         for item in ["8", "16", "-1", "99999999999999999999999"] {
             assert_eq!(ask(&[0x80, 0x40], item), Ok(Presence::CannotExist));

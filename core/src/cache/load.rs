@@ -1,8 +1,8 @@
 //! The leases granted on a key since it was last filled or invalidated.
 //!
-//! A key has one newest lease, which others wait for. During a *pass* it has any number of further leases,
-//! which nobody waits for. The key doesn't list those: only the node that granted one can tell it from a
-//! lease that has been succeeded.
+//! A key has one newest lease, which others wait for. Further leases can be granted *beside* it. Those of a *pass* nobody
+//! waits for, and the key doesn't list: only the node that granted one can tell it from a lease that has been succeeded.
+//! A *hedge* is one for a caller that wouldn't wait any longer. The key lists the latest, and others wait for those too.
 
 #[cfg(test)]
 mod tests;
@@ -12,6 +12,11 @@ use crate::time::{Millis, Time};
 
 /// How many extended leases a key remembers besides its newest. A forgotten one counts as never extended.
 pub const MAX_EXTENDED: usize = 32;
+/// How many live hedges a key lists. A forgotten one is like a lease of a pass.
+pub const MAX_HEDGES: usize = 16;
+const ADMITTED_BY_A_FAILURE: u8 = 2;
+/// While few callers come, failures would otherwise save up a herd.
+const MOST_ADMISSIONS: u8 = 32;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Load {
@@ -21,6 +26,9 @@ pub struct Load {
     pub(super) until: Time,
     pub(super) aborted: bool,
     pub(super) extended: bool,
+    /// How many more callers may hedge at once, because loads have failed. It isn't stored or replicated, so that an
+    /// `ABORT` alone needs no newer format. Without it, callers only wait as they would for a slow load.
+    pub(super) admissions: u8,
     /// Boxed because it is rare, and a lease should cost little memory. Never empty.
     pub(super) others: Option<Box<Others>>,
 }
@@ -30,13 +38,31 @@ pub struct Load {
 pub(super) struct Others {
     /// The real ends of those that were extended or cut short, which their tokens can't tell.
     pub extended: Vec<(u32, Time)>,
+    /// A key that has had a hedge has one too, for the sake of `leases_end`.
     pub pass: Option<Pass>,
+    /// Oldest first.
+    pub hedges: Vec<Hedge>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Hedge {
+    pub id: u32,
+    pub granted: Time,
+    pub end: Time,
+}
+
+/// The live leases that others wait for.
+#[derive(Clone, Copy, Debug)]
+pub struct LiveLeases {
+    pub count: u32,
+    pub newest_granted: Time,
+    pub first_end: Time,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Pass {
     pub until: Time,
-    /// The latest end of the leases granted in it.
+    /// The latest end of the leases granted beside the newest.
     pub leases_end: Time,
 }
 
@@ -51,8 +77,8 @@ pub struct Grant {
 #[derive(Clone, Copy, Debug)]
 pub struct Claim {
     pub token: Token,
-    /// This node granted it in a pass, and its lease is live.
-    pub is_live_in_pass: bool,
+    /// This node granted it beside the newest, and its lease is live.
+    pub is_live_beside: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,6 +110,7 @@ impl Others {
     /// Forgets the leases whose tokens no longer fill.
     fn tidy(&mut self, now: Time, late_fill: Millis) {
         self.extended.retain(|(_, end)| now < end.plus(late_fill));
+        self.hedges.retain(|hedge| now < hedge.end);
         self.pass.take_if(|pass| pass.ends(late_fill) <= now);
     }
 }
@@ -97,12 +124,13 @@ impl Pass {
 impl Load {
     pub fn granted(grant: Grant, previous: Option<Self>, late_fill: Millis) -> Self {
         let (Grant { secret, token }, now) = (grant, grant.token.granted());
-        let mut others = None;
+        let (mut others, mut admissions) = (None, 0);
         if let Some(mut load) = previous {
             if load.state(now) == Loading::Passing {
                 load.edit_pass(|pass| pass.leases_end = pass.leases_end.max(token.first_end()));
                 return load;
             }
+            admissions = load.admissions.saturating_sub(1);
             let mut kept = load.others.map(|others| *others).unwrap_or_default();
             if load.extended {
                 kept.note_end(load.newest, load.until);
@@ -110,7 +138,55 @@ impl Load {
             kept.tidy(now, late_fill);
             others = kept.boxed();
         }
-        Self { secret, newest: token.id(), until: token.first_end(), aborted: false, extended: false, others }
+        Self {
+            secret,
+            newest: token.id(),
+            until: token.first_end(),
+            aborted: false,
+            extended: false,
+            admissions,
+            others,
+        }
+    }
+
+    pub(super) fn with_hedge(mut self, token: Token) -> Self {
+        let (granted, end) = (token.granted(), token.first_end());
+        self.admissions = self.admissions.saturating_sub(1);
+        self.edit_pass(|pass| pass.leases_end = pass.leases_end.max(end));
+        let hedges = &mut self.others.get_or_insert_default().hedges;
+        hedges.retain(|hedge| granted < hedge.end);
+        hedges.push(Hedge { id: token.id(), granted, end });
+        hedges.drain(..hedges.len().saturating_sub(MAX_HEDGES));
+        self
+    }
+
+    pub(super) fn admit_after_failure(&mut self) {
+        self.admissions = (self.admissions + ADMITTED_BY_A_FAILURE).min(MOST_ADMISSIONS);
+    }
+
+    pub fn admits_another(&self) -> bool {
+        self.admissions > 0
+    }
+
+    pub(super) fn hedges(&self) -> &[Hedge] {
+        self.others.as_ref().map_or(&[], |others| &others.hedges)
+    }
+
+    fn live_hedges(&self, now: Time) -> impl Iterator<Item = Hedge> {
+        self.hedges().iter().copied().filter(move |hedge| now < hedge.end)
+    }
+
+    /// `granted` is when the newest lease that is no hedge was granted, as far as that is known.
+    pub fn live_leases(&self, granted: Time, now: Time) -> Option<LiveLeases> {
+        let newest = self.newest_is_live(now).then_some((granted, self.until));
+        let all = self.live_hedges(now).map(|hedge| (hedge.granted, hedge.end)).chain(newest);
+        all.map(|(newest_granted, first_end)| LiveLeases { count: 1, newest_granted, first_end }).reduce(
+            |one, other| LiveLeases {
+                count: one.count + other.count,
+                newest_granted: one.newest_granted.max(other.newest_granted),
+                first_end: one.first_end.min(other.first_end),
+            },
+        )
     }
 
     pub(super) fn extended_others(&self) -> &[(u32, Time)] {
@@ -139,11 +215,11 @@ impl Load {
     }
 
     pub fn state(&self, now: Time) -> Loading {
-        match (now < self.until, self.aborted) {
+        match self.live_hedges(now).map(|hedge| hedge.end).fold(self.until, Time::max) {
             _ if self.pass().is_some_and(|pass| now < pass.until) => Loading::Passing,
-            (false, _) => Loading::Idle,
-            (true, false) => Loading::Leased { until: self.until },
-            (true, true) => Loading::BackingOff { until: self.until },
+            _ if self.aborted && now < self.until => Loading::BackingOff { until: self.until },
+            until if now < until => Loading::Leased { until },
+            _ => Loading::Idle,
         }
     }
 
@@ -153,7 +229,9 @@ impl Load {
     }
 
     pub fn heap_bytes(&self) -> usize {
-        self.others.as_ref().map_or(0, |others| size_of::<Others>() + size_of_val(&*others.extended))
+        self.others.as_ref().map_or(0, |others| {
+            size_of::<Others>() + size_of_val(&*others.extended) + size_of_val(&*others.hedges)
+        })
     }
 
     fn is_newest(&self, token: Token) -> bool {
@@ -164,26 +242,38 @@ impl Load {
         !self.aborted && now < self.until
     }
 
-    pub fn is_own_in_pass(&self, claim: Claim) -> bool {
-        claim.is_live_in_pass && claim.token.is_signed_with(self.secret)
+    pub fn is_own_beside(&self, Claim { token, is_live_beside }: Claim, now: Time) -> bool {
+        (is_live_beside || self.live_hedges(now).any(|hedge| hedge.id == token.id()))
+            && token.is_signed_with(self.secret)
+    }
+
+    fn lease_end(&self, token: Token) -> Time {
+        if token.id() == self.newest {
+            return self.until;
+        }
+        let extended = self.extended_others().iter().find(|(id, _)| *id == token.id());
+        extended.map_or(token.first_end(), |(_, end)| *end)
+    }
+
+    /// `None` unless that lease is live.
+    pub fn live_until(&self, claim: Claim, now: Time) -> Option<Time> {
+        let is_live =
+            self.is_newest(claim.token) && self.newest_is_live(now) || self.is_own_beside(claim, now);
+        is_live.then(|| self.lease_end(claim.token)).filter(|end| now < *end)
     }
 
     pub fn accepts_fill(&self, token: Token, now: Time, late_fill: Millis) -> bool {
-        let lease_end = if token.id() == self.newest {
-            self.until
-        } else {
-            let extended = self.extended_others().iter().find(|(id, _)| *id == token.id());
-            extended.map_or(token.first_end(), |(_, end)| *end)
-        };
-        token.is_signed_with(self.secret) && now < lease_end.plus(late_fill)
+        token.is_signed_with(self.secret) && now < self.lease_end(token).plus(late_fill)
     }
 
     /// Returns whether it applied.
     pub fn abort(&mut self, claim: Claim, how: Abort, now: Time, late_fill: Millis) -> bool {
         if self.is_newest(claim.token) && !self.aborted && now < self.until.plus(late_fill) {
             (self.aborted, self.until) = (true, now);
-        } else if !self.is_own_in_pass(claim) {
+        } else if !self.is_own_beside(claim, now) {
             return false;
+        } else if let Some(others) = &mut self.others {
+            others.hedges.retain(|hedge| hedge.id != claim.token.id());
         }
         match how {
             Abort::Plain => {}
@@ -213,10 +303,11 @@ impl Load {
         let end = now.plus(lease);
         if self.is_newest(claim.token) && self.newest_is_live(now) {
             (self.extended, self.until) = (true, end);
-        } else if self.is_own_in_pass(claim) {
+        } else if self.is_own_beside(claim, now) {
             self.edit_pass(|pass| pass.leases_end = pass.leases_end.max(end));
             let others = self.others.get_or_insert_default();
             others.note_end(claim.token.id(), end);
+            others.hedges.iter_mut().filter(|it| it.id == claim.token.id()).for_each(|it| it.end = end);
             others.tidy(now, late_fill);
         } else {
             return false;

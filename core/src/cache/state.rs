@@ -1,5 +1,6 @@
 //! What a reader sees of a key.
 
+use super::caps::Caps;
 use super::load::Loading;
 use super::value::{Life, Value};
 use crate::lag::Lag;
@@ -10,7 +11,7 @@ use crate::time::Time;
 pub struct KeyState<'a> {
     pub content: Content<'a>,
     pub loading: Loading,
-    /// A lag ends its fresh time, and would end that of any value loaded now.
+    /// A cap ends its fresh time, and would most likely end that of any value loaded now.
     pub is_capped: bool,
 }
 
@@ -42,8 +43,13 @@ impl<'a> KeyState<'a> {
         Self { content: Content::Fresh { value, until: expires, ends: expires }, ..Self::ABSENT }
     }
 
-    /// What a reader sees of a key that would be in this state without the lag.
-    pub fn under(self, lag: Lag, now: Time) -> Self {
+    /// What a reader sees of a key that would be in this state without its caps.
+    pub fn under(self, caps: &Caps, now: Time) -> Self {
+        let state = caps.first().map_or(self, |lag| self.under_lag(lag, now));
+        Self { is_capped: state.is_capped || caps.is_suspect, ..state }
+    }
+
+    fn under_lag(self, lag: Lag, now: Time) -> Self {
         let is_pending = now < lag.until;
         let content = match self.content {
             Content::Fresh { value, until, ends } if is_pending => {
@@ -97,7 +103,7 @@ mod tests {
 
     #[test]
     fn a_value_is_fresh_until_the_lag_ends_and_then_stale_for_its_soft() {
-        let entry = Entry::value(b"v", Time(900), Time(900)).with_lag(lag(100, 50));
+        let entry = Entry::value(b"v", Time(900), Time(900)).with_caps(Caps::of_lag(lag(100, 50)));
         let expected = [
             Content::Fresh { value: b"v", until: Time(100), ends: Time(150) },
             Content::Stale { value: b"v", ends: Time(150) },
@@ -109,7 +115,7 @@ mod tests {
 
     #[test]
     fn a_lease_ends_with_the_lag_and_a_later_one_does_not_revive_its_token() {
-        let (mut entry, early) = (Entry::VACANT.with_lag(lag(100, 0)), grant(1, 90));
+        let (mut entry, early) = (Entry::VACANT.with_caps(Caps::of_lag(lag(100, 0))), grant(1, 90));
         entry.lease(early, LATE);
         assert_eq!(entry.state(Time(99)).loading, Loading::Leased { until: Time(100) });
         assert!(entry.live_load(Time(99)).is_some() && entry.live_load(Time(100)).is_none());
@@ -127,7 +133,7 @@ mod tests {
             let mut leased = Entry::value(b"v", Time(fresh), Time(fresh + window));
             leased.lease(grant(1, 0), LATE);
             for held in [leased, Entry::null(Time(fresh))] {
-                let (entry, now) = (held.with_lag(lag(until, soft)), Time(until + after));
+                let (entry, now) = (held.with_caps(Caps::of_lag(lag(until, soft))), Time(until + after));
                 let mut settled = entry.clone();
                 settled.settle(now);
                 prop_assert_eq!((settled.lag(), settled.load()), (None, None));

@@ -12,6 +12,8 @@ pub enum Step<'a> {
     Reply(Outcome<'a>),
     /// Start a load, and reply with its token.
     Grant(Outcome<'a>),
+    /// The same, while writes are paused, for a caller that must not be told to wait. The key isn't told of the lease.
+    GrantUnstored,
     Hold(WaitFor),
     /// A lease is to be had, and others have been waiting for it. Serve them, then decide again.
     ServeLineFirst,
@@ -32,6 +34,8 @@ pub trait LineFacts {
     fn has_unserved_waiters(&self) -> bool;
     /// Their turns take more than one slice, and one of them may yet take the key's only lease.
     fn is_lease_spoken_for(&self) -> bool;
+    /// It sent `HEDGE`.
+    fn would_rather_load(&self) -> bool;
 }
 
 #[inline(always)]
@@ -40,6 +44,7 @@ pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFa
         Ok(Outcome::Lease | Outcome::Refresh { .. }) if line.has_unserved_waiters() => Step::ServeLineFirst,
         Ok(Outcome::Lease) if line.is_lease_spoken_for() => match now.plus(Millis(1)) {
             until if line.may_wait() => Step::Hold(WaitFor::Lease { until }),
+            _ if line.would_rather_load() => Step::Grant(Outcome::Lease),
             until => Step::Reply(Outcome::Wait { until }),
         },
         Ok(outcome @ (Outcome::Lease | Outcome::Refresh { .. })) => Step::Grant(outcome),
@@ -49,6 +54,7 @@ pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFa
         }
         Ok(outcome) => Step::Reply(outcome),
         Err(Error::Paused) if line.may_wait() => Step::Hold(WaitFor::EndOfPause),
+        Err(Error::Paused) if line.would_rather_load() => Step::GrantUnstored,
         Err(Error::Paused) => Step::Reply(Outcome::Wait { until: now.plus(RETRY_IN_PAUSE) }),
         Err(error) => return Err(error),
     })
@@ -58,7 +64,9 @@ pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFa
 mod tests {
     use super::*;
 
+    #[derive(Default)]
     struct Line {
+        hedges: bool,
         may_wait: bool,
         has_waiters: bool,
         is_unfinished: bool,
@@ -74,10 +82,13 @@ mod tests {
         fn is_lease_spoken_for(&self) -> bool {
             self.is_unfinished
         }
+        fn would_rather_load(&self) -> bool {
+            self.hedges
+        }
     }
 
     fn step(outcome: Result<Outcome>, may_wait: bool, has_waiters: bool) -> Result<Step> {
-        next_step(outcome, Time(0), &Line { may_wait, has_waiters, is_unfinished: false })
+        next_step(outcome, Time(0), &Line { may_wait, has_waiters, ..Line::default() })
     }
 
     fn shed(cause: ShedCause) -> Outcome<'static> {
@@ -95,11 +106,7 @@ mod tests {
     #[test]
     fn a_newcomer_waits_behind_a_line_that_is_still_being_served() {
         let step = |may_wait| {
-            next_step(
-                Ok(Outcome::Lease),
-                Time(0),
-                &Line { may_wait, has_waiters: false, is_unfinished: true },
-            )
+            next_step(Ok(Outcome::Lease), Time(0), &Line { may_wait, is_unfinished: true, ..Line::default() })
         };
         assert_eq!(step(true), Ok(Step::Hold(WaitFor::Lease { until: Time(1) })));
         assert_eq!(step(false), Ok(Step::Reply(Outcome::Wait { until: Time(1) })));
@@ -124,6 +131,13 @@ mod tests {
             assert_eq!(step(Ok(outcome), true, true), Ok(Step::Reply(outcome)));
         }
         assert_eq!(step(Err(Error::OutOfMemory), true, true), Err(Error::OutOfMemory));
+    }
+
+    #[test]
+    fn a_hedger_that_cannot_wait_is_never_told_to() {
+        let line = Line { hedges: true, is_unfinished: true, ..Line::default() };
+        assert_eq!(next_step(Ok(Outcome::Lease), Time(0), &line), Ok(Step::Grant(Outcome::Lease)));
+        assert_eq!(next_step(Err(Error::Paused), Time(0), &line), Ok(Step::GrantUnstored));
     }
 
     #[test]

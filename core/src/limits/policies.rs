@@ -27,6 +27,8 @@ pub struct Policy {
     permits: u64,
     /// The permits that count against this policy's `CONCURRENT`.
     pub permits_taken: u64,
+    /// When one of those last came back.
+    pub last_freed: Time,
     /// How many records of loads name this policy. Its id is not used again while any does.
     records: u64,
     rules: Rules,
@@ -86,6 +88,8 @@ pub struct Policies {
     share: Share,
     /// Those that have had a permit back since the last call of [`Self::take_freed`].
     freed: BTreeSet<PolicyId>,
+    /// The time at which loads are being ended.
+    pub now: Time,
 }
 
 /// Of those that were removed while loads were in flight under them.
@@ -132,13 +136,10 @@ impl Policies {
         self.by_id.iter_mut().for_each(|policy| policy.pass_time(now));
     }
 
-    pub fn needs_share(&self) -> bool {
-        self.by_id.iter().any(|policy| policy.options.cluster_wide)
-    }
-
-    /// Returns whether it has changed.
+    /// Returns whether that changes any limit.
     pub fn set_share(&mut self, share: Share) -> bool {
-        let has_changed = std::mem::replace(&mut self.share, share) != share;
+        let has_changed = std::mem::replace(&mut self.share, share) != share
+            && self.by_id.iter().any(|policy| policy.options.cluster_wide);
         if has_changed {
             self.work_out_rules();
         }
@@ -181,9 +182,10 @@ impl Policies {
         let policy = self.get_mut(id);
         policy.permits = policy.permits.saturating_add_signed(change);
         if let Some(limit) = policy.rules.concurrent {
-            let owner = self.get_mut(limit.owner);
+            let (now, owner) = (self.now, self.get_mut(limit.owner));
             owner.permits_taken = owner.permits_taken.saturating_add_signed(change);
             if change < 0 {
+                owner.last_freed = now;
                 self.freed.insert(limit.owner);
             }
         }

@@ -8,11 +8,12 @@ use super::breaker::LoadResult;
 use super::callers::CallerBudgets;
 pub use super::flights::trial::Trial;
 pub use super::flights::{Applicant, MAX_SHARERS};
-use super::flights::{Ended, Flights};
+use super::flights::{Ended, Flights, Serials};
 use super::load_end::LoadEnd;
 use super::policies::Policies;
 use super::policy::{Limit, PolicyId, Rules, Scope};
 use crate::cache::decision::Refusal;
+use crate::cache::hedge::Hedger;
 use crate::cache::token::Token;
 use crate::monitoring::stats::{Counter, Stats};
 use crate::tags::history::Origin;
@@ -22,6 +23,8 @@ use crate::time::{Millis, Time};
 const CLOSED_RETRY: Millis = Millis(1000);
 /// The same when other loads must end first, since nobody knows when they will.
 const BUSY_RETRY: Millis = Millis(100);
+/// The least time between two looks for the spare permit, while it is out.
+const SPARE_RETRY: Millis = Millis(10);
 /// How many leases that have run out a command retires before it goes on. The timer does the rest.
 const RETIRED_BY_A_COMMAND: usize = 16;
 
@@ -37,6 +40,12 @@ pub struct Protection {
 }
 
 impl Protection {
+    pub fn new(random: u32) -> Self {
+        let mut protection = Self::default();
+        protection.flights.serials = Serials::starting_at(random);
+        protection
+    }
+
     #[inline]
     pub fn count(&mut self, scope: Scope, counter: Counter) {
         self.record(scope, |stats| stats.count(counter));
@@ -65,6 +74,19 @@ impl Protection {
             && self.flights.permit_of_group(applicant, &self.policies).is_none()
     }
 
+    /// When a hedger may have a limit's spare permit, if no other is freed meanwhile.
+    ///
+    /// The holders of all permits can be waiting for database connections, which queued callers hold. The spare lets one of
+    /// those finish.
+    pub fn spare_permit_due(&self, limit: Limit, hedger: Hedger, now: Time) -> Time {
+        let owner = self.policies.get(limit.owner);
+        if limit.count == 0 || owner.permits_taken > self.policies.permits(limit) {
+            // It can't be due sooner than this after a permit comes back, and then it is worked out again.
+            return now.plus(hedger.patience.max(SPARE_RETRY));
+        }
+        hedger.due(now).max(owner.last_freed.plus(hedger.patience))
+    }
+
     /// `queued_ahead` says whether at least so many callers wait for a permit of a policy before this one.
     pub fn refusal(
         &mut self,
@@ -80,7 +102,9 @@ impl Protection {
             self.policies.get_mut(limit.owner).pass_time(now);
             let free =
                 self.policies.permits(limit).saturating_sub(self.policies.get(limit.owner).permits_taken);
-            !shares && (free == 0 || queued_ahead(limit.owner, free))
+            let has_spare =
+                || applicant.hedger.is_some_and(|it| self.spare_permit_due(limit, it, now) <= now);
+            !shares && (free == 0 || queued_ahead(limit.owner, free)) && !has_spare()
         });
         let for_permit = lacks_permit.then_some(Refusal::Concurrent(BUSY_RETRY));
         let for_breaker = self.breaker_delay(applicant, lacks_permit, now).map(Refusal::Breaker);
@@ -137,6 +161,7 @@ impl Protection {
 
     /// The token has come back for a key in `scope`. Its query is over, so its permit is free.
     pub fn end_load(&mut self, token: Token, scope: Scope, end: LoadEnd, now: Time) {
+        self.policies.now = now;
         if let Some(Ended { scope, lease_ends, trial }) =
             self.flights.finish(token, (end, now), &mut self.policies)
         {
@@ -161,14 +186,15 @@ impl Protection {
         self.flights.extend(token, ends, &mut self.policies);
     }
 
-    /// Whether this node granted the token in a pass, and its load is still in flight.
-    pub fn is_live_in_pass(&self, token: Token, now: Time) -> bool {
-        self.flights.is_live_in_pass(token, now)
+    /// Whether this node granted the token beside another lease, and its load is still in flight.
+    pub fn is_live_beside(&self, token: Token, now: Time) -> bool {
+        self.flights.is_live_beside(token, now)
     }
 
     /// Retires about `most` of the leases that have run out.
     #[inline]
     pub fn expire_loads(&mut self, now: Time, most: usize) {
+        self.policies.now = now;
         self.flights.expire((now, most), &mut self.policies, |scope, policies| {
             let of_policy = scope.map(|id| &mut policies.get_mut(id).stats);
             for stats in of_policy.into_iter().chain([&mut self.server_stats]) {
@@ -181,9 +207,14 @@ impl Protection {
         self.flights.serials.granted()
     }
 
+    /// Which of this node's grants it was. A token from elsewhere can pass for one, once this node has granted very many.
+    pub fn ordinal(&self, token: Token) -> Option<u64> {
+        self.flights.serials.ordinal(token)
+    }
+
     /// Only a token that is in flight is known to be this node's.
     pub fn origin(&self, token: Token) -> Origin {
-        let ordinal = self.flights.serials.ordinal(token).filter(|_| self.flights.contains(token));
+        let ordinal = self.ordinal(token).filter(|_| self.flights.contains(token));
         Origin { granted: token.granted(), ordinal }
     }
 

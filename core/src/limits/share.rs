@@ -1,6 +1,6 @@
 //! `CLUSTERWIDE`: a node's part of a limit that is meant for the whole cluster.
 
-pub const SLOTS: u16 = 16_384;
+use crate::slots::SLOTS;
 
 /// The slots of this node's shard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

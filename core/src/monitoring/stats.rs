@@ -21,6 +21,7 @@ counters! {
     Fills "fills" FillsRefused "fills_refused" Aborts "aborts" LeasesExpired "leases_expired"
     Invalidations "invalidations" Relayed "relayed" ShedRecords "shed_records"
     TagInvalidations "tag_invalidations" ShedBreaker "shed_breaker" BreakerOpens "breaker_opens"
+    FillsSuspect "fills_suspect" Unknowns "unknowns" Hedges "hedges"
 }
 
 impl Counter {

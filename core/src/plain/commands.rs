@@ -146,6 +146,11 @@ pub enum Word {
     Moves,
     RunsScript,
     Cluster,
+    Selects,
+    /// It can change who its client is.
+    LogsIn,
+    ChangesUsers,
+    Configures,
 }
 
 const OTHER_WORDS: &[(&CStr, Word)] = &[
@@ -162,6 +167,12 @@ const OTHER_WORDS: &[(&CStr, Word)] = &[
     (c"fcall", Word::RunsScript),
     (c"fcall_ro", Word::RunsScript),
     (c"cluster", Word::Cluster),
+    (c"select", Word::Selects),
+    (c"auth", Word::LogsIn),
+    (c"hello", Word::LogsIn),
+    (c"reset", Word::LogsIn),
+    (c"acl", Word::ChangesUsers),
+    (c"config", Word::Configures),
 ];
 
 const SLOTS: usize = 256;
@@ -295,8 +306,13 @@ impl PlainCommand {
     }
 
     /// Without a condition, `DELEX` is `DEL`.
+    #[inline]
     pub fn action_with(&self, length: usize) -> Action {
-        if self.name == c"delex" && length == 2 { Action::Delete } else { self.action }
+        if self.action == Action::Write && length == 2 && self.name == c"delex" {
+            Action::Delete
+        } else {
+            self.action
+        }
     }
 }
 

@@ -3,5 +3,6 @@
 pub mod commands;
 pub mod moving_slots;
 pub mod names;
+pub mod senders;
 pub mod transactions;
 pub mod view;

@@ -2,15 +2,24 @@
 
 use std::collections::BTreeSet;
 
-use crate::limits::share::SLOTS;
+use crate::slots::slot_of;
 use crate::syntax::values;
 
 pub struct MovingSlots(BTreeSet<u16>);
 
-fn slot_of(key: &[u8]) -> u16 {
-    let after_brace = key.iter().position(|byte| *byte == b'{').map(|place| &key[place + 1..]);
-    let tag = after_brace.and_then(|rest| Some(&rest[..rest.iter().position(|byte| *byte == b'}')?]));
-    crc16::State::<crc16::XMODEM>::calculate(tag.filter(|tag| !tag.is_empty()).unwrap_or(key)) % SLOTS
+/// Whether a subcommand of `CLUSTER` can give this node a slot, take one from it, or begin either.
+pub fn may_move(subcommand: &[u8]) -> bool {
+    let moving = [
+        "SETSLOT",
+        "ADDSLOTS",
+        "ADDSLOTSRANGE",
+        "DELSLOTS",
+        "DELSLOTSRANGE",
+        "FLUSHSLOTS",
+        "MIGRATION",
+        "SYNCSLOTS",
+    ];
+    moving.iter().any(|name| values::is(subcommand, name))
 }
 
 impl MovingSlots {

@@ -1,9 +1,9 @@
 //! The arguments of filter commands. They follow RedisBloom, in its error texts and in letting the last of
 //! a repeated option win, so that its clients run unchanged.
 
-use super::options::scan;
-use super::values::{is, parse};
-use crate::bloom::build::BuildToken;
+use super::options::{Given, scan};
+use super::values::{self, conflict, is, parse};
+use crate::bloom::build::{BuildToken, Claim};
 use crate::bloom::sizing::{MAX_CAPACITY, MAX_ERROR_RATE, MAX_EXPANSION, MIN_ERROR_RATE, Params};
 use crate::error::{Error, Quoted, Result, invalid};
 
@@ -84,9 +84,39 @@ pub fn insert<W: AsRef<[u8]>>(words: &[W]) -> Result<(Option<Params>, &[W])> {
     }
 }
 
+fn build_token<W: AsRef<[u8]>>(token: &Given<W>) -> Result<Option<BuildToken>> {
+    let malformed = || invalid!("TOKEN is malformed; send the token that CACHE.BF.BUILD gave, unchanged");
+    token.parse(|text| BuildToken::from_text(text).ok_or_else(malformed))
+}
+
 /// The token of `CACHE.BF.READY`, if it has one.
 pub fn ready(words: &[impl AsRef<[u8]>]) -> Result<Option<BuildToken>> {
     let [token] = scan(words, [("TOKEN", 1)])?;
-    let malformed = || invalid!("TOKEN is malformed; send the token that CACHE.BF.BUILD gave, unchanged");
-    token.parse(|text| BuildToken::from_text(text).ok_or_else(malformed))
+    build_token(&token)
+}
+
+/// What `CACHE.BF.BUILD` makes of a missing key.
+#[derive(Clone, Copy, Debug)]
+pub enum NewGate {
+    Filter(Params),
+    Bitmap,
+}
+
+pub fn build(words: &[impl AsRef<[u8]>]) -> Result<(Option<NewGate>, Option<Claim>)> {
+    let known = [("CAPACITY", 1), ("ERROR", 1), ("BITMAP", 0), ("CLAIM", 1), ("TOKEN", 1)];
+    let [size, rate, bitmap, claim, token] = scan(words, known)?;
+    let (size, rate, token) = (size.parse(capacity)?, rate.parse(error_rate)?, build_token(&token)?);
+    let usual = Params::default();
+    let new = match (size, rate, bitmap.is_set()) {
+        (Some(_), _, true) => return Err(conflict("BITMAP", "CAPACITY")),
+        (None, Some(_), _) => return Err(invalid!("ERROR is for a new filter, and needs CAPACITY too")),
+        (Some(capacity), _, _) => {
+            Some(NewGate::Filter(Params { capacity, error_rate: rate.unwrap_or(usual.error_rate), ..usual }))
+        }
+        (None, None, is_bitmap) => is_bitmap.then_some(NewGate::Bitmap),
+    };
+    match claim.parse(|text| values::duration("CLAIM", text))? {
+        None if token.is_some() => Err(invalid!("TOKEN moves the end of a claim, and needs CLAIM too")),
+        length => Ok((new, length.map(|length| Claim { length, token }))),
+    }
 }

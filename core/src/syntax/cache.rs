@@ -8,6 +8,8 @@ use crate::cache::load::Abort;
 use crate::cache::token::Token;
 use crate::error::{Result, invalid};
 use crate::lag;
+use crate::recent::patterns::MAX_PATTERN_BYTES;
+use crate::recent::stamp::{ChangeToken, Stamp};
 use crate::tags::label::{MAX_TAG_BYTES, MAX_TAGS};
 use crate::time::Millis;
 
@@ -20,7 +22,10 @@ pub struct ReadOptions<'a> {
     pub caller: Option<&'a [u8]>,
     pub group: Option<&'a [u8]>,
     pub parent: Option<Token>,
-    pub relay: bool,
+    pub hedge: Option<Millis>,
+    pub id: Option<&'a [u8]>,
+    pub discard: Option<&'a [u8]>,
+    pub details: bool,
 }
 
 #[inline]
@@ -33,11 +38,16 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
         ("BLOCK", 1),
         ("REFRESH", 1),
         ("CALLER", 1),
+        ("HEDGE", 1),
+        ("ID", 1),
         ("GROUP", 1),
-        ("RELAY", 0),
         ("PARENT", 1),
+        ("DETAILS", 0),
+        ("DISCARD", 1),
+        // What it asks for is always done.
+        ("RELAY", 0),
     ];
-    let [lease, block, refresh, caller, group, relay, parent] = scan(words, known)?;
+    let [lease, block, refresh, caller, hedge, id, group, parent, details, discard, _] = scan(words, known)?;
     Ok(ReadOptions {
         lease: lease.parse(|text| values::lease("LEASE", text, longest_lease))?,
         block: options::block(&block, false)?,
@@ -45,7 +55,10 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
         caller: caller.parse(|text| values::id("CALLER", text))?,
         group: group.parse(|text| values::id("GROUP", text))?,
         parent: parent.parse(|text| values::token("PARENT", text))?,
-        relay: relay.is_set(),
+        hedge: hedge.parse(|text| values::duration("HEDGE", text))?,
+        id: id.parse(|text| values::id("ID", text))?,
+        discard: discard.nth(0),
+        details: details.is_set(),
     })
 }
 
@@ -87,13 +100,35 @@ fn jitter<W: AsRef<[u8]>>(jitter: &Given<W>, ex: &Given<W>) -> Result<Option<Jit
     jitter.parse(|text| values::jitter(text, ex.is_set()))
 }
 
-fn condition<W: AsRef<[u8]>>(token: &Given<W>, if_missing: bool) -> Result<Condition> {
-    match (token.nth(0), if_missing) {
-        (Some(_), true) => Err(conflict("TOKEN", "NX")),
-        (Some(text), false) => values::token("TOKEN", text).map(Condition::WithToken),
-        (None, true) => Ok(Condition::IfMissing),
-        (None, false) => Ok(Condition::Always),
-    }
+fn since(text: &[u8]) -> Result<Condition> {
+    let condition = Stamp::from_text(text).map(Condition::Since);
+    condition.or_else(|| Token::from_text(text).map(Condition::SinceLease)).ok_or_else(|| {
+        invalid!("SINCE is malformed; send the stamp of a miss or the token of a lease, unchanged")
+    })
+}
+
+#[inline]
+fn condition<W: AsRef<[u8]>>(
+    [token, age, stamp]: [&Given<W>; 3],
+    if_missing: bool,
+    ex: &Given<W>,
+) -> Result<Condition> {
+    let age = age.parse(|text| values::duration_beside("AGE", text, ex.is_set()))?;
+    let condition = match (token.nth(0), stamp.nth(0), if_missing) {
+        (Some(_), _, true) => return Err(conflict("TOKEN", "NX")),
+        (_, Some(_), true) => return Err(conflict("SINCE", "NX")),
+        (Some(_), Some(_), _) => return Err(conflict("TOKEN", "SINCE")),
+        (Some(text), ..) => match ChangeToken::from_text(text) {
+            Some(change) => Condition::Closing(change),
+            None => return Ok(Condition::WithToken(values::token("TOKEN", text)?, age)),
+        },
+        (None, Some(text), _) => since(text)?,
+        (None, None, true) => Condition::IfMissing,
+        (None, None, false) => Condition::Always,
+    };
+    age.map_or(Ok(condition), |_| {
+        Err(invalid!("AGE counts from a lease's grant, and needs that lease's TOKEN"))
+    })
 }
 
 /// Either there is a TTL, or there is `PERSIST` and none of the `timed` options.
@@ -121,8 +156,10 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill<'_>> {
         ("PERSIST", 0),
         ("NX", 0),
         ("TAGS", COUNTED),
+        ("AGE", 1),
+        ("SINCE", 1),
     ];
-    let [ex, px, token, spread, stale, persist, nx, tagged] = scan(words, known)?;
+    let [ex, px, token, spread, stale, persist, nx, tagged, age, stamp] = scan(words, known)?;
     let ttl = options::expiry(&ex, &px)?;
     check_ttl(ttl, &persist, &[("EX", &ex), ("PX", &px), ("JITTER", &spread), ("STALE", &stale)])?;
     let window = |text| {
@@ -136,20 +173,21 @@ pub fn set_value(words: &[impl AsRef<[u8]>]) -> Result<Fill<'_>> {
         ttl,
         jitter: jitter(&spread, &ex)?,
         stale: stale.parse(window)?.unwrap_or_default(),
-        condition: condition(&token, nx.is_set())?,
+        condition: condition([&token, &age, &stamp], nx.is_set(), &ex)?,
         tags: tags(&tagged)?,
     })
 }
 
 pub fn set_null(words: &[impl AsRef<[u8]>]) -> Result<Fill<'_>> {
-    let known = [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1), ("TAGS", COUNTED)];
-    let [ex, px, token, spread, tagged] = scan(words, known)?;
+    let known =
+        [("EX", 1), ("PX", 1), ("TOKEN", 1), ("JITTER", 1), ("TAGS", COUNTED), ("AGE", 1), ("SINCE", 1)];
+    let [ex, px, token, spread, tagged, age, stamp] = scan(words, known)?;
     let ttl = options::expiry(&ex, &px)?;
     Ok(Fill {
         ttl,
         jitter: jitter(&spread, &ex)?,
         stale: Millis::ZERO,
-        condition: condition(&token, false)?,
+        condition: condition([&token, &age, &stamp], false, &ex)?,
         tags: tags(&tagged)?,
     })
 }
@@ -174,12 +212,40 @@ pub fn abort(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<Abort>
     }
 }
 
+fn soft<W: AsRef<[u8]>>(soft: &Given<W>) -> Result<Millis> {
+    Ok(soft.parse(|text| values::duration("SOFT", text))?.unwrap_or_default())
+}
+
+fn within_longest_lag(name: &str, length: Millis) -> Result<Millis> {
+    if length > lag::LONGEST { Err(invalid!("{name} is longer than the limit of 1h")) } else { Ok(length) }
+}
+
+fn lag<W: AsRef<[u8]>>(length: &Given<W>) -> Result<Millis> {
+    within_longest_lag("LAG", length.parse(|text| values::duration("LAG", text))?.unwrap_or_default())
+}
+
 /// `SOFT` and `LAG`, each zero for none.
 pub fn invalidate(words: &[impl AsRef<[u8]>]) -> Result<(Millis, Millis)> {
-    let [soft, length] = scan(words, [("SOFT", 1), ("LAG", 1)])?;
-    let soft = soft.parse(|text| values::duration("SOFT", text))?.unwrap_or_default();
-    match length.parse(|text| values::duration("LAG", text))?.unwrap_or_default() {
-        length if length > lag::LONGEST => Err(invalid!("LAG is longer than the limit of 1h")),
-        length => Ok((soft, length)),
-    }
+    let [stale, length] = scan(words, [("SOFT", 1), ("LAG", 1)])?;
+    Ok((soft(&stale)?, lag(&length)?))
+}
+
+/// How long the change stays open, and its `SOFT`.
+pub fn changing(length: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(Millis, Millis)> {
+    const NAME: &str = "the change's duration";
+    let length = within_longest_lag(NAME, values::positive_duration(NAME, length)?)?;
+    let [stale] = scan(words, [("SOFT", 1)])?;
+    Ok((length, soft(&stale)?))
+}
+
+/// With its `LAG`, or zero.
+pub fn changed(token: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(ChangeToken, Millis)> {
+    let token = ChangeToken::from_text(token)
+        .ok_or_else(|| invalid!("token is malformed; send the token that CACHE.CHANGING gave, unchanged"))?;
+    let [length] = scan(words, [("LAG", 1)])?;
+    Ok((token, lag(&length)?))
+}
+
+pub fn pattern(text: &[u8]) -> Result<&[u8]> {
+    values::at_most("the pattern", text, MAX_PATTERN_BYTES)
 }

@@ -125,7 +125,7 @@ pub fn at_most<'a>(name: &str, text: &'a [u8], limit: usize) -> Result<&'a [u8]>
     Ok(text)
 }
 
-/// A caller or group id.
+/// The id of a caller, a group or a read.
 pub fn id<'a>(name: &str, text: &'a [u8]) -> Result<&'a [u8]> {
     at_most(name, text, MAX_ID_BYTES)
 }

@@ -1,12 +1,12 @@
 //! What an invalidation of a tag does to each of its keys: the same as `CACHE.INVALIDATE`, at the same moment.
 
-use super::history::Stamp;
+use super::history::Micros;
 use crate::lag::Lag;
 use crate::time::{Millis, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Effect {
-    pub stamp: Stamp,
+    pub micros: Micros,
     pub at: Time,
     /// Each zero for none.
     pub soft: Millis,

@@ -10,15 +10,15 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
 
 use crate::error::{Result, invalid};
-use crate::lag::Lag;
+use crate::lag::{Lag, LagEnds};
 use crate::monitoring::footprint;
 use crate::time::Time;
 
 /// Microseconds since the Unix epoch. On one node no two are equal, and they never go back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stamp(pub i64);
+pub struct Micros(pub i64);
 
-impl Stamp {
+impl Micros {
     fn start_of(time: Time) -> Self {
         Self(time.0.saturating_mul(1000))
     }
@@ -39,7 +39,7 @@ pub struct Origin {
 /// When an invalidation happened.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Mark {
-    pub stamp: Stamp,
+    pub micros: Micros,
     /// How many leases this node had granted by then.
     pub grants: u64,
 }
@@ -47,7 +47,9 @@ pub struct Mark {
 impl Mark {
     /// If the two can't be put in order, it does.
     fn follows(self, origin: Origin) -> bool {
-        origin.ordinal.map_or(self.stamp >= Stamp::start_of(origin.granted), |ordinal| self.grants >= ordinal)
+        origin
+            .ordinal
+            .map_or(self.micros >= Micros::start_of(origin.granted), |ordinal| self.grants >= ordinal)
     }
 }
 
@@ -65,7 +67,7 @@ type TagHash = u64;
 /// What a waiter notes on arrival, so that it can be told later whether a fill would still have been accepted.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Moment {
-    stamp: Stamp,
+    micros: Micros,
     /// Of any tag.
     last_invalidation: Mark,
     last_end_of_lag: Time,
@@ -76,13 +78,13 @@ pub struct Moment {
 pub struct Outdating {
     origin: Origin,
     /// The first invalidation came no earlier.
-    not_before: Stamp,
+    not_before: Micros,
 }
 
 impl Outdating {
     /// Whether the fill's tags were certainly untouched at that moment.
     pub fn came_after(self, moment: Moment) -> bool {
-        self.not_before > moment.stamp
+        self.not_before > moment.micros
             || !moment.last_invalidation.follows(self.origin) && moment.last_end_of_lag <= self.origin.granted
     }
 }
@@ -130,16 +132,16 @@ impl Default for History {
 }
 
 impl History {
-    pub fn tick(&mut self, now_micros: i64) -> Stamp {
-        self.latest.stamp = self.latest.stamp.next().max(Stamp(now_micros));
-        self.latest.stamp
+    pub fn tick(&mut self, now_micros: i64) -> Micros {
+        self.latest.micros = self.latest.micros.next().max(Micros(now_micros));
+        self.latest.micros
     }
 
     pub fn moment(&mut self, now_micros: i64) -> Moment {
-        let (stamp, now) = (self.tick(now_micros), Time(now_micros / 1000));
+        let (micros, now) = (self.tick(now_micros), Time(now_micros / 1000));
         let has_ended_lag = self.lags_by_end.first().is_some_and(|(until, _)| *until <= now);
         Moment {
-            stamp,
+            micros,
             last_end_of_lag: if has_ended_lag { now } else { self.latest.last_end_of_lag },
             ..self.latest
         }
@@ -185,8 +187,8 @@ impl History {
         let due = |lags: &BTreeSet<(Time, _)>| lags.first().copied().filter(|(until, _)| *until <= now);
         for _ in 0..most {
             let Some((_, tag)) = due(&self.lags_by_end) else { break };
-            let stamp = self.tick(Stamp::start_of(now).0);
-            self.retire_lag(tag, Mark { stamp, grants });
+            let micros = self.tick(Micros::start_of(now).0);
+            self.retire_lag(tag, Mark { micros, grants });
         }
         due(&self.lags_by_end).is_some()
     }
@@ -203,9 +205,9 @@ impl History {
 
     pub fn invalidate(&mut self, (db, tag): (i32, &[u8]), mark: Mark, now: Time, lag: Option<Lag>) {
         let tag = self.hash(db, tag);
-        // A primary's stamp can be ahead of this node's.
-        self.latest.stamp = self.latest.stamp.max(mark.stamp);
-        self.latest.last_invalidation = Mark { stamp: self.latest.stamp, ..mark };
+        // A primary's clock can be ahead of this node's.
+        self.latest.micros = self.latest.micros.max(mark.micros);
+        self.latest.last_invalidation = Mark { micros: self.latest.micros, ..mark };
         if self.lags.get(&tag).is_some_and(|lag| lag.until <= now) {
             self.retire_lag(tag, self.latest.last_invalidation);
         }
@@ -232,15 +234,26 @@ impl History {
         lags.filter(|lag| now < lag.until).reduce(first_to_end)
     }
 
+    pub fn lag_ends(&self, db: i32, tags: &[&[u8]], now: Time) -> LagEnds {
+        let ends = |tag| {
+            let unretired = self.lags.get(&tag).map(|lag| lag.until).filter(|until| *until <= now);
+            unretired.into_iter().chain(self.record(tag).map(|record| record.lag_ended))
+        };
+        LagEnds {
+            known: self.hashes(db, tags).flat_map(ends).max().unwrap_or_default(),
+            forgotten: self.latest.last_end_of_lag.min(Time(self.horizon.micros.0 / 1000)),
+        }
+    }
+
     /// Whether a fill may be stored, and if so, when its value counts as born.
-    pub fn judge(&self, db: i32, tags: &[&[u8]], origin: Origin, now: Time) -> Result<Stamp, Outdating> {
-        const UNKNOWN: Stamp = Stamp(0);
-        let mut born = Stamp::start_of(origin.granted);
+    pub fn judge(&self, db: i32, tags: &[&[u8]], origin: Origin, now: Time) -> Result<Micros, Outdating> {
+        const UNKNOWN: Micros = Micros(0);
+        let mut born = Micros::start_of(origin.granted);
         let mut firsts = Vec::from_iter(self.horizon.follows(origin).then_some(UNKNOWN));
         for tag in self.hashes(db, tags) {
             let Record { latest, previous, lag_ended } = self.record(tag).unwrap_or_default();
-            born = born.max(latest.stamp.next());
-            let first = if previous.follows(origin) { UNKNOWN } else { latest.stamp };
+            born = born.max(latest.micros.next());
+            let first = if previous.follows(origin) { UNKNOWN } else { latest.micros };
             firsts.extend(latest.follows(origin).then_some(first));
             let ends = self
                 .lags
@@ -249,16 +262,16 @@ impl History {
                 .filter(|until| *until <= now)
                 .into_iter()
                 .chain([lag_ended]);
-            firsts.extend(ends.filter(|end| *end > origin.granted).map(Stamp::start_of));
+            firsts.extend(ends.filter(|end| *end > origin.granted).map(Micros::start_of));
         }
         firsts.into_iter().min().map_or(Ok(born), |not_before| Err(Outdating { origin, not_before }))
     }
 
     /// For a value that arrives with `own_lag`. It doesn't ask the time, so that a replica decides the same.
-    pub fn admit(&self, db: i32, tags: &[&[u8]], born: Stamp, own_lag: Option<Lag>) -> Admission {
+    pub fn admit(&self, db: i32, tags: &[&[u8]], born: Micros, own_lag: Option<Lag>) -> Admission {
         // A lag of its own ends it anyway.
-        let is_exposed_to = |end: Time| own_lag.is_none() && born < Stamp::start_of(end);
-        let is_outdated = |record: Record| record.latest.stamp >= born || is_exposed_to(record.lag_ended);
+        let is_exposed_to = |end: Time| own_lag.is_none() && born < Micros::start_of(end);
+        let is_outdated = |record: Record| record.latest.micros >= born || is_exposed_to(record.lag_ended);
         if self.hashes(db, tags).filter_map(|tag| self.record(tag)).any(is_outdated) {
             return Admission::Outdated;
         }

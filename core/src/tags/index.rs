@@ -9,7 +9,7 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::effect::Effect;
-use super::history::Stamp;
+use super::history::Micros;
 use super::member::{Link, Member, MemberId};
 use super::names::{Names, TagId};
 use super::slab::Slab;
@@ -73,7 +73,7 @@ impl Index {
     }
 
     /// `tags` are distinct, and at least one.
-    pub fn join(&mut self, key: &[u8], tags: &[&[u8]], born: Stamp) -> MemberId {
+    pub fn join(&mut self, key: &[u8], tags: &[&[u8]], born: Micros) -> MemberId {
         let link_to = |name: &&[u8]| {
             let tag = self.tags.find_or_add(name, Ring::default());
             Link { tag, previous: 0, next: 0, epoch: self.tags[tag].epoch | JOINED }
@@ -124,7 +124,7 @@ impl Index {
         self.members[id].key()
     }
 
-    pub fn born(&self, id: MemberId) -> Stamp {
+    pub fn born(&self, id: MemberId) -> Micros {
         self.members[id].born()
     }
 
@@ -191,7 +191,7 @@ impl Index {
                 missed.get_or_insert_with(Vec::new).extend(backlog.effects.iter().take(age));
             }
         }
-        missed.iter_mut().for_each(|effects| effects.sort_unstable_by_key(|effect: &Effect| effect.stamp));
+        missed.iter_mut().for_each(|effects| effects.sort_unstable_by_key(|effect: &Effect| effect.micros));
         missed
     }
 

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, BufMut};
 
-use super::history::Stamp;
+use super::history::Micros;
 use crate::error::FormatError;
 
 pub const MAX_TAGS: usize = 1000;
@@ -11,7 +11,7 @@ pub const MAX_TAG_BYTES: usize = 256;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Label<'a> {
     /// No invalidation of its tags before this can have outdated it.
-    pub born: Stamp,
+    pub born: Micros,
     /// The entry has been caught up, and its key's TTL has not.
     pub is_unswept: bool,
     /// Sorted and distinct. None at all stands for those that the key carries already.
@@ -19,7 +19,7 @@ pub struct Label<'a> {
 }
 
 /// For a replica that has the tags already, of a key that is swept.
-pub const UNCHANGED_LABEL: &Label = &Label { born: Stamp(0), is_unswept: false, tags: Vec::new() };
+pub const UNCHANGED_LABEL: &Label = &Label { born: Micros(0), is_unswept: false, tags: Vec::new() };
 
 impl<'a> Label<'a> {
     pub fn write(&self, out: &mut Vec<u8>) {
@@ -41,6 +41,6 @@ impl<'a> Label<'a> {
         };
         let tags: Vec<_> = (0..count).map(read_tag).collect::<Result<_, _>>()?;
         FormatError::unless(tags.is_sorted_by(|one, next| one < next))?;
-        Ok(Self { born: Stamp(born), is_unswept: flag == 1, tags })
+        Ok(Self { born: Micros(born), is_unswept: flag == 1, tags })
     }
 }

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::history::Stamp;
+use super::history::Micros;
 use super::names::TagId;
 
 pub type MemberId = u32;
@@ -27,7 +27,7 @@ pub struct Member(Box<[u32]>);
 
 impl Member {
     /// `links` are sorted by tag.
-    pub fn new(key: &[u8], links: &[Link], born: Stamp) -> Self {
+    pub fn new(key: &[u8], links: &[Link], born: Micros) -> Self {
         let (name_start, name_words) = (LINKS_START + links.len() * LINK_WORDS, key.len().div_ceil(4));
         let mut words = vec![0; name_start + name_words].into_boxed_slice();
         words[0] = (links.len() << 2 | (4 * name_words - key.len())) as u32;
@@ -41,8 +41,8 @@ impl Member {
         LINKS_START + (self.0[0] >> 2) as usize * LINK_WORDS
     }
 
-    pub fn born(&self) -> Stamp {
-        Stamp(bytemuck::cast([self.0[1], self.0[2]]))
+    pub fn born(&self) -> Micros {
+        Micros(bytemuck::cast([self.0[1], self.0[2]]))
     }
 
     pub fn key(&self) -> &[u8] {

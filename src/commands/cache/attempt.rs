@@ -1,25 +1,34 @@
 //! One try at a read that can take a lease, by a newcomer or a waiter.
 
-use cacheguard_core::cache::change::Event;
 use cacheguard_core::cache::decision::{self, Outcome};
 use cacheguard_core::cache::gate::Presence;
+use cacheguard_core::cache::hedge::{self, Hedger, Hedging};
 use cacheguard_core::cache::load::{Grant, Load, Loading};
 use cacheguard_core::cache::step::{self, LineFacts, Step, WaitFor};
+use cacheguard_core::cache::token::Token;
+use cacheguard_core::cache::update::Event;
 use cacheguard_core::error::Result;
+use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache::ReadOptions;
+use cacheguard_core::time::{Millis, Time};
 
 use super::guards::{Gate, LiveGuards};
-use super::read_reply::ReadReply;
-use super::{READERS, grant_log};
-use crate::commands::loads;
-use crate::commands::state::STATE;
+use super::read_reply::{Details, ReadReply};
+use super::{READERS, grant_log, repeats};
+use crate::commands::state::{STATE, State};
+use crate::commands::{gates, loads};
+use crate::host::cache_key::CacheKey;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS, LEASE_MS};
 use crate::host::{Ctx, Keyspace, Read, Str, Write};
 use crate::waiting::{self, Hold, Turn};
 
+/// Each hedger in a permit's queue looks for the spare by itself. When there are very many, they look less often.
+const LOOKS_A_MILLISECOND: usize = 20;
+
 pub struct Request<'a> {
     pub options: ReadOptions<'a>,
     pub gate: Option<Gate<'a>>,
+    pub waited: Millis,
 }
 
 pub enum Progress {
@@ -29,27 +38,44 @@ pub enum Progress {
 }
 
 struct Line<'a> {
-    ctx: &'a Ctx,
+    guards: &'a LiveGuards<'a>,
     key: &'a Str,
-    blocks: bool,
-    in_pass: bool,
-    turn: &'a Turn,
 }
 
 impl LineFacts for Line<'_> {
     fn may_wait(&self) -> bool {
-        match self.turn.ticket {
-            Some(_) => !self.turn.is_last,
-            None => self.blocks && self.ctx.flags().may_block() && waiting::has_room(self.ctx, READERS),
+        let LiveGuards { ctx, options, turn, .. } = *self.guards;
+        match turn.ticket {
+            Some(_) => !turn.is_last,
+            None => options.block.is_some() && ctx.flags().may_block() && waiting::has_room(ctx, READERS),
         }
     }
 
     fn has_unserved_waiters(&self) -> bool {
-        !self.turn.line_was_served && waiting::line_length(self.ctx, READERS, self.key) > 0
+        !self.guards.turn.line_was_served && waiting::line_length(self.guards.ctx, READERS, self.key) > 0
     }
 
     fn is_lease_spoken_for(&self) -> bool {
-        self.turn.line_is_unfinished && !self.in_pass
+        self.guards.turn.line_is_unfinished && !self.guards.is_beside
+    }
+
+    fn would_rather_load(&self) -> bool {
+        self.guards.hedger.is_some()
+    }
+}
+
+/// What a step needs to know of the key, which is closed before a gate is opened or a lease is stored.
+#[derive(Clone, Copy)]
+struct Found {
+    loading: Loading,
+    /// That of its earlier leases.
+    secret: Option<u64>,
+    hedging: Option<Hedging>,
+}
+
+impl Found {
+    fn is_hedge(self) -> bool {
+        matches!(self.hedging, Some(Hedging::LoadBeside(_)))
     }
 }
 
@@ -69,46 +95,108 @@ impl Request<'_> {
         let held = key.state(now)?;
         let key_bytes = name.bytes();
         let scope = STATE.with(ctx, |state| state.protection.policies.scope(key_bytes));
-        let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn, in_pass: false };
-        let line = Line { ctx, key: name, blocks: options.block.is_some(), in_pass: false, turn };
+        let hedger = options.hedge.map(|patience| Hedger { patience, waited: self.waited });
+        let mut guards = LiveGuards { ctx, options, key: key_bytes, scope, turn, hedger, is_beside: false };
 
-        let (progress, grant) = match decision::decide(held, options.refresh, now, &mut guards) {
-            Some(outcome) => match step::next_step(Ok(outcome), now, &line)? {
+        let (progress, grant, is_hedge) = match decision::decide(held, options.refresh, now, &mut guards) {
+            None | Some(Outcome::Wait { .. }) => {
+                let load = key.load(now)?;
+                if let Some((token, until)) = repeats::own_lease(&guards, name, load) {
+                    answer_with_lease(
+                        Outcome::Lease,
+                        (token, until.since(now)),
+                        &guards,
+                        details(&guards, None),
+                        held.loading,
+                        deliver,
+                    );
+                    return Ok(Progress::Answered);
+                }
+                let hedging = hedger.and_then(|hedger| {
+                    let (may_wait, granted) = (
+                        Line { guards: &guards, key: name }.may_wait(),
+                        waiting::last_grant(ctx, READERS, name),
+                    );
+                    hedge::decide(hedger, may_wait, (held.loading, load), granted, now)
+                });
+                let found = Found { loading: held.loading, secret: load.map(Load::secret), hedging };
+                drop(key);
+                guards.is_beside = found.loading == Loading::Passing || found.is_hedge();
+                let step = self.step_of_miss(keys, name, &guards, found)?;
+                let (progress, grant) = take(step, &guards, found, details(&guards, None), deliver);
+                (progress, grant, found.is_hedge())
+            }
+            Some(outcome) => match step::next_step(Ok(outcome), now, &Line { guards: &guards, key: name })? {
                 // Every hit ends here.
                 Step::Reply(outcome) => {
-                    answer(&ReadReply::of(outcome, now), &guards, deliver);
+                    let details =
+                        details(&guards, Some(&key).filter(|_| !matches!(outcome, Outcome::Denied { .. })));
+                    answer(
+                        &ReadReply { details: details.as_ref(), ..ReadReply::of(outcome, now) },
+                        &guards,
+                        deliver,
+                    );
                     return Ok(Progress::Answered);
                 }
                 step => {
-                    let taken = take(step, &guards, key.load(now)?.map(Load::secret), deliver);
+                    let found = Found {
+                        loading: held.loading,
+                        secret: key.load(now)?.map(Load::secret),
+                        hedging: None,
+                    };
+                    let (progress, grant) = take(step, &guards, found, details(&guards, Some(&key)), deliver);
                     drop(key);
-                    taken
+                    (progress, grant, false)
                 }
             },
-            None => {
-                let (loading, secret) = (held.loading, key.load(now)?.map(Load::secret));
-                drop(key);
-                guards.in_pass = loading == Loading::Passing;
-                let (asker, mut presence) = (guards, Presence::MayExist);
-                let outcome = decision::decide_miss(loading, now, &mut guards, || {
-                    presence = asker.presence(keys, self.gate)?;
-                    Ok(presence == Presence::CannotExist)
-                });
-                let step = step::next_step(outcome, now, &Line { in_pass: guards.in_pass, ..line })?;
-                if let (Some((gate, _)), Presence::Unready, Step::Reply(_) | Step::Grant(_)) =
-                    (self.gate, presence, step)
-                {
-                    guards.report_unready(gate);
-                }
-                take(step, &guards, secret, deliver)
-            }
         };
         if let Some(grant) = grant {
-            keys.cache(name, Write).edit(Event::Lease, |entry| entry.lease(grant, LATE_FILL_MS.millis()));
-            grant_log::note(ctx, name, grant.token);
+            store(keys, name, grant, is_hedge);
         }
         Ok(progress)
     }
+
+    fn step_of_miss(
+        &self,
+        keys: &mut Keyspace,
+        key: &Str,
+        guards: &LiveGuards,
+        found: Found,
+    ) -> Result<Step<'static>> {
+        let (now, line, mut presence) = (guards.turn.now, Line { guards, key }, Presence::MayExist);
+        let mut decide = |loading| {
+            decision::decide_miss(loading, now, &mut guards.clone(), || {
+                presence = guards.presence(keys, self.gate)?;
+                Ok(presence == Presence::CannotExist)
+            })
+        };
+        let outcome = match (found.hedging, found.loading) {
+            (Some(Hedging::WaitUntil(until)), _) | (None, Loading::Leased { until }) => {
+                Ok(Outcome::Wait { until })
+            }
+            (Some(Hedging::LoadBeside(Some(next_change))), _) => {
+                hedge::rather_wait(decide(Loading::Passing), next_change, now)
+            }
+            (Some(Hedging::LoadBeside(None)), _) => decide(Loading::Passing),
+            (None, loading) => decide(loading),
+        };
+        let step = step::next_step(outcome, now, &line)?;
+        if let (Some((gate, _)), Presence::Unready, Step::Reply(_) | Step::Grant(_)) =
+            (self.gate, presence, step)
+        {
+            gates::report_unready(guards.ctx, gate, guards.scope, now);
+        }
+        Ok(step)
+    }
+}
+
+/// `key` is given if the reply comes from what it holds.
+#[inline(always)]
+fn details(guards: &LiveGuards, key: Option<&CacheKey<Read>>) -> Option<Details> {
+    guards
+        .options
+        .details
+        .then(|| key.map_or_else(Details::default, |key| Details::of_key(key, guards.turn.now)))
 }
 
 #[inline(always)]
@@ -117,42 +205,91 @@ fn answer(reply: &ReadReply, guards: &LiveGuards, deliver: impl FnOnce(&ReadRepl
     deliver(reply);
 }
 
+fn answer_with_lease(
+    outcome: Outcome,
+    (token, ms): (Token, Millis),
+    guards: &LiveGuards,
+    details: Option<Details>,
+    loading: Loading,
+    deliver: impl FnOnce(&ReadReply),
+) {
+    let is_awaited = outcome == Outcome::Lease && loading != Loading::Passing;
+    let details = details.map(|details| Details { is_awaited, ..details });
+    let reply = ReadReply {
+        token: Some(token),
+        ms,
+        details: details.as_ref(),
+        ..ReadReply::of(outcome, guards.turn.now)
+    };
+    answer(&reply, guards, deliver);
+}
+
 /// A grant that this returns has yet to be stored, which must wait until the key is closed.
 fn take(
     step: Step,
     guards: &LiveGuards,
-    secret: Option<u64>,
+    found: Found,
+    details: Option<Details>,
     deliver: impl FnOnce(&ReadReply),
 ) -> (Progress, Option<Grant>) {
     let LiveGuards { ctx, options, scope, turn, .. } = *guards;
-    let (fallback, mut grant) = (&mut None, None);
-    let reply = match step {
+    let outcome = match step {
         Step::ServeLineFirst => return (Progress::ServeLineFirst, None),
-        Step::Hold(reason) => return (Progress::Held(hold(reason, guards)), None),
-        Step::Reply(outcome @ Outcome::Shed { .. }) => {
-            *fallback = STATE.with(ctx, |state| state.protection.policies.rules(scope).fallback.clone());
-            ReadReply { value: fallback.as_deref(), ..ReadReply::of(outcome, turn.now) }
+        Step::Hold(reason) => return (Progress::Held(hold(reason, guards, found)), None),
+        Step::Reply(outcome) => {
+            let fallback = matches!(outcome, Outcome::Shed { .. })
+                .then(|| STATE.with(ctx, |state| state.protection.policies.rules(scope).fallback.clone()))
+                .flatten();
+            let reply = ReadReply::of(outcome, turn.now);
+            answer(
+                &ReadReply { value: fallback.as_deref().or(reply.value), details: details.as_ref(), ..reply },
+                guards,
+                deliver,
+            );
+            return (Progress::Answered, None);
         }
-        Step::Reply(outcome) => ReadReply::of(outcome, turn.now),
-        Step::Grant(outcome) => {
-            let lease = options.lease.unwrap_or(LEASE_MS.millis().min(LEASE_MAX_MS.millis()));
-            let started = grant.insert(loads::start(ctx, &guards.applicant(), secret, lease, turn.now));
-            ReadReply { token: Some(started.token), ms: lease, ..ReadReply::of(outcome, turn.now) }
-        }
+        Step::Grant(outcome) => outcome,
+        Step::GrantUnstored => Outcome::Lease,
     };
-    answer(&reply, guards, deliver);
-    (Progress::Answered, grant)
+    let lease = options.lease.unwrap_or(LEASE_MS.millis().min(LEASE_MAX_MS.millis()));
+    let grant = loads::start(ctx, &guards.applicant(), found.secret, lease, turn.now);
+    repeats::note(guards, grant.token);
+    if found.is_hedge() {
+        STATE.with(ctx, |state| state.protection.count(scope, Counter::Hedges));
+    }
+    answer_with_lease(outcome, (grant.token, lease), guards, details, found.loading, deliver);
+    (Progress::Answered, Some(grant).filter(|_| step != Step::GrantUnstored))
 }
 
-fn hold(reason: WaitFor, LiveGuards { ctx, scope, turn, in_pass, .. }: &LiveGuards) -> Hold {
+fn store(keys: &mut Keyspace, name: &Str, grant: Grant, is_hedge: bool) {
+    let (ctx, late_fill): (&Ctx, _) = (keys.ctx(), LATE_FILL_MS.millis());
+    keys.cache(name, Write).edit(Event::Lease, |entry| match is_hedge {
+        true => entry.lease_beside(grant, late_fill),
+        false => entry.lease(grant, late_fill),
+    });
+    grant_log::note(ctx, name, grant.token, is_hedge);
+}
+
+fn hold(reason: WaitFor, LiveGuards { ctx, scope, turn, hedger, .. }: &LiveGuards, found: Found) -> Hold {
     match reason {
         WaitFor::Lease { until } => Hold::Until(until),
         WaitFor::EndOfPause => Hold::Paused,
         WaitFor::Permit => {
             loads::watch_for_lease_ends(ctx);
-            let limit = STATE.with(ctx, |state| state.protection.policies.rules(*scope).concurrent);
-            limit.map_or(Hold::Until(turn.now), |limit| {
-                if *in_pass { Hold::EachForPermit(limit.owner) } else { Hold::ForPermit(limit.owner) }
+            let soonest = turn.now.plus(Millis((waiting::count(ctx, READERS) / LOOKS_A_MILLISECOND) as i64));
+            STATE.with(ctx, |State { protection, .. }| {
+                let Some(limit) = protection.policies.rules(*scope).concurrent else {
+                    return Hold::Until(turn.now);
+                };
+                let spare = hedger
+                    .map_or(Time::NEVER, |it| protection.spare_permit_due(limit, it, turn.now).max(soonest));
+                match (found.loading, found.hedging) {
+                    (Loading::Passing, _) => Hold::EachForPermit(limit.owner, spare),
+                    (_, Some(Hedging::LoadBeside(Some(next_change)))) => {
+                        Hold::ForPermit(limit.owner, spare.min(next_change))
+                    }
+                    _ => Hold::ForPermit(limit.owner, spare),
+                }
             })
         }
     }

@@ -1,4 +1,4 @@
-//! The leases granted while `RELAY` waiters stood in their key's line. A token doesn't name its key, and an
+//! The leases granted while waiters stood in their key's line. A token doesn't name its key, and an
 //! invalidation drops the key's secret, so only this tells that a refused fill is meant for those waiters.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,6 @@ use crate::host::blocking::Ticket;
 use crate::host::{Ctx, InServer, Shared, Str};
 use crate::waiting::{self, LineId};
 
-pub const RELAY_BADGE: &[u8] = b"relay";
 /// Past this many, the oldest is forgotten, and its result is not relayed to those who came before it.
 const MOST: usize = 16_384;
 
@@ -19,8 +18,13 @@ const MOST: usize = 16_384;
 static GRANTS: Shared<BTreeMap<Token, (LineId, Ticket)>> = Shared::new(BTreeMap::new());
 
 #[inline]
-pub fn note(ctx: &Ctx, key: &Str, token: Token) {
-    if let Some(witnesses) = waiting::find_badged(ctx, (READERS, key), RELAY_BADGE) {
+pub fn note(ctx: &Ctx, key: &Str, token: Token, is_hedge: bool) {
+    if let Some(line) = waiting::line_of(ctx, READERS, key) {
+        // The key knows when a hedge was granted, but not when any other lease was.
+        if !is_hedge {
+            waiting::note_grant(ctx, line, token.granted());
+        }
+        let witnesses = (line, waiting::last_ticket(ctx));
         GRANTS.with(ctx, |grants| {
             grants.insert(token, witnesses);
             if grants.len() > MOST {

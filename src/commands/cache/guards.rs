@@ -2,18 +2,17 @@
 
 use cacheguard_core::cache::decision::{Guards, Refusal};
 use cacheguard_core::cache::gate::{self, Presence};
-use cacheguard_core::error::{Quoted, Result};
+use cacheguard_core::cache::hedge::Hedger;
+use cacheguard_core::error::Result;
 use cacheguard_core::limits::policy::Scope;
 use cacheguard_core::limits::protection::Applicant;
-use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache::ReadOptions;
 use cacheguard_core::time::Millis;
 
+use crate::commands::gates;
 use crate::commands::state::STATE;
-use crate::host::{Ctx, Keyspace, Read, Str, server};
+use crate::host::{Ctx, Keyspace, Read, Str};
 use crate::waiting::{self, Turn};
-
-const GATE_WARNING_INTERVAL: Millis = Millis(60_000);
 
 /// The gate's key, and the item to look for.
 pub type Gate<'a> = (&'a Str, &'a [u8]);
@@ -25,7 +24,8 @@ pub struct LiveGuards<'a> {
     pub key: &'a [u8],
     pub scope: Scope,
     pub turn: &'a Turn,
-    pub in_pass: bool,
+    pub hedger: Option<Hedger>,
+    pub is_beside: bool,
 }
 
 impl LiveGuards<'_> {
@@ -40,8 +40,9 @@ impl LiveGuards<'_> {
             caller,
             group,
             parent,
-            in_pass: self.in_pass,
+            is_beside: self.is_beside,
             is_queued,
+            hedger: self.hedger,
         }
     }
 
@@ -56,28 +57,7 @@ impl LiveGuards<'_> {
             // The gate has the name of the cache key, which has just missed.
             Some((gate, _)) if gate.bytes() == self.key => Ok(Presence::Unready),
             // A gate must look recently used, or an evicting server would drop it first.
-            Some((gate, item)) => {
-                keys.filter(gate, Read::OnTheSide).presence(item, STATE.with(self.ctx, |state| state.term))
-            }
-        }
-    }
-
-    pub fn report_unready(&self, gate: &Str) {
-        let now = self.turn.now;
-        let is_time_to_warn = STATE.with(self.ctx, |state| {
-            state.protection.count(self.scope, Counter::GateUnready);
-            let is_time = now.since(state.last_gate_warning) >= GATE_WARNING_INTERVAL;
-            if is_time {
-                state.last_gate_warning = now;
-            }
-            is_time
-        });
-        if is_time_to_warn {
-            let gate = Quoted(gate.bytes());
-            server::log_warning(&format!(
-                "the gate {gate} is missing or not marked ready, so it passes everything; \
-                 build a filter again and mark it with CACHE.BF.READY, or set a bitmap's bit 0"
-            ));
+            Some((gate, item)) => gates::presence(keys, gate, item, Read::OnTheSide),
         }
     }
 }

@@ -7,7 +7,6 @@ use cacheguard_core::time::Time;
 
 use super::READERS;
 use crate::commands::state::STATE;
-use crate::host::tags::{TAGS, Tags};
 use crate::host::{Call, Read, Str, server};
 use crate::waiting;
 
@@ -37,7 +36,7 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     });
 
     let reply = call.reply;
-    reply.map(9);
+    reply.map(10);
     reply.bulk("state");
     reply.bulk(state);
     let names = ["fresh_ms", "stale_ms", "lease_ms", "retry_ms", "waiters"];
@@ -47,14 +46,13 @@ pub fn inspect(call: &mut Call, arguments: &[Str]) -> Result<()> {
     }
     reply.bulk("policy");
     reply.optional_bulk(policy);
+    let (caps, tags) = (key.caps(now), key.tags(now));
     reply.bulk("lag_ms");
-    reply.optional_integer(key.lag(now).and_then(|lag| left(lag.until)));
+    reply.optional_integer(caps.first().and_then(|lag| left(lag.until)));
     reply.bulk("tags");
-    TAGS.with(call.ctx, |Tags { registry, .. }| {
-        let label = key.tagging().filter(|_| content != Content::Nothing).and_then(|it| registry.label(it));
-        let tags = label.map(|label| label.tags).unwrap_or_default();
-        reply.array(tags.len());
-        tags.iter().for_each(|tag| reply.bulk(tag));
-    });
+    reply.array(tags.len());
+    tags.iter().for_each(|tag| reply.bulk(tag));
+    reply.bulk("changes");
+    reply.integer(caps.changes.len() as i64);
     Ok(())
 }

@@ -1,9 +1,9 @@
 //! What a loader says about its lease: `CACHE.ABORT` and `CACHE.EXTEND`.
 
-use cacheguard_core::cache::change::Event;
 use cacheguard_core::cache::entry::Entry;
 use cacheguard_core::cache::load::Abort;
 use cacheguard_core::cache::token::Token;
+use cacheguard_core::cache::update::Event;
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::limits::load_end::LoadEnd;
 use cacheguard_core::syntax::{cache, values};

@@ -1,6 +1,7 @@
 //! The commands on cache keys.
 
 mod attempt;
+pub mod change;
 pub mod expire;
 pub mod fill;
 pub mod grant_log;
@@ -12,6 +13,7 @@ pub mod lease;
 pub mod read;
 mod read_reply;
 mod relay;
+pub mod repeats;
 mod waiting_read;
 
 use crate::waiting::Kind;

@@ -4,30 +4,47 @@ use cacheguard_core::cache::decision::{self, Outcome};
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache;
+use cacheguard_core::time::Millis;
 
-use super::READERS;
 use super::attempt::{Progress, Request};
 use super::read_reply::ReadReply;
 use super::waiting_read::WaitingRead;
-use crate::commands::state::STATE;
+use super::{READERS, invalidate};
+use crate::commands::recent;
+use crate::commands::state::{STATE, State};
 use crate::host::settings::LEASE_MAX_MS;
-use crate::host::{Call, Read, Str, server};
+use crate::host::{Call, InServer, Read, Replier, Str, server};
 use crate::waiting::{self, Turn};
 
 pub fn get_or_mark(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [key, options @ ..] = arguments else { return Err(Error::Arity) };
-    run(call, key, &Request { options: cache::read(options, LEASE_MAX_MS.millis())?, gate: None })
+    run(
+        call,
+        key,
+        &Request { options: cache::read(options, LEASE_MAX_MS.millis())?, gate: None, waited: Millis::ZERO },
+    )
 }
 
 pub fn get_or_mark_if(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [key, gate, item, options @ ..] = arguments else { return Err(Error::Arity) };
     let options = cache::read(options, LEASE_MAX_MS.millis())?;
-    run(call, key, &Request { options, gate: Some((gate, item.bytes())) })
+    run(call, key, &Request { options, gate: Some((gate, item.bytes())), waited: Millis::ZERO })
+}
+
+/// Not for a denied caller, nor where the value is the only copy.
+fn may_discard(call: &Call, key: &Str, request: &Request, turn: &Turn) -> bool {
+    STATE.with(call.ctx, |State { denials, protection, .. }| {
+        !protection.policies.rules(protection.policies.scope(key.bytes())).no_load
+            && request.options.caller.is_none_or(|id| denials.left(id, turn.now).is_none())
+    })
 }
 
 #[inline]
 fn run(call: &mut Call, key: &Str, request: &Request) -> Result<()> {
     let mut turn = Turn::of_newcomer();
+    if let Some(bytes) = request.options.discard.filter(|_| may_discard(call, key, request, &turn)) {
+        invalidate::discard(&mut call.keys, key, bytes, turn.now)?;
+    }
     loop {
         match request.attempt(&mut call.keys, key, &turn, |reply| reply.send(call.reply))? {
             Progress::Answered => return Ok(()),
@@ -45,12 +62,19 @@ fn run(call: &mut Call, key: &Str, request: &Request) -> Result<()> {
     }
 }
 
+/// A caller that has no fresh value may go on to query and write, and can then say since when.
+#[inline]
+fn send_stamped(reply: &ReadReply, server: &InServer, to: &Replier) {
+    let needs_one = matches!(reply.status, Counter::Miss | Counter::Stale);
+    reply.send_with(to, needs_one.then(|| recent::stamp(server).to_text()));
+}
+
 pub fn get(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [name] = arguments else { return Err(Error::Arity) };
     let (key, now) = (call.keys.cache(name, Read::Counted), server::now());
     let (reply, name) = (ReadReply::of(decision::peek(key.state(now)?.content), now), name.bytes());
     STATE.with(call.ctx, |state| reply.count(state, state.protection.policies.scope(name), name, None));
-    reply.send(call.reply);
+    send_stamped(&reply, call.ctx, call.reply);
     Ok(())
 }
 
@@ -70,7 +94,7 @@ pub fn read(call: &mut Call, arguments: &[Str]) -> Result<()> {
     if reply.status == Counter::Null {
         STATE.with(call.ctx, |state| reply.count(state, scope, bytes, None));
     }
-    reply.send(call.reply);
+    send_stamped(&reply, call.ctx, call.reply);
     Ok(())
 }
 

@@ -1,4 +1,6 @@
-//! The four-element reply of a read, and how a read is counted.
+//! The reply of a read, and how a read is counted.
+
+use std::rc::Rc;
 
 use cacheguard_core::cache::decision::{Outcome, ShedCause};
 use cacheguard_core::cache::token::Token;
@@ -7,7 +9,34 @@ use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::time::{Millis, Time};
 
 use crate::commands::state::{Ranking, State};
-use crate::host::Replier;
+use crate::host::cache_key::CacheKey;
+use crate::host::{Read, Replier};
+
+/// The two elements that `DETAILS` adds.
+#[derive(Clone, Default)]
+pub struct Details {
+    /// It is a lease, and other callers wait for its fill.
+    pub is_awaited: bool,
+    pub tags: Rc<[Box<[u8]>]>,
+}
+
+impl Details {
+    #[cold]
+    pub fn of_key(key: &CacheKey<Read>, now: Time) -> Self {
+        Self { is_awaited: false, tags: key.tags(now).into() }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.tags.iter().map(|tag| size_of_val(tag) + tag.len()).sum()
+    }
+
+    #[cold]
+    fn send(&self, to: &Replier) {
+        to.integer(self.is_awaited.into());
+        to.array(self.tags.len());
+        self.tags.iter().for_each(|tag| to.bulk(tag));
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct ReadReply<'a> {
@@ -17,17 +46,18 @@ pub struct ReadReply<'a> {
     pub value: Option<&'a [u8]>,
     pub token: Option<Token>,
     pub ms: Millis,
+    pub details: Option<&'a Details>,
 }
 
 impl<'a> ReadReply<'a> {
     /// Enough to count one.
     pub const HIT: Self =
-        Self { status: Counter::Hit, cause: None, value: None, token: None, ms: Millis::ZERO };
+        Self { status: Counter::Hit, cause: None, value: None, token: None, ms: Millis::ZERO, details: None };
 
     /// Without the token and time of a lease, or the fallback of a shed.
     #[inline]
     pub fn of(outcome: Outcome<'a>, now: Time) -> Self {
-        let reply = |status, value, ms| Self { status, cause: None, value, token: None, ms };
+        let reply = |status, value, ms| Self { status, cause: None, value, token: None, ms, details: None };
         match outcome {
             Outcome::Hit { value, until } => reply(Counter::Hit, Some(value), until.left(now)),
             Outcome::Null { until } => reply(Counter::Null, None, until.left(now)),
@@ -59,11 +89,18 @@ impl<'a> ReadReply<'a> {
 
     #[inline(always)]
     pub fn send(&self, to: &Replier) {
-        to.array(4);
+        self.send_with(to, self.token.map(Token::to_text));
+    }
+
+    /// With something else in the token's place.
+    #[inline(always)]
+    pub fn send_with(&self, to: &Replier, token: Option<impl AsRef<[u8]>>) {
+        to.array(if self.details.is_some() { 6 } else { 4 });
         to.bulk(self.status.name());
         to.optional_bulk(self.value);
-        to.optional_bulk(self.token.map(Token::to_text));
+        to.optional_bulk(token);
         to.integer(self.ms.for_reply());
+        self.details.inspect(|details| details.send(to));
     }
 
     #[inline(always)]

@@ -7,12 +7,11 @@ use cacheguard_core::cache::load::Load;
 use cacheguard_core::cache::relay::Arrival;
 use cacheguard_core::error::Result;
 use cacheguard_core::syntax::cache::ReadOptions;
-use cacheguard_core::time::Time;
+use cacheguard_core::time::{Millis, Time, Uptime};
 
 use super::attempt::{Progress, Request};
-use super::grant_log::RELAY_BADGE;
-use super::read_reply::ReadReply;
-use super::{READERS, lease};
+use super::read_reply::{Details, ReadReply};
+use super::{READERS, lease, repeats};
 use crate::commands::state::STATE;
 use crate::host::blocking::Reply;
 use crate::host::tags::TAGS;
@@ -23,32 +22,29 @@ pub struct WaitingRead {
     options: ReadOptions<'static>,
     caller: Option<Box<[u8]>>,
     group: Option<Rc<[u8]>>,
+    id: Option<Box<[u8]>>,
+    id_badge: Option<Rc<[u8]>>,
     gate: Option<(OwnedStr, Box<[u8]>)>,
-    /// Only with `RELAY`.
-    arrival: Option<Arrival>,
+    pub arrival: Arrival,
+    arrived: Uptime,
 }
 
 impl WaitingRead {
     pub fn new(keys: &mut Keyspace, key: &Str, request: &Request, time: Time) -> Result<Self> {
-        let ReadOptions { lease, block, refresh, caller, group, parent, relay } = request.options;
-        let arrival = match relay {
-            true => {
-                let tags = TAGS.with(keys.ctx(), |tags| tags.history.moment(server::now_micros()));
-                Some(Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned(), tags })
-            }
-            false => None,
-        };
+        let ReadOptions { lease, block, refresh, caller, group, parent, hedge, id, details, discard: _ } =
+            request.options;
+        let tags = TAGS.with(keys.ctx(), |tags| tags.history.moment(server::now_micros()));
         Ok(Self {
-            options: ReadOptions { lease, block, refresh, caller: None, group: None, parent, relay },
+            options: ReadOptions { lease, block, refresh, parent, hedge, details, ..ReadOptions::default() },
             caller: caller.map(Into::into),
             group: group.map(Into::into),
+            id: id.map(Into::into),
+            id_badge: id.map(|id| repeats::badge(keys.ctx().db(), key, id)),
             gate: request.gate.map(|(gate, item)| (OwnedStr::new(gate.bytes()), item.into())),
-            arrival,
+            arrival: Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned(), tags },
+            // One millisecond more, since the uptime is rounded down and nobody may hedge early.
+            arrived: server::uptime().plus(Millis(1)),
         })
-    }
-
-    pub fn arrival(&self) -> Option<&Arrival> {
-        self.arrival.as_ref()
     }
 
     fn caller(&self) -> Option<&[u8]> {
@@ -63,29 +59,45 @@ impl WaitingRead {
         reply: ReadReply,
         value: Option<&Rc<Copied>>,
     ) -> Response {
-        let now = server::now();
+        let (now, no_details) = (server::now(), Details::default());
         let reply = STATE.with(server, |state| {
             let denial = self.caller().and_then(|caller| state.denials.left(caller, now));
             let reply = denial.map_or(reply, |retry| ReadReply::of(Outcome::Denied { retry }, now));
             reply.count(state, state.protection.policies.scope(key), key, self.caller());
             reply
         });
+        let reply = ReadReply {
+            details: self.options.details.then(|| reply.details.unwrap_or(&no_details)),
+            ..reply
+        };
         Response::Answer(answer(&reply, value.filter(|_| reply.value.is_some()).cloned()))
     }
 
     fn request(&self) -> Request<'_> {
         let (caller, group) = (self.caller(), self.group.as_deref());
         let gate = self.gate.as_ref().map(|(gate, item)| (&**gate, &**item));
-        Request { options: ReadOptions { caller, group, ..self.options }, gate }
+        let options = ReadOptions { caller, group, id: self.id.as_deref(), ..self.options };
+        Request { options, gate, waited: server::uptime().left(self.arrived) }
     }
 }
 
 /// `value` is a copy of the reply's.
 fn answer(reply: &ReadReply, value: Option<Rc<Copied>>) -> Attempt {
     let ReadReply { status, cause, token, ms, .. } = *reply;
-    let bytes = reply.value.map_or(0, <[u8]>::len);
+    let (bytes, details) = (
+        reply.value.map_or(0, <[u8]>::len) + reply.details.map_or(0, Details::bytes),
+        reply.details.cloned(),
+    );
     let send: Reply = Box::new(move |to| {
-        ReadReply { status, cause, value: value.as_deref().map(Copied::bytes), token, ms }.send(to);
+        ReadReply {
+            status,
+            cause,
+            value: value.as_deref().map(Copied::bytes),
+            token,
+            ms,
+            details: details.as_ref(),
+        }
+        .send(to);
     });
     match token {
         Some(token) => Attempt::Granted(send, Box::new(move |keys, key| lease::take_back(keys, key, token))),
@@ -99,8 +111,11 @@ impl Waitable for WaitingRead {
     }
 
     fn badges(&self) -> Vec<Badge> {
-        let relay = self.options.relay.then(|| Badge::InLine(RELAY_BADGE.into()));
-        self.group.clone().map(Badge::Anywhere).into_iter().chain(relay).collect()
+        self.group.iter().chain(&self.id_badge).cloned().map(Badge::Anywhere).collect()
+    }
+
+    fn patience(&self) -> Option<Millis> {
+        self.options.hedge
     }
 
     fn may_pass(&self) -> bool {
@@ -109,19 +124,26 @@ impl Waitable for WaitingRead {
 
     fn heap_bytes(&self) -> usize {
         let gate = self.gate.as_ref().map_or(0, |(gate, item)| gate.bytes().len() + item.len());
-        let load = self.arrival().and_then(|arrival| arrival.load.as_ref()).map_or(0, Load::heap_bytes);
-        gate + load + self.caller().map_or(0, <[u8]>::len) + self.group.as_deref().map_or(0, <[u8]>::len)
+        let load = self.arrival.load.as_ref().map_or(0, Load::heap_bytes);
+        let ids = [self.caller(), self.group.as_deref(), self.id.as_deref()];
+        gate + load + ids.into_iter().flatten().map(<[u8]>::len).sum::<usize>()
     }
 
     fn settle_for_all(&self, keys: &mut Keyspace, name: &Str, copy: &mut ValueCopy) -> Option<Respond> {
         let (key, now) = (keys.cache(name, Read::Repeated), server::now());
         let outcome = Some(decision::peek(key.state(now).ok()?.content)).filter(|it| *it != Outcome::Miss)?;
-        let ReadReply { status, cause, value, token, ms } = ReadReply::of(outcome, now);
+        let ReadReply { status, cause, value, token, ms, .. } = ReadReply::of(outcome, now);
+        let details = Details::of_key(&key, now);
         let (name, value, until) = (name.bytes().to_vec(), value.map(|value| copy.of(value)), now.plus(ms));
         Some(Box::new(move |server, _, request| {
             let Some(waiter) = request.downcast_ref::<Self>() else { return Response::Skip };
             let (bytes, ms) = (value.as_deref().map(Copied::bytes), until.left(server::now()));
-            waiter.accept(server, &name, ReadReply { status, cause, value: bytes, token, ms }, value.as_ref())
+            waiter.accept(
+                server,
+                &name,
+                ReadReply { status, cause, value: bytes, token, ms, details: Some(&details) },
+                value.as_ref(),
+            )
         }))
     }
 

@@ -8,7 +8,7 @@ use crate::host::{Flags, InServer, Shared, server};
 static STOPPED_AT: Shared<Option<Time>> = Shared::new(None);
 
 pub(super) fn now(server: &InServer, flags: Flags) -> Time {
-    if server::tells_its_time() || !(flags.in_transaction() || flags.in_script()) {
+    if server::is_newer_than_7_0() || !(flags.in_transaction() || flags.in_script()) {
         return server::now();
     }
     STOPPED_AT.with(server, |time| *time.get_or_insert_with(server::now))

@@ -2,11 +2,14 @@
 
 use std::ffi::CStr;
 
-use cacheguard_core::plain::commands::{KeyPlaces, PlainCommand, Word, Words};
-use cacheguard_core::plain::moving_slots::MovingSlots;
+use cacheguard_core::plain::commands::{Action, KeyPlaces, PlainCommand, Word, Words};
+use cacheguard_core::plain::moving_slots::{self, MovingSlots};
 use cacheguard_core::plain::transactions::Transactions;
+use cacheguard_core::recent::Recent;
+use cacheguard_core::syntax::values;
 
-use super::{clock, strays};
+use super::{clock, deletions, strays};
+use crate::commands::{recent, slots};
 use crate::host::clients::ClientId;
 use crate::host::command_filter::{self, Incoming, Inspector};
 use crate::host::{Ctx, InServer, Shared, acl, entry_names, server};
@@ -34,7 +37,7 @@ impl Inspector for Filter {
         let name = command.word(0);
         match FILTER.with(server, |filter| filter.words.find(name)) {
             None => {}
-            Some(Word::Plain(plain)) if may_meet_an_entry(server, plain, command) => {
+            Some(Word::Plain(plain)) if needs_the_wrapper(server, plain, command) => {
                 wrap(server, plain, command)
             }
             Some(Word::Plain(_)) => {}
@@ -45,6 +48,7 @@ impl Inspector for Filter {
 
 #[inline(never)]
 fn take_note(server: &InServer, word: Word, command: &Incoming) {
+    deletions::take_note(server, word, command);
     match word {
         Word::BeginsTransaction => FILTER.with(server, |filter| filter.transactions.begin(sender(command))),
         // A command that waits out a pause comes here again, and must not end two anonymous transactions.
@@ -58,10 +62,17 @@ fn take_note(server: &InServer, word: Word, command: &Incoming) {
             FILTER.with(server, |filter| {
                 filter.moving_slots.follow([1, 2, 3].map(|place| command.word(place)))
             });
+            if moving_slots::may_move(command.word(1)) {
+                slots::expect_a_move(server);
+            }
+            // Valkey raises no event for this flush.
+            if values::is(command.word(1), "FLUSHSLOT") && !command.is_forbidden(server) {
+                recent::record(server, Recent::note_gap);
+            }
         }
         Word::Renames => strays::expect_at(server, command.word(2)),
         Word::Moves => strays::expect_at(server, command.word(1)),
-        Word::Plain(_) => {}
+        Word::Plain(_) | Word::Selects | Word::LogsIn | Word::ChangesUsers | Word::Configures => {}
     }
 }
 
@@ -70,7 +81,7 @@ fn sender(command: &Incoming) -> Option<u64> {
 }
 
 #[inline(always)]
-fn may_meet_an_entry(server: &InServer, plain: &PlainCommand, command: &Incoming) -> bool {
+fn needs_the_wrapper(server: &InServer, plain: &PlainCommand, command: &Incoming) -> bool {
     let (length, word) = (command.length(), |place| command.word(place));
     if !plain.takes(length) || plain.replaces_anything(length, word) {
         return false;
@@ -83,6 +94,7 @@ fn may_meet_an_entry(server: &InServer, plain: &PlainCommand, command: &Incoming
     names_one
         || !FILTER.with(server, |filter| filter.transactions.are_none()) && is_queued(server, plain, command)
         || server::is_paused()
+        || plain.action_with(length) == Action::Delete && !deletions::remember(server, command)
 }
 
 #[inline(never)]
@@ -135,15 +147,20 @@ pub fn set_wanted(server: &InServer, is_wanted: bool) {
 }
 
 pub fn follow_setting(server: &InServer) {
-    command_filter::turn::<Filter>(server, is_wanted(server) && acl::can_check_logins());
+    let is_needed = is_wanted(server) && acl::can_check_logins();
+    if is_needed && !command_filter::is_on(server) {
+        deletions::start(server, FILTER.with(server, |filter| filter.words.find(b"select").is_some()));
+    }
+    command_filter::turn::<Filter>(server, is_needed);
 }
 
 /// Forgets the transactions that ended unseen: by a lost connection, a `RESET`, or a `MULTI` that was refused.
 pub fn housekeeping(ctx: &Ctx) {
     clock::restart(ctx);
+    deletions::housekeeping(ctx);
     FILTER.with(ctx, |Filter { transactions, .. }| {
         for client in transactions.next_to_check(CLIENTS_CHECKED_AT_ONCE) {
-            if !ClientId(client).is_in_transaction(ctx) {
+            if !ClientId(client).session(ctx).is_some_and(|session| session.in_transaction) {
                 transactions.end(Some(client));
             }
         }

@@ -7,8 +7,10 @@
 //! 3. `run` has the server run the plain command, and mends its reply, or gives it a stand-in for each entry.
 //!
 //! The filter can't open keys, so it goes by a set of the entries' names. `strays` finds those that were renamed.
+//! `deletions` remembers each `DEL` as an invalidation.
 
 mod clock;
+mod deletions;
 pub mod filter;
 mod run;
 pub mod strays;

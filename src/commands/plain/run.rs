@@ -1,12 +1,13 @@
 //! `CACHE.PLAIN`: a plain command whose keys may hold entries.
 
-use cacheguard_core::cache::change::Event;
+use cacheguard_core::cache::update::Event;
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::plain::commands::{self, Action, PlainCommand};
 use cacheguard_core::plain::view::{self, Aftermath, Reported};
 use cacheguard_core::time::Time;
 
 use super::{clock, filter, strays};
+use crate::commands::recent;
 use crate::host::acl::Permission;
 use crate::host::native::{NativeReply, Refusal, Replicated};
 use crate::host::{Call, INTERNAL_ERROR, Keyspace, Read, Str, Write, command_filter, entry_names, server};
@@ -73,7 +74,13 @@ impl<'a> Plain<'a> {
     }
 
     fn natively<'c>(&self, keys: &mut Keyspace<'c>, how: Replicated) -> Result<NativeReply<'c>, Refusal> {
-        keys.run_natively(self.command.name, &self.words[1..], how)
+        let (ctx, reply) = (keys.ctx(), keys.run_natively(self.command.name, &self.words[1..], how)?);
+        if self.action == Action::Delete && !reply.is_error() && command_filter::is_on(ctx) {
+            recent::record(ctx, |recent, now| {
+                self.keys().for_each(|key| recent.note_key(ctx.db(), key.bytes(), now))
+            });
+        }
+        Ok(reply)
     }
 
     fn as_it_is(&self, call: &mut Call) -> Result<()> {

@@ -19,8 +19,8 @@ fn leases_granted(server: &InServer) -> u64 {
 pub fn distrust_the_past(server: &InServer) {
     let grants = leases_granted(server);
     TAGS.with(server, |tags| {
-        let stamp = tags.history.tick(server::now_micros());
-        tags.history.distrust_before(Mark { stamp, grants });
+        let micros = tags.history.tick(server::now_micros());
+        tags.history.distrust_before(Mark { micros, grants });
     });
 }
 

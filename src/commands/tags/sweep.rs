@@ -1,7 +1,7 @@
 //! Tells replicas, subscribers and waiters what a tag's invalidation has done to each key, a slice at a time.
 
-use cacheguard_core::cache::change::Event;
 use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::update::Event;
 use cacheguard_core::tags::registry::Unswept;
 use cacheguard_core::time::{Millis, Uptime};
 
@@ -30,10 +30,10 @@ fn sweep_key(keys: &mut Keyspace, unswept: &Unswept) {
     if !key.tagging().is_some_and(|tagging| unswept.is(tagging)) {
         return;
     }
-    match (key.holds_anything(now), key.lag(now)) {
+    match (key.holds_anything(now), key.caps(now)) {
         (true, _) => key.edit(Event::Invalidate, |_| {}),
-        (false, None) => key.delete(),
-        (false, lag) => key.set_entry(Event::Invalidate, Entry::VACANT.with_lag(lag), None, None),
+        (false, caps) if caps.is_empty() => key.delete(),
+        (false, caps) => key.set_entry(Event::Invalidate, Entry::VACANT.with_caps(caps), None, None),
     }
     waiting::on_key_changed(keys.ctx(), unswept.db, name);
 }

@@ -3,19 +3,20 @@
 mod stand_in;
 mod writes;
 
+use cacheguard_core::cache::caps::Caps;
 use cacheguard_core::cache::entry::Entry;
 use cacheguard_core::cache::load::Load;
 use cacheguard_core::cache::state::{Content, KeyState};
 use cacheguard_core::error::{Error, Result};
-use cacheguard_core::lag::Lag;
 use cacheguard_core::plain::view::{self, PlainString};
+use cacheguard_core::tags::label::Label;
 use cacheguard_core::tags::registry::Tagging;
 use cacheguard_core::time::Time;
 
-use super::key::{Holds, Key};
+use super::key::{Access, Holds, Key};
 use super::settings::LATE_FILL_MS;
 use super::stored_entry::{self, Lent};
-use super::{entry_names, processor, tags};
+use super::{entry_names, processor, recent, tags};
 
 /// As it was when the key was opened. Every write takes it away first, and ends by closing the key.
 enum Held {
@@ -42,7 +43,10 @@ fn prefetched(value: &[u8]) -> &[u8] {
 impl<'a, A> CacheKey<'a, A> {
     /// Every use of a cache key starts here, so none can miss the invalidation of a tag.
     #[inline(always)]
-    pub(super) fn new(key: Key<'a, A>, meanwhile: impl FnOnce()) -> Self {
+    pub(super) fn new(key: Key<'a, A>, meanwhile: impl FnOnce()) -> Self
+    where
+        A: Access,
+    {
         let holds = key.holds::<Entry>();
         if let Ok(Holds::Module(raw)) = holds {
             stored_entry::prefetch(raw);
@@ -54,6 +58,9 @@ impl<'a, A> CacheKey<'a, A> {
             Ok(Holds::Module(raw)) => {
                 // SAFETY: the entry lives while the key is open, and a write ends this loan first.
                 let entry = unsafe { Lent::new(raw) };
+                if A::WRITES {
+                    recent::note_ended_lag(key.ctx, &entry, || (key.ctx.db(), key.name.bytes()));
+                }
                 tags::caught_up(key.ctx, &entry)
                     .map_or(Held::Entry(entry), |entry| Held::CaughtUp(entry.into()))
             }
@@ -112,9 +119,25 @@ impl<'a, A> CacheKey<'a, A> {
         self.entry()?.tagging()
     }
 
-    /// Its lag, if that has yet to end.
-    pub fn lag(&self, now: Time) -> Option<Lag> {
-        self.entry()?.lag().filter(|lag| now < lag.until)
+    /// Those of its value or null, sorted.
+    pub fn tags(&self, now: Time) -> Vec<Box<[u8]>> {
+        let entry = self.entry().filter(|entry| entry.state(now).content != Content::Nothing);
+        let copy =
+            |label: Option<Label>| label.iter().flat_map(|it| &it.tags).map(|tag| (*tag).into()).collect();
+        entry.map_or_else(Vec::new, |entry| tags::with_label(self.key.ctx, entry, copy))
+    }
+
+    /// Its lag and its open changes, as far as they have yet to end.
+    #[inline]
+    pub fn caps(&self, now: Time) -> Caps {
+        self.entry()
+            .filter(|entry| !entry.caps().is_empty())
+            .map(|entry| entry.caps().pending(now))
+            .unwrap_or_default()
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        self.entry().is_some_and(|entry| entry.caps().is_suspect)
     }
 
     /// Whether it exists, other than to keep a lag or until it is swept.

@@ -1,7 +1,7 @@
 //! Each write here stores, replicates its effect and raises its event, so none can be left out.
 
-use cacheguard_core::cache::change::{self, Change, Event};
 use cacheguard_core::cache::entry::Entry;
+use cacheguard_core::cache::update::{self, Event, Update};
 use cacheguard_core::cache::value::{Life, Value};
 use cacheguard_core::tags::label::{Label, UNCHANGED_LABEL};
 use cacheguard_core::tags::registry::Tagging;
@@ -10,7 +10,7 @@ use redis_module::raw;
 
 use super::{CacheKey, Held};
 use crate::host::key::Key;
-use crate::host::replication::replicate_change;
+use crate::host::replication::replicate_update;
 use crate::host::settings::LATE_FILL_MS;
 use crate::host::tags::{self, TAGS};
 use crate::host::{Str, Write};
@@ -87,14 +87,14 @@ impl<'a> CacheKey<'a, Write> {
     }
 
     /// Repeats the write of a primary, or of the node that a slot is being taken over from.
-    pub fn apply(self, change: Change, value: Option<&Str>) {
-        let (ctx, Change { event, expires, entry, label }) = (self.key.ctx, change);
+    pub fn apply(self, update: Update, value: Option<&Str>) {
+        let (ctx, Update { event, expires, entry, label }) = (self.key.ctx, update);
         let (mut writing, mut held) = self.take_entry();
         let take_value = || match &mut held {
             Some(held) => held.value_mut().map(|value| std::mem::replace(value, Value::new(b"", Life::OVER))),
             None => writing.key.string().ok().flatten().map(|bytes| Value::new(bytes, Life::OVER)),
         };
-        let merged = change::merge(entry, value.map(Str::bytes), take_value);
+        let merged = update::merge(entry, value.map(Str::bytes), take_value);
         let mut entry = merged.map(|entry| writing.tagged(entry, label.as_ref())).or(held);
         match (entry.as_mut().filter(|entry| entry.tagging().is_some()), &label) {
             (Some(entry), Some(sent)) if ctx.flags().is_import() => {
@@ -103,11 +103,11 @@ impl<'a> CacheKey<'a, Write> {
                     *entry = caught_up;
                 }
                 TAGS.with(ctx, |tags| tags.screen(ctx.db(), entry));
-                let change = tags::with_label(ctx, entry, |label| {
+                let update = tags::with_label(ctx, entry, |label| {
                     let label = label.map(|label| Label { is_unswept: label.is_unswept, ..sent.clone() });
-                    Change::encode(event, expires, entry, label.as_ref())
+                    Update::encode(event, expires, entry, label.as_ref())
                 });
-                replicate_change(&writing.key, &change, value);
+                replicate_update(&writing.key, &update, value);
             }
             (entry, _) => {
                 if let Some((tagging, label)) = entry.and_then(|entry| entry.tagging()).zip(label) {
@@ -152,13 +152,13 @@ impl Writing<'_> {
     fn publish(mut self, event: Event, entry: Entry, value: Option<&Str>, label: Option<&Label>) {
         let (ctx, expires, tagging) = (self.key.ctx, entry.expires(LATE_FILL_MS.millis()), entry.tagging());
         let label = label.or(tagging.map(|_| UNCHANGED_LABEL));
-        let change = ctx.must_replicate().then(|| Change::encode(event, expires, &entry, label));
+        let update = ctx.must_replicate().then(|| Update::encode(event, expires, &entry, label));
         if let Some(tagging) = tagging {
             TAGS.with(ctx, |tags| tags.registry.mark_swept(tagging));
         }
         self.store(entry);
         self.key.set_expires(expires);
-        change.inspect(|change| replicate_change(&self.key, change, value));
+        update.inspect(|update| replicate_update(&self.key, update, value));
         self.announce(event);
     }
 

@@ -7,7 +7,13 @@ const KIND: Kind = Kind { name: "test", watch: None };
 
 fn join(queue: &mut Queue<()>, key: u8, db: i32) -> Ticket {
     let badges = vec![Badge::Anywhere([key].into()), Badge::InLine([].into())];
-    let terms = Terms { deadline: Uptime(100), badges, may_pass: key == 1, bytes: 9 };
+    let terms = Terms {
+        deadline: Uptime(100),
+        badges,
+        may_pass: key == 1,
+        patience: Some(Millis(db.into())),
+        bytes: 9,
+    };
     queue.join(LineKey { key: [key].into(), db, kind: KIND }, Uptime(50), terms, |_| ())
 }
 

@@ -39,3 +39,17 @@ fn a_wait_that_began_before_a_step_ends_on_time() {
     assert_eq!(reader.receive().read().status, "wait");
     assert!(locker.receive().is_nil());
 }
+
+#[test]
+fn after_a_step_an_earlier_token_is_suspect_and_stamps_and_later_tokens_are_exact() {
+    let server = server();
+    let mut client = server.client();
+    let (token, before) = (client.lease("early LEASE 9m"), crate::suspects::stamp(&mut client, "any"));
+    client.must("SAVE; DEL deleted");
+    client.expect(&format!("CACHE.SETJ early v PERSIST TOKEN {token} AGE 0"), "100");
+    client.expect(&format!("CACHE.SETJ deleted v PERSIST SINCE {before}"), "100");
+    client.expect(&format!("CACHE.SETJ other v PERSIST SINCE {before}"), "-1");
+    client.let_pass(200);
+    let token = client.lease("deleted");
+    client.expect(&format!("CACHE.SETJ deleted v PERSIST TOKEN {token} AGE 50"), "-1");
+}

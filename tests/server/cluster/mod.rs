@@ -2,6 +2,7 @@
 
 mod atomic;
 mod promotion;
+mod records;
 mod resharding;
 mod shares;
 

@@ -20,8 +20,8 @@ fn after_a_sentinel_failover_tokens_fill_locks_hold_and_fencing_numbers_rise() {
     scene.assert_carried_over_to(&scene.replica);
     let mut client = scene.replica.client();
     client.expect(&format!("CACHE.SETJ changed old PERSIST TOKEN {voided}"), "nil");
-    client.expect("CACHE.GETORMARKIF ghost gate ghost", "[null, nil, nil, 0]");
-    assert_eq!(client.run("CACHE.GETORMARKIF real gate real").read().status, "lease");
+    client.expect("CACHE.GATE gate ghost", "unready");
+    client.expect("CACHE.BF.EXISTS gate real", "1");
 }
 
 #[test]
@@ -73,7 +73,8 @@ fn every_write_answered_before_a_kill_in_mid_stream_survives_it() {
                 format!("CACHE.BF.EXISTS filter {id}"),
                 format!("LOCK.ACQUIRE lock:{id} holder EX 600"),
             ]);
-            assert_eq!(format!("{:?}", &replies[..4]), "[-1, holder, [stale, v, nil, 0], 1]");
+            let shown = Vec::from_iter(replies[..4].iter().map(|reply| reply.shown()));
+            assert_eq!(shown, ["-1", "holder", "[stale, v, <stamp>, 0]", "1"]);
             assert!(replies[4].int() > fence.int());
         }
     }

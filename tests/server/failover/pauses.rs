@@ -76,6 +76,6 @@ fn with_too_few_replicas_a_waiter_gets_noreplicas_instead_of_a_grant() {
         assert!(reply.is_error() && reply.to_string().starts_with("NOREPLICAS"), "a waiter got {reply}");
     }
     assert_eq!(scene.client.run_on_key("EXISTS lock limited:2").int(), 0);
-    scene.client.expect("CACHE.GET row", "[miss, nil, nil, 0]");
+    scene.client.expect("CACHE.GET row", "[miss, nil, <stamp>, 0]");
     assert_eq!(scene.client.stat("lease"), 2);
 }

@@ -93,10 +93,10 @@ impl Client {
         self.must(&commands).list().remove(1)
     }
 
-    /// `expected` is the reply as it displays, such as `[hit, v, nil, -1]`.
+    /// `expected` is the reply as [`Reply::shown`] gives it, such as `[hit, v, nil, -1]`.
     #[track_caller]
     pub fn expect(&mut self, command: &str, expected: &str) {
-        assert_eq!(self.run(command).to_string(), expected, "{command}");
+        assert_eq!(self.run(command).shown(), expected, "{command}");
     }
 
     #[track_caller]

@@ -66,6 +66,13 @@ impl Reply {
         value.unwrap_or_else(|| panic!("no field {name} in {self}"))
     }
 
+    /// As it displays, with `<stamp>` for each stamp.
+    pub fn shown(&self) -> String {
+        let text = self.to_string();
+        let is_stamp = |word: &&str| word.len() == 32 && word.bytes().all(|byte| byte.is_ascii_hexdigit());
+        text.split(", ").filter(is_stamp).fold(text.clone(), |text, stamp| text.replace(stamp, "<stamp>"))
+    }
+
     /// Of a reply to `TIME`.
     pub fn time_in_ms(&self) -> i64 {
         let parts: Vec<i64> = self.list().iter().map(|part| part.text().parse().unwrap()).collect();

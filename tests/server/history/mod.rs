@@ -1,6 +1,11 @@
 //! Many clients at once, and a check of what they saw.
 
+mod application;
+mod database;
+mod hot_keys;
+mod ledger;
 mod record;
+mod transactions;
 mod workload;
 
 pub use workload::{Ending, Session, Workload};

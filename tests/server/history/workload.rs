@@ -34,7 +34,6 @@ fn is_deleted(version: u64) -> bool {
 #[derive(Default)]
 pub struct Workload {
     rows: Vec<Row>,
-    relays: bool,
     is_over: AtomicBool,
     /// Holders pass through this before they let go.
     turnstile: RwLock<()>,
@@ -56,12 +55,12 @@ impl Drop for Ending<'_> {
 impl Workload {
     /// Each name is the hash tag of a cache key and a lock.
     pub fn new(names: &[&str]) -> Self {
-        let mut workload = Self { relays: true, ..Self::of_released_options(names) };
+        let mut workload = Self::of_released_options(names);
         workload.rows[names.len() - 1].passes = true;
         workload
     }
 
-    /// Without `RELAY` and `PASS`.
+    /// Without `PASS`.
     pub fn of_released_options(names: &[&str]) -> Self {
         let rows = names.iter().map(|name| Row { name: format!("{{{name}}}"), ..Row::default() }).collect();
         Self { rows, ..Self::default() }
@@ -147,9 +146,7 @@ impl Actor<'_> {
         let (oldest_fresh, oldest_served) = (row.oldest_fresh.load(SeqCst), row.oldest_served.load(SeqCst));
         let (ms, dies) = self.fate();
         let options = self.chance.pick(&["", "BLOCK 0", "BLOCK 5ms", "REFRESH 20ms", "BLOCK 0 REFRESH 20ms"]);
-        let relay = if self.workload.relays && self.chance.percent(60) { "RELAY" } else { "" };
-        let (reply, asked) =
-            self.run(&format!("CACHE.GETORMARK row:{} LEASE {ms} {options} {relay}", row.name));
+        let (reply, asked) = self.run(&format!("CACHE.GETORMARK row:{} LEASE {ms} {options}", row.name));
         let read = reply.read();
         let oldest = if read.status == "hit" { oldest_fresh } else { oldest_served };
         if let Some(version) = &read.value {

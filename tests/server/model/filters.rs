@@ -27,8 +27,7 @@ pub struct Filter {
     capacities: Vec<usize>,
     /// 0 if it doesn't grow.
     expansion: usize,
-    is_ready: bool,
-    /// The tokens of `BUILD` that still hold, and whether one has marked it.
+    /// The tokens of `BUILD` that still hold, and whether it is marked.
     builds: BTreeSet<String>,
     is_built: bool,
 }
@@ -42,7 +41,6 @@ impl Filter {
             items: BTreeSet::new(),
             capacities,
             expansion: expansion as usize,
-            is_ready: false,
             builds: BTreeSet::new(),
             is_built: false,
         }
@@ -50,10 +48,6 @@ impl Filter {
 
     pub fn forget_builds(&mut self) {
         (self.builds, self.is_built) = (BTreeSet::new(), false);
-    }
-
-    fn is_trusted(&self) -> bool {
-        self.is_ready || self.is_built
     }
 
     fn has(&self, item: &str, server_says_so: bool, allowance: &FalsePositives) -> bool {
@@ -69,7 +63,6 @@ impl Filter {
             }
             if self.items.len() == self.capacities.iter().sum::<usize>() {
                 if self.expansion == 0 {
-                    self.is_ready = false;
                     self.forget_builds();
                     replies.push("ERR");
                     break;
@@ -89,6 +82,9 @@ impl Model {
         let found = match self.data(key) {
             None => None,
             Some(Data::Filter(filter)) => Some(filter.clone()),
+            Some(Data::Text(bits)) if command.name.ends_with("READY") => {
+                return self.mark_bitmap(command, bits.clone());
+            }
             Some(_) => return Err(WRONGTYPE),
         };
         let (filter, reply) = match (&command.name["CACHE.BF.".len()..], found) {
@@ -111,7 +107,7 @@ impl Model {
                 ));
             }
             ("RESERVE", None) => (Filter::new(command, rest[1].parse().ok()), "OK".into()),
-            ("ISREADY", found) => return flag(found.is_some_and(|filter| filter.is_trusted())),
+            ("ISREADY", found) => return flag(found.is_some_and(|filter| filter.is_built)),
             ("BUILD", Some(mut filter)) => {
                 filter.builds.insert(actual[0].clone());
                 self.build_tokens.push(actual[0].clone());
@@ -119,11 +115,11 @@ impl Model {
             }
             ("READY", found) if command.has(&["TOKEN"]) => {
                 match found.filter(|it| it.builds.contains(rest[1])) {
-                    Some(filter) => (Filter { is_ready: false, is_built: true, ..filter }, "OK".into()),
+                    Some(filter) => (Filter { is_built: true, ..filter }, "OK".into()),
                     None => return Ok("nil".into()),
                 }
             }
-            ("READY", Some(filter)) => (Filter { is_ready: true, ..filter }, "OK".into()),
+            ("READY", Some(filter)) => (Filter { is_built: true, ..filter }, "OK".into()),
             ("INSERT", None) if command.has(&["NOCREATE"]) => return Err("ERR"),
             ("ADD" | "MADD" | "INSERT", found) => {
                 let mut filter = found.unwrap_or_else(|| Filter::new(command, command.number("CAPACITY")));
@@ -136,13 +132,47 @@ impl Model {
         Ok(reply)
     }
 
+    fn trusts_bitmap(&self, name: &str, bits: &[u8]) -> bool {
+        bit(bits, 0) && self.marked_bitmaps.contains(name)
+    }
+
+    /// A mark goes when its key is removed, or is given a whole new value.
+    pub fn forget_replaced_bitmaps(&mut self, command: &Command, answer: &str) {
+        let replaced = match command.name {
+            _ if ["nil", "0"].contains(&answer) => None,
+            "RENAME" | "COPY" => Some(command.arguments[1]).filter(|key| *key != command.key()),
+            "SET" | "CACHE.SETJ" | "LOCK.ACQUIRE" => Some(command.key()),
+            _ => None,
+        };
+        let is_alive = |name: &String| {
+            self.keys
+                .get(name)
+                .is_some_and(|it| matches!(it.data, Data::Text(_)) && it.expires > self.now + 1)
+        };
+        self.marked_bitmaps.retain(|name| replaced != Some(name) && is_alive(name));
+    }
+
+    /// No bitmap is given a token.
+    fn mark_bitmap(&mut self, command: &Command, mut bits: Vec<u8>) -> Answer {
+        match (command.name, command.has(&["TOKEN"])) {
+            ("CACHE.BF.ISREADY", _) => return flag(self.trusts_bitmap(command.key(), &bits)),
+            (_, true) => return Ok("nil".into()),
+            (_, false) => bits[0] |= 0x80,
+        }
+        self.marked_bitmaps.insert(command.key().into());
+        self.put_keeping_ttl(command.key(), Data::Text(bits));
+        Ok("OK".into())
+    }
+
     pub fn gate_passes(&self, gate: &str, item: &str, status: &str) -> Result<bool, &'static str> {
         match self.data(gate) {
             None => Ok(true),
             Some(Data::Filter(filter)) => {
-                Ok(!filter.is_trusted() || filter.has(item, status != "null", &self.false_positives))
+                Ok(!filter.is_built || filter.has(item, status != "null", &self.false_positives))
             }
-            Some(Data::Text(bits)) => Ok(bit(bits, item.parse().or(Err("ERR"))?) || !bit(bits, 0)),
+            Some(Data::Text(bits)) => {
+                Ok(bit(bits, item.parse().or(Err("ERR"))?) || !self.trusts_bitmap(gate, bits))
+            }
             Some(_) => Err(WRONGTYPE),
         }
     }

@@ -1,7 +1,7 @@
 //! Random well-formed commands on a few keys, so that they meet often.
 
 use super::command::Command;
-use super::keys::Model;
+use super::keys::{Data, Model};
 use crate::harness::Chance;
 
 /// The ways to write a duration that is over before the next command.
@@ -21,10 +21,10 @@ const TEMPLATES: &[(usize, &str)] = &[
         150,
         "CACHE.GETORMARK $key [LEASE_1ms|LEASE_1ms|LEASE_3h] [REFRESH_50h|REFRESH_0] [CALLER_$caller] $group $parent",
     ),
-    (10, "CACHE.GETORMARK $key BLOCK 1ms [RELAY] [CALLER_$caller] $group $parent"),
+    (10, "CACHE.GETORMARK $key BLOCK 1ms [HEDGE_2h] [CALLER_$caller] $group $parent"),
     (
         70,
-        "CACHE.GETORMARKIF $key $gate $item [LEASE_1ms] [CALLER_$caller] [REFRESH_50h] [RELAY] $group $parent",
+        "CACHE.GETORMARKIF $key $gate $item [LEASE_1ms] [CALLER_$caller] [REFRESH_50h] [HEDGE_2h] $group $parent",
     ),
     (25, "CACHE.GET $key"),
     (15, "CACHE.MGET $key $any [$key] [$any]"),
@@ -35,11 +35,17 @@ const TEMPLATES: &[(usize, &str)] = &[
     (35, "CACHE.SETJ $leased $value TOKEN $token $exact $stale $tags"),
     (25, "CACHE.SETJ $key $value $exact $stale $tags [NX]"),
     (10, "CACHE.SETNULL $leased [TOKEN_$token] $tags $exact"),
+    (25, "CACHE.SETJ $leased $value TOKEN $token AGE 0|0|1h $exact $stale [$tags]"),
+    (35, "CACHE.SETJ_$key_$value|CACHE.SETNULL_$key SINCE $moment $exact [$tags]"),
+    (5, "CACHE.VOID a*|a:3*|c:*"),
+    (30, "CACHE.CHANGING $key 30m|45m|1ms [SOFT_2h|SOFT_1ms]"),
+    (25, "CACHE.CHANGED $changed $token [LAG_30m|LAG_1ms]"),
+    (15, "CACHE.SETJ $changed $value TOKEN $token $exact $stale [$tags]"),
     (25, "CACHE.INVALIDATETAG s|t|u ||SOFT_1ms|SOFT_2h|SOFT_500h [LAG_1ms|LAG_0]"),
     (2, "CACHE.INVALIDATETAG u |SOFT_2h LAG_30m|LAG_45m"),
     (50, "CACHE.ABORT $leased $token [RETRY_1ms|RETRY_2h|RETRY_0]"),
     (35, "CACHE.ABORT $leased $token PASS_2h|PASS_2h|PASS_2h|PASS_1ms|PASS_0"),
-    (30, "CACHE.GETORMARK $leased [LEASE_1ms|LEASE_3h] $parent"),
+    (30, "CACHE.GETORMARK $leased [LEASE_1ms|LEASE_3h] [HEDGE_2h] $parent"),
     (30, "CACHE.EXTEND $leased $token 1ms|5h"),
     (55, "CACHE.INVALIDATE $key |SOFT_1ms|SOFT_2h|SOFT_500h|SOFT_0 [LAG_30m|LAG_45m|LAG_1ms|LAG_0]"),
     (30, "CACHE.EXPIREJ $key $ttl|$ttl|PERSIST"),
@@ -58,6 +64,7 @@ const TEMPLATES: &[(usize, &str)] = &[
     (20, "CACHE.BF.BUILD|CACHE.BF.ISREADY $filter"),
     (15, "CACHE.BF.READY $filter TOKEN $build"),
     (10, "SETBIT $bitmap 0|0|2|3|9|20 1"),
+    (6, "CACHE.BF.READY|CACHE.BF.READY|CACHE.BF.ISREADY $bitmap"),
     (8, "DEL filter|filter|bitmap|lock"),
     (15, "SET $key $value [PX_1|EX_7200]"),
     (10, "GET $key"),
@@ -92,12 +99,18 @@ impl Generator {
         let is_hit =
             |(weight, _): &&(usize, _)| place.checked_sub(*weight).map(|rest| place = rest).is_none();
         let template = TEMPLATES.iter().find(is_hit).unwrap().1;
-        if template.contains("$leased") && model.tokens.is_empty() {
+        let needs_a_token = template.contains("$leased") || template.contains("$moment");
+        if needs_a_token && model.tokens.is_empty()
+            || template.contains("$changed") && model.change_tokens.is_empty()
+        {
             return self.next(model);
         }
         let text = self.expand(template, model);
-        // Whether a copy of a tagged value is a miss is left to the server.
-        if text.starts_with("COPY") && !model.tags_of(Command::parse(&text).key()).is_empty() {
+        // Whether a copy of a tagged value is a miss is left to the server, and so is what voids a bitmap's token.
+        let key = Command::parse(&text).key();
+        if text.starts_with("COPY") && !model.tags_of(key).is_empty()
+            || text.starts_with("CACHE.BF.BUILD") && matches!(model.data(key), Some(Data::Text(_)))
+        {
             return self.next(model);
         }
         (text, self.chance.percent(10))
@@ -158,6 +171,16 @@ impl Generator {
                 self.token = token.clone();
                 self.key = if self.chance.percent(95) { key.clone() } else { self.chance.pick(&KEYS).into() };
                 return self.key.clone();
+            }
+            "changed" => {
+                let recent =
+                    Vec::from_iter(model.change_tokens.iter().rev().take(self.chance.pick(&[1, 1, 4])));
+                (self.key, self.token) = self.chance.pick(&recent).clone();
+                return self.key.clone();
+            }
+            "moment" => {
+                let recent = model.records.moments.iter().rev().filter(|(text, _)| text.len() < 48).take(6);
+                return self.chance.pick(&Vec::from_iter(recent)).0.clone();
             }
             "token" => return self.token.clone(),
             "parent" if model.tokens.is_empty() || self.chance.percent(60) => "",

@@ -1,11 +1,12 @@
 //! The model's keyspace, and the server's own commands on it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::cache::Entry;
 use super::command::{Command, NEVER, duration};
 use super::filters::{FalsePositives, Filter};
 use super::protection::Protection;
+use super::records::Records;
 use super::tags::Tags;
 
 /// The words of a reply, or an error's code.
@@ -45,8 +46,11 @@ pub struct Model {
     pub keys: BTreeMap<String, Key>,
     pub protection: Protection,
     pub tags: Tags,
+    pub records: Records,
+    pub marked_bitmaps: BTreeSet<String>,
     /// Every token so far, with the key that it was granted for.
     pub tokens: Vec<(String, String)>,
+    pub change_tokens: Vec<(String, String)>,
     pub build_tokens: Vec<String>,
 }
 
@@ -77,16 +81,23 @@ impl Model {
             "CACHE.POLICY" => self.protection.policy(command),
             "CACHE.DENY" => self.protection.deny(command, now),
             "CACHE.INVALIDATETAG" => Ok(self.invalidate_tag(command, actual)),
+            "CACHE.VOID" => {
+                self.records.note("prefix", command.key().trim_end_matches('*'));
+                Ok("OK".into())
+            }
             name if name.starts_with("CACHE.BF.") => self.filter_command(command, actual),
             name if name.starts_with("CACHE.") => self.cache_command(command, actual),
             name if name.starts_with("LOCK.") => self.lock_command(command, actual),
             _ => self.plain_command(command),
         };
+        self.forget_replaced_bitmaps(command, answer.as_deref().unwrap_or("nil"));
         answer.unwrap_or_else(String::from)
     }
 
     pub fn reload(&mut self) {
         self.forget_tags();
+        self.marked_bitmaps.clear();
+        self.records.start_afresh();
         self.keys =
             std::mem::take(&mut self.keys).into_iter().map(|(name, key)| (name, key.copied())).collect();
     }
@@ -148,6 +159,9 @@ impl Model {
 
     fn plain_command(&mut self, command: &Command) -> Answer {
         let (key, arguments, now) = (command.key(), &command.arguments, self.now);
+        if self.has_plain_commands && ["DEL", "UNLINK"].contains(&command.name) {
+            self.records.note("key", key);
+        }
         let sees_an_entry = self.has_plain_commands && matches!(self.data(key), Some(Data::Entry(_)));
         if let Some(answer) = sees_an_entry.then(|| self.plain_command_on_entry(command)).flatten() {
             return answer;
@@ -197,7 +211,10 @@ impl Model {
                 }
                 self.keys.insert(arguments[1].into(), moved);
             }
-            "FLUSHALL" => self.keys.clear(),
+            "FLUSHALL" => {
+                self.keys.clear();
+                self.records.note("prefix", "");
+            }
             other => panic!("the model has no {other}"),
         }
         Ok("OK".into())

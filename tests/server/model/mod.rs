@@ -10,6 +10,7 @@ mod generator;
 mod keys;
 mod locks;
 mod protection;
+mod records;
 mod tags;
 
 use std::collections::BTreeSet;
@@ -89,7 +90,8 @@ impl Run {
 
     /// The last commands that bear on this one.
     fn story(&self, command: &Command) -> String {
-        let names = [command.key(), "FLUSHALL", "CACHE.INVALIDATETAG", "CACHE.POLICY", "CACHE.DENY"];
+        let names =
+            [command.key(), "FLUSHALL", "CACHE.INVALIDATETAG", "CACHE.VOID", "CACHE.POLICY", "CACHE.DENY"];
         let bears = |line: &&String| line.split(' ').any(|word| names.contains(&word));
         let lines: Vec<_> = self.history.iter().filter(bears).cloned().collect();
         lines[lines.len().saturating_sub(40)..].join("\n")
@@ -101,7 +103,7 @@ impl Run {
         let [must, may] = self.model.honours(key, token);
         let is_outdated = self.model.tags_refuse(&tags::of_fill(&Command::parse(fill)), token);
         let [must, may] = [must && !is_outdated, may && !is_outdated];
-        let mut waiter = server.waiter(&format!("CACHE.GETORMARK {key} BLOCK 0 RELAY"));
+        let mut waiter = server.waiter(&format!("CACHE.GETORMARK {key} BLOCK 0"));
         let commands = [&format!("CACHE.INVALIDATE {key}"), fill, &format!("SET {key} later")];
         let now = self.client.now_ms();
         let replies = self.client.must(&format!("MULTI; {}; EXEC", commands.join(";"))).list();
@@ -112,7 +114,7 @@ impl Run {
         let relayed = if fill.contains("SETNULL") { "[null, nil, nil, 0]" } else { "[hit, relayed, nil, 0]" };
         let is_right = if answer == relayed { may } else { !must && answer == "[hit, later, nil, -1]" };
         assert!(is_right, "the waiter got {answer} after:\n{}", self.story(&Command::parse(fill)));
-        self.outcomes.insert(format!("RELAY {}", answer == relayed));
+        self.outcomes.insert(format!("relayed {}", answer == relayed));
     }
 
     fn step(&mut self, server: &Server) {
@@ -133,11 +135,12 @@ impl Run {
 fn run_with(late_fill_ms: i64, chance: Chance) -> BTreeSet<String> {
     let primary = Server::with(&format!(
         "appendonly yes\nappendfsync no\nhz 100\ncacheguard.late-fill-ms {late_fill_ms}
-         cacheguard.lease-ms {}\ncacheguard.lease-max-ms {}\ncacheguard.null-ms {}\ncacheguard.null-max-ms {}",
+         cacheguard.lease-ms {}\ncacheguard.lease-max-ms {}\ncacheguard.null-ms {}\ncacheguard.null-max-ms {}\ncacheguard.suspect-ms {}",
         cache::LEASE_MS,
         24 * command::HOUR,
         cache::NULL_MS,
         cache::NULL_MAX_MS,
+        cache::SUSPECT_MS,
     ));
     let replica = primary.replica("");
     let (client, model, generator) = (primary.client(), Model::new(late_fill_ms), Generator::new(chance));
@@ -169,12 +172,15 @@ fn random_commands_agree_with_the_model_and_every_copy_with_the_primary() {
         assert!(outcomes.contains(&format!("CACHE.GETORMARK {status}")), "no read got {status}");
     }
     for outcome in [
-        "RELAY true",
-        "RELAY false",
+        "relayed true",
+        "relayed false",
         "CACHE.INSPECT passing",
         "CACHE.BF.READY nil",
         "CACHE.EXPIREJ -1",
         "CACHE.INVALIDATETAG 1",
+        "CACHE.CHANGED 1",
+        "CACHE.CHANGED 0",
+        &format!("CACHE.SETJ {}", cache::SUSPECT_MS),
     ] {
         assert!(outcomes.contains(outcome), "nothing ended in {outcome}");
     }

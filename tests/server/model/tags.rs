@@ -67,6 +67,10 @@ impl Model {
         let lag = merged(self.lag_of_tags(&[name.into()].into()), self.asked_lag(command));
         let new = Tag { void_tokens: self.tokens.len(), lag, keys: BTreeSet::new() };
         let indexed = self.tags.by_name.insert(name.into(), new).unwrap_or_default().keys;
+        self.records.note("tag", name);
+        if command.option("LAG") == Some("1ms") {
+            carriers.iter().for_each(|key| self.records.note("maybe", key));
+        }
         let mut live = 0;
         for key in carriers {
             live += usize::from(self.invalidate_carrier(&key, command) && indexed.contains(&key));

@@ -28,8 +28,8 @@ fn a_refusal_hands_the_lease_to_the_next_waiter_at_once() {
     let server = Server::unswept("");
     let mut client = server.client();
     let token = client.lease("k LEASE 9m");
-    let mut waiter = server.waiter("CACHE.GETORMARK k BLOCK 0");
     client.must("CACHE.INVALIDATETAG t");
+    let mut waiter = server.waiter("CACHE.GETORMARK k BLOCK 0");
     client.expect(&format!("CACHE.SETNULL k TOKEN {token} TAGS 1 t"), "nil");
     let heir = waiter.receive().read().token.unwrap();
     client.expect(&fill("k", &token, "t"), "nil");
@@ -42,9 +42,9 @@ fn a_result_is_relayed_only_to_those_who_came_before_its_tag_was_invalidated() {
     let server = Server::unswept("");
     let mut client = server.client();
     let token = client.lease("k LEASE 9m");
-    let mut before = server.waiter("CACHE.GETORMARK k BLOCK 0 RELAY");
+    let mut before = server.waiter("CACHE.GETORMARK k BLOCK 0");
     client.must("CACHE.INVALIDATETAG t");
-    let [mut after, mut last] = [(); 2].map(|()| server.waiter("CACHE.GETORMARK k BLOCK 0 RELAY LEASE 9m"));
+    let [mut after, mut last] = [(); 2].map(|()| server.waiter("CACHE.GETORMARK k BLOCK 0 LEASE 9m"));
     client.must("CACHE.INVALIDATETAG t");
     client.expect(&fill("k", &token, "t"), "nil");
     assert_eq!(before.receive().to_string(), "[hit, loaded, nil, 0]");

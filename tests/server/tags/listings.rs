@@ -125,8 +125,7 @@ impl Actor<'_> {
         let Listings { rows, outcomes, .. } = self.listings;
         let oldest =
             rows.each_ref().map(|row| [row.oldest_fresh.load(SeqCst), row.oldest_served.load(SeqCst)]);
-        let options =
-            self.chance.pick(&["", "BLOCK 50ms", "BLOCK 50ms RELAY", "BLOCK 50ms RELAY REFRESH 20ms"]);
+        let options = self.chance.pick(&["", "BLOCK 50ms", "BLOCK 50ms", "BLOCK 50ms REFRESH 20ms"]);
         let command = format!("CACHE.GETORMARK {key} LEASE 200ms {options}");
         let read = self.with_links(|links| (links.routed)(&command)).read();
         for (id, version) in

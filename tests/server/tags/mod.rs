@@ -22,7 +22,7 @@ fn every_command_sees_the_invalidation_before_the_sweep_has_run() {
     let server = Server::start();
     let mut client = server.client();
     let cases = [
-        ("CACHE.GET k", "[miss, nil, nil, 0]"),
+        ("CACHE.GET k", "[miss, nil, <stamp>, 0]"),
         ("CACHE.EXPIREJ k EX 9", "nil"),
         ("CACHE.INVALIDATE k", "0"),
         ("CACHE.SETJ k v PERSIST NX", "-1"),
@@ -34,7 +34,7 @@ fn every_command_sees_the_invalidation_before_the_sweep_has_run() {
         client.must("CACHE.SETJ k old EX 600 TAGS 2 a b");
         let command = command.replace('#', &client.lease("k REFRESH 1h LEASE 9m"));
         let replies = at_once(&mut client, &format!("CACHE.INVALIDATETAG b; {command}"));
-        assert_eq!(format!("{replies:?}"), format!("[1, {expected}]"), "{command}");
+        assert_eq!(Vec::from_iter(replies.iter().map(|reply| reply.shown())), ["1", expected], "{command}");
     }
 }
 

@@ -44,7 +44,7 @@ fn a_pass_drops_the_old_value_and_another_abort_keeps_it() {
     for (how, bytes) in [(Abort::Pass(Millis(5)), None), (Abort::Retry(Millis(5)), Some(&b"v"[..]))] {
         let (mut entry, grant) = (Entry::value(b"v", Time(100), Time(200)), grant(150, 10));
         entry.lease(grant, LATE);
-        assert!(entry.abort(Claim { token: grant.token, is_live_in_pass: false }, how, Time(155), LATE));
+        assert!(entry.abort(Claim { token: grant.token, is_live_beside: false }, how, Time(155), LATE));
         assert_eq!(entry.bytes(), bytes);
     }
 }

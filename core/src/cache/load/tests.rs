@@ -32,7 +32,7 @@ impl Key {
     }
 
     fn claim(&self, token: Token) -> Claim {
-        Claim { token, is_live_in_pass: self.granted_in_pass.contains(&token) }
+        Claim { token, is_live_beside: self.granted_in_pass.contains(&token) }
     }
 
     fn abort(&mut self, token: Token, how: Abort, now: i64) -> bool {

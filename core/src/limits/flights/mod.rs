@@ -14,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use super::load_end::LoadEnd;
 use super::policies::{Policies, Tally};
 use super::policy::Scope;
+use crate::cache::hedge::Hedger;
 use crate::cache::token::Token;
 use crate::monitoring::footprint;
 use crate::time::Time;
@@ -21,7 +22,7 @@ use groups::{Group, GroupId, Groups};
 use packed::Packed;
 pub use permits::MAX_SHARERS;
 use permits::{PermitId, Permits};
-use serials::Serials;
+pub use serials::Serials;
 use trial::Trial;
 
 /// How far up a chain of parents is followed, and how many ended links of such chains are remembered.
@@ -37,11 +38,12 @@ pub struct Applicant<'a> {
     pub caller: Option<&'a [u8]>,
     pub group: Option<&'a [u8]>,
     pub parent: Option<Token>,
-    /// The key is passing, so it won't know this lease from its others.
-    pub in_pass: bool,
+    /// The lease is to stand beside the key's newest, so the key may not know it from its others.
+    pub is_beside: bool,
     /// It already waits for a permit. Rates are then checked only once a permit is free, so that it isn't shed
     /// just because the caller ahead of it has spent the budget.
     pub is_queued: bool,
+    pub hedger: Option<Hedger>,
 }
 
 struct Flight {
@@ -51,7 +53,7 @@ struct Flight {
     group: Option<GroupId>,
     /// Its nearest ancestor that was in flight when it began.
     parent: Option<Token>,
-    in_pass: bool,
+    is_beside: bool,
     scope: Scope,
     /// Under a breaker.
     trial: Option<Box<Trial>>,
@@ -66,7 +68,7 @@ pub struct Ended {
 
 pub struct Flights {
     packed: Packed,
-    /// Those that have a limit, a breaker, a group or a parent, or were extended or granted in a pass. Only the whole
+    /// Those that have a limit, a breaker, a group or a parent, or were extended or granted beside another. Only the whole
     /// token finds one.
     full: BTreeMap<Token, Flight>,
     full_by_end: BTreeSet<(Time, Token)>,
@@ -119,8 +121,8 @@ impl Flights {
         self.groups.open(applicant.group?)
     }
 
-    pub fn is_live_in_pass(&self, token: Token, now: Time) -> bool {
-        self.full.get(&token).is_some_and(|flight| flight.in_pass && now < flight.ends)
+    pub fn is_live_beside(&self, token: Token, now: Time) -> bool {
+        self.full.get(&token).is_some_and(|flight| flight.is_beside && now < flight.ends)
     }
 
     /// The applicant's parent and its ancestors, nearest first, as far as they are in flight.
@@ -168,7 +170,7 @@ impl Flights {
     #[inline]
     fn can_be_packed(&self, applicant: &Applicant, policies: &Policies) -> bool {
         applicant.group.is_none()
-            && !applicant.in_pass
+            && !applicant.is_beside
             && policies.rules(applicant.scope).concurrent.is_none()
             && policies.rules(applicant.scope).breaker.is_none()
             && (applicant.parent.is_none() || self.ancestors(applicant).next().is_none())
@@ -182,7 +184,7 @@ impl Flights {
     }
 
     pub fn start(&mut self, token: Token, applicant: &Applicant, policies: &mut Policies) {
-        let Applicant { scope, group, in_pass, .. } = *applicant;
+        let Applicant { scope, group, is_beside, .. } = *applicant;
         if self.can_be_packed(applicant, policies) && self.packed.insert(token, scope) {
             return self.count_alone(scope, Tally::BOTH, 1, policies);
         }
@@ -210,7 +212,10 @@ impl Flights {
             let (db, key, ordinal) = (applicant.db, applicant.key.into(), self.serials.granted());
             Box::new(Trial { token, ordinal, db, key, is_probe, is_counted })
         });
-        self.insert(token, Flight { ends: token.first_end(), permit, group, parent, in_pass, scope, trial });
+        self.insert(
+            token,
+            Flight { ends: token.first_end(), permit, group, parent, is_beside, scope, trial },
+        );
     }
 
     pub fn finish(&mut self, token: Token, end: (LoadEnd, Time), policies: &mut Policies) -> Option<Ended> {
@@ -324,7 +329,7 @@ impl Flights {
         let (ends, permit) = (token.first_end(), self.permits.issue(scope));
         self.insert(
             token,
-            Flight { ends, permit, group: None, parent: None, in_pass: false, scope, trial: None },
+            Flight { ends, permit, group: None, parent: None, is_beside: false, scope, trial: None },
         );
     }
 

@@ -8,11 +8,18 @@ const CYCLE: u64 = 1 << SERIAL_BITS;
 #[derive(Default)]
 pub struct Serials {
     granted: u64,
+    /// The count before the first grant.
+    start: u64,
     /// When the count last reached half a cycle, and the time before. No later token's serial has come round again.
     halves: [Time; 2],
 }
 
 impl Serials {
+    /// From a random count, so that another node's token seldom has the serial number of one of this node's.
+    pub fn starting_at(random: u32) -> Self {
+        Self { granted: random.into(), start: random.into(), ..Self::default() }
+    }
+
     pub fn granted(&self) -> u64 {
         self.granted
     }
@@ -28,7 +35,9 @@ impl Serials {
     /// Which grant a token of this node's was, unless it is too old to tell.
     pub fn ordinal(&self, token: Token) -> Option<u64> {
         let since = self.granted.wrapping_sub(token.serial().into()) % CYCLE;
-        self.granted.checked_sub(since).filter(|_| token.granted() > self.halves[1])
+        self.granted
+            .checked_sub(since)
+            .filter(|ordinal| *ordinal > self.start && token.granted() > self.halves[1])
     }
 }
 

@@ -4,7 +4,7 @@ use crate::time::Millis;
 const TAG: &[&[u8]] = &[b"t"];
 
 fn invalidate(history: &mut History, tag: &[u8], (now, grants): (i64, u64), lag: i64) {
-    let mark = Mark { stamp: history.tick(now * 1000), grants };
+    let mark = Mark { micros: history.tick(now * 1000), grants };
     history.invalidate((0, tag), mark, Time(now), Lag::new(Millis(lag), Millis::ZERO, Time(now)));
 }
 
@@ -36,7 +36,7 @@ fn what_is_forgotten_refuses_older_tokens_and_drops_no_value() {
     (1..=25).for_each(|it| invalidate(&mut history, &[it], (100 + i64::from(it), 5 + u64::from(it)), 0));
     assert!(history.records.iter().all(|half| half.len() <= 10));
     assert_eq!([own(99, 5), own(115, 21)].map(|it| accepts(&history, it, 200)), [false, true]);
-    assert_eq!(history.admit(0, TAG, Stamp(0), None), Admission::Admitted(None));
+    assert_eq!(history.admit(0, TAG, Micros(0), None), Admission::Admitted(None));
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_value_from_elsewhere_is_outdated_by_a_later_invalidation_and_capped_by_a_la
     let (mut history, lag) = (History::default(), Lag::new(Millis(50), Millis::ZERO, Time(100)));
     invalidate(&mut history, b"t", (100, 5), 50);
     let born = history.judge(0, TAG, own(100, 6), Time(100)).unwrap();
-    assert_eq!(history.admit(0, TAG, Stamp(100_000), lag), Admission::Outdated);
+    assert_eq!(history.admit(0, TAG, Micros(100_000), lag), Admission::Outdated);
     assert_eq!(history.admit(0, TAG, born, None), Admission::Admitted(lag));
     history.retire_lags(Time(150), 6, 1);
     assert_eq!(
@@ -88,7 +88,7 @@ fn a_replica_that_is_behind_keeps_the_end_of_a_lag_through_earlier_invalidations
     invalidate(&mut history, b"t", (100, 0), 50);
     history.retire_lags(Time(900), 0, 1);
     for at in [101, 102] {
-        history.invalidate((0, b"t"), Mark { stamp: Stamp(at * 1000), grants: 0 }, Time(at), None);
+        history.invalidate((0, b"t"), Mark { micros: Micros(at * 1000), grants: 0 }, Time(at), None);
     }
     assert_eq!([149, 150].map(|granted| accepts(&history, foreign(granted), 900)), [false, true]);
 }

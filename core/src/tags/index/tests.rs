@@ -8,7 +8,7 @@ use crate::time::{Millis, Time};
 const NAMES: [&[u8]; 4] = [b"a", b"b", b"c", b"d"];
 
 fn effect(number: i64) -> Effect {
-    Effect { stamp: Stamp(number), at: Time(number), soft: Millis(1000), lag: Millis::ZERO }
+    Effect { micros: Micros(number), at: Time(number), soft: Millis(1000), lag: Millis::ZERO }
 }
 
 fn visit_all(index: &mut Index) -> BTreeSet<MemberId> {
@@ -49,7 +49,7 @@ proptest! {
                 _ => {
                     let tags: Vec<_> = (0..4).filter(|bit| choice >> bit & 1 == 1).map(|it| NAMES[it]).collect();
                     let key = vec![b'k'; choice - 1];
-                    let id = index.join(&key, &tags, Stamp(0));
+                    let id = index.join(&key, &tags, Micros(0));
                     keys.insert(id, Expected { key, counted_in: tags.clone(), tags, missed: Vec::new() });
                 }
             }
@@ -68,7 +68,7 @@ proptest! {
 #[test]
 fn a_key_that_the_sweep_had_to_leave_comes_again_only_after_a_retry() {
     let mut index = Index::default();
-    let ids: BTreeSet<_> = (0..100).map(|_| index.join(b"k", &[b"t"], Stamp(0))).collect();
+    let ids: BTreeSet<_> = (0..100).map(|_| index.join(b"k", &[b"t"], Micros(0))).collect();
     index.invalidate(b"t", effect(1));
     assert_eq!([visit_all(&mut index), visit_all(&mut index)], [ids.clone(), BTreeSet::new()]);
     index.retry(1);
@@ -78,8 +78,8 @@ fn a_key_that_the_sweep_had_to_leave_comes_again_only_after_a_retry() {
 #[test]
 fn a_large_tag_does_not_hold_up_a_small_one() {
     let mut index = Index::default();
-    (0..1000).for_each(|_| _ = index.join(b"k", &[b"large"], Stamp(0)));
-    let small = index.join(b"k", &[b"small"], Stamp(0));
+    (0..1000).for_each(|_| _ = index.join(b"k", &[b"large"], Micros(0)));
+    let small = index.join(b"k", &[b"small"], Micros(0));
     [&b"large"[..], b"small"].into_iter().for_each(|tag| _ = index.invalidate(tag, effect(1)));
     assert!([index.visit(&mut 9000), index.visit(&mut 9000)].concat().contains(&small));
 }
@@ -87,7 +87,7 @@ fn a_large_tag_does_not_hold_up_a_small_one() {
 #[test]
 fn a_flood_of_invalidations_takes_bounded_memory_and_the_strictest_is_kept() {
     let mut index = Index::default();
-    let id = index.join(b"k", &[b"t"], Stamp(0));
+    let id = index.join(b"k", &[b"t"], Micros(0));
     index.invalidate(b"t", Effect { soft: Millis::ZERO, ..effect(0) });
     (1..100).for_each(|number| _ = index.invalidate(b"t", effect(number)));
     let missed = index.missed(id).unwrap();

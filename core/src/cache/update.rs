@@ -41,7 +41,7 @@ impl Event {
     }
 }
 
-pub struct Change<'a> {
+pub struct Update<'a> {
     pub event: Event,
     pub expires: Time,
     /// Without a value's bytes, which are sent only when they are new.
@@ -49,7 +49,7 @@ pub struct Change<'a> {
     pub label: Option<Label<'a>>,
 }
 
-impl<'a> Change<'a> {
+impl<'a> Update<'a> {
     pub fn encode(event: Event, expires: Time, entry: &Entry, label: Option<&Label>) -> Vec<u8> {
         let mut out = Vec::with_capacity(64);
         out.put_u8(event as u8);
