@@ -67,11 +67,32 @@ impl Counter {
         })
     }
 
+    /// Of `DEL` of a key that exists, and of one that doesn't. The records of invalidations are full by then.
+    fn of_deletions(&mut self, db: u8) -> [f64; 2] {
+        let wire = &mut populated(&self.server, db, 2 * KEYS, POLICIES, "v");
+        let many = |first: usize| {
+            (first..first + 1000).fold("DEL".to_owned(), |command, id| format!("{command} {id}"))
+        };
+        wire.send((0..400_000).step_by(1000).map(many));
+        [(); 2].map(|()| self.of_each(wire, |key| format!("DEL {key}")))
+    }
+
     fn of_pages(&mut self, wire: &mut Wire, command: &str) -> f64 {
         let page =
             |first| (first..first + 100).fold(command.to_owned(), |page, id| page + " " + &key(id, POLICIES));
         self.count(wire, (0..KEYS).step_by(100).map(page)).0
     }
+}
+
+fn deletions(bench: &Bench) -> Vec<(&'static str, &'static str, [f64; 2], Target)> {
+    let [[bare, bare_missing], [ours, missing], [elsewhere, _]] =
+        [(String::new(), 0), (bench.config(POLICIES, ""), 0), (bench.config(POLICIES, ""), 1)]
+            .map(|(config, db)| Counter::start(bench, &config).of_deletions(db));
+    vec![
+        ("plain `DEL`", "no module", [ours, bare], Reported),
+        ("plain `DEL` of a missing key", "no module", [missing, bare_missing], Reported),
+        ("plain `DEL` in database 1", "no module", [elsewhere, bare], Reported),
+    ]
 }
 
 pub fn count(bench: &mut Bench) {
@@ -97,6 +118,8 @@ pub fn count(bench: &mut Bench) {
     ] {
         rows.push((work, "no module", [ours, theirs], target));
     }
+
+    rows.extend(deletions(bench));
 
     let peer = filters::peer_config(bench);
     let mut counter = Counter::start(bench, &bench.config(POLICIES, peer.as_deref().unwrap_or_default()));

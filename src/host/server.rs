@@ -23,8 +23,11 @@ pub fn is_newer_than_7_0() -> bool {
     unsafe { raw::RedisModule_CachedMicroseconds }.is_some()
 }
 
+/// The server's own reading where it gives one, since Valkey's follows a step of the system's a moment late.
 pub(super) fn clock_micros() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64)
+    // SAFETY: the function takes no arguments.
+    let own = unsafe { raw::RedisModule_Microseconds.map(|micros| micros()) };
+    own.unwrap_or_else(|| SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_micros() as i64))
 }
 
 #[inline]

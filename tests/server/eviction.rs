@@ -39,7 +39,9 @@ fn no_write_forgets_how_often_a_key_is_read() {
 fn a_gate_is_kept_from_eviction_and_only_a_clients_own_read_is_a_hit_or_a_miss() {
     let server = Server::with(LFU);
     let mut client = server.client();
-    client.must("CACHE.BF.RESERVE filter 0.01 10; CACHE.BF.READY filter; SETBIT bitmap 0 1");
+    client.must(
+        "CACHE.BF.RESERVE filter 0.01 10; CACHE.BF.READY filter; SETBIT bitmap 1 1; CACHE.BF.READY bitmap",
+    );
     client.must("CACHE.POLICY SET closed CONCURRENT 0; CONFIG RESETSTAT");
     for gate in ["filter", "bitmap", "missing"] {
         client.must_all((1..=100).map(|id| format!("CACHE.GETORMARKIF {gate}:{id} {gate} {id}")));

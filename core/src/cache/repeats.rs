@@ -11,7 +11,7 @@ const PLACES: usize = 8192;
 pub struct Repeats(Vec<Option<(u64, Token)>>);
 
 pub fn hash(db: i32, key: &[u8], id: &[u8]) -> u64 {
-    xxh3_64_with_seed(id, xxh3_64(key) ^ db as u64)
+    xxh3_64_with_seed(id, xxh3_64(key)) ^ db as u64
 }
 
 impl Repeats {

@@ -102,7 +102,9 @@ impl Recent {
 
     #[inline]
     fn hash(&self, subject: Subject, db: i32, name: &[u8]) -> u64 {
-        xxh3_64_with_seed(name, self.seed ^ (db as u64) << 8 ^ subject as u64)
+        // Not by way of the seed, where a changed bit can cancel one in a short name.
+        let kind = ((db as u64) << 2 | subject as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        xxh3_64_with_seed(name, self.seed) ^ kind
     }
 
     /// For when another node may have been the primary until `now`.

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::harness::{Server, library, project_dir};
+use crate::harness::{Client, Server, library, project_dir, wait_until};
 
 /// Its clock steps at its first `SAVE`.
 fn server() -> Server {
@@ -15,6 +15,11 @@ fn server() -> Server {
     server.started()
 }
 
+/// Valkey sees it a moment late.
+fn wait_for_the_step(client: &mut Client, before: i64) {
+    wait_until("the clock has stepped", || client.now_ms() < before - 3_000_000);
+}
+
 #[test]
 fn a_step_while_the_timer_is_due_delays_no_waiter() {
     let server = server();
@@ -23,7 +28,7 @@ fn a_step_while_the_timer_is_due_delays_no_waiter() {
     let mut woken = server.waiter("CACHE.GETORMARK k LEASE 9m BLOCK 0");
     let before = client.now_ms();
     client.must("DEL k; SAVE");
-    assert!(client.now_ms() < before - 3_000_000);
+    wait_for_the_step(&mut client, before);
     assert_eq!(woken.receive().read().status, "lease");
     assert_eq!(client.read("k BLOCK 100ms").status, "wait");
 }
@@ -45,7 +50,9 @@ fn after_a_step_an_earlier_token_is_suspect_and_stamps_and_later_tokens_are_exac
     let server = server();
     let mut client = server.client();
     let (token, before) = (client.lease("early LEASE 9m"), crate::suspects::stamp(&mut client, "any"));
+    let time = client.now_ms();
     client.must("SAVE; DEL deleted");
+    wait_for_the_step(&mut client, time);
     client.expect(&format!("CACHE.SETJ early v PERSIST TOKEN {token} AGE 0"), "100");
     client.expect(&format!("CACHE.SETJ deleted v PERSIST SINCE {before}"), "100");
     client.expect(&format!("CACHE.SETJ other v PERSIST SINCE {before}"), "-1");
