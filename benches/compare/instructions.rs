@@ -67,14 +67,15 @@ impl Counter {
         })
     }
 
-    /// Of `DEL` of a key that exists, and of one that doesn't. The records of invalidations are full by then.
-    fn of_deletions(&mut self, db: u8) -> [f64; 2] {
+    /// Of `EXISTS`, of `DEL`, and of `DEL` of a missing key. The records of invalidations are full by then.
+    fn of_deletions(&mut self, db: u8, has_module: bool) -> [f64; 3] {
         let wire = &mut populated(&self.server, db, 2 * KEYS, POLICIES, "v");
         let many = |first: usize| {
             (first..first + 1000).fold("DEL".to_owned(), |command, id| format!("{command} {id}"))
         };
+        wire.send([crate::plain::entry(0)].into_iter().filter(|_| has_module));
         wire.send((0..400_000).step_by(1000).map(many));
-        [(); 2].map(|()| self.of_each(wire, |key| format!("DEL {key}")))
+        ["EXISTS", "DEL", "DEL"].map(|command| self.of_each(wire, |key| format!("{command} {key}")))
     }
 
     fn of_pages(&mut self, wire: &mut Wire, command: &str) -> f64 {
@@ -84,14 +85,17 @@ impl Counter {
     }
 }
 
+/// The module looks at an `EXISTS` as it does at a `DEL`, so what it adds beyond that is for remembering.
 fn deletions(bench: &Bench) -> Vec<(&'static str, &'static str, [f64; 2], Target)> {
-    let [[bare, bare_missing], [ours, missing], [elsewhere, _]] =
-        [(String::new(), 0), (bench.config(POLICIES, ""), 0), (bench.config(POLICIES, ""), 1)]
-            .map(|(config, db)| Counter::start(bench, &config).of_deletions(db));
+    let [bare_exists, bare, bare_missing] = Counter::start(bench, "").of_deletions(0, false);
+    let [[exists, ours, missing], [_, elsewhere, _]] =
+        [0, 1].map(|db| Counter::start(bench, &bench.config(POLICIES, "")).of_deletions(db, true));
+    let look = exists - bare_exists;
     vec![
         ("plain `DEL`", "no module", [ours, bare], Reported),
-        ("plain `DEL` of a missing key", "no module", [missing, bare_missing], Reported),
         ("plain `DEL` in database 1", "no module", [elsewhere, bare], Reported),
+        ("`DEL` and remembering it", "`DEL`", [ours - look, bare], AtMost(1.1)),
+        ("the same, of a missing key", "`DEL`", [missing - look, bare_missing], AtMost(1.1)),
     ]
 }
 

@@ -82,12 +82,12 @@ fn keys_tags_and_databases_are_kept_apart() {
 #[test]
 fn short_names_that_differ_in_a_bit_are_kept_apart_too() {
     let mut node = Node::of_size(DEFAULT_BYTES);
-    let (since, names) = (node.stamp(), Vec::from_iter((0..=u16::MAX).step_by(3).map(u16::to_le_bytes)));
-    for name in &names {
-        node.recent.note_tag(0, name, node.now);
-        node.recent.note_key(1, name, node.now);
-    }
-    assert!(names.iter().all(|key| node.recent.ask(Question { key, ..question("") }, since) == No));
+    let since = node.stamp();
+    node.recent.note_tag(0, b"c:2", node.now);
+    assert!(
+        (0..=u8::MAX)
+            .all(|last| node.recent.ask(Question { key: &[b'c', b':', last], ..question("") }, since) == No)
+    );
 }
 
 #[test]

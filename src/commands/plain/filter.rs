@@ -88,6 +88,7 @@ fn needs_the_wrapper(server: &InServer, plain: &PlainCommand, command: &Incoming
     }
     let names_one = match plain.keys {
         KeyPlaces::One => entry_names::may_include(server, word(1)),
+        KeyPlaces::All if length == 2 => entry_names::may_include(server, word(1)),
         _ => names_one_among_several(server, plain, command),
     };
     // A command that is queued, or waits out a pause, runs when its keys may have changed.
