@@ -76,8 +76,9 @@ impl Entry {
         *self = std::mem::replace(self.held_mut(), Self::VACANT).with_caps(caps);
     }
 
+    #[inline]
     fn set_held(&mut self, held: Self) {
-        *self = held.with_caps(self.take_caps());
+        *self = if matches!(self, Self::Capped(_)) { held.with_caps(self.take_caps()) } else { held };
     }
 
     pub fn add_lag(&mut self, lag: Option<Lag>) {
@@ -108,8 +109,10 @@ impl Entry {
     }
 
     /// Carries out the invalidation of each lag or change that has ended.
+    #[inline]
     pub fn settle(&mut self, now: Time) {
-        let Some(lag) = self.caps().ended(now) else { return };
+        let Self::Capped(capped) = self else { return };
+        let Some(lag) = capped.0.ended(now) else { return };
         self.set_caps(self.caps().pending(now));
         if self.held_value().is_some() { self.soften(lag.stale_until()) } else { self.vacate() }
     }

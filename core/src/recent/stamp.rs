@@ -1,6 +1,6 @@
 //! Stamps, and the tokens of changes. Each has a length of its own as text, which tells it from a lease's token.
 
-use siphasher::sip::SipHasher13;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::clock::Tick;
 
@@ -11,8 +11,9 @@ pub struct Stamp {
     signature: u64,
 }
 
+/// Against damage and mix-ups only. Whoever forges a stamp gains nothing over a write without a condition.
 fn sign(secret: u64, tick: u64) -> u64 {
-    SipHasher13::new_with_keys(secret, !secret).hash(&tick.to_le_bytes())
+    xxh3_64_with_seed(&tick.to_le_bytes(), secret)
 }
 
 fn to_text<const WORDS: usize, const DIGITS: usize>(words: [u64; WORDS]) -> [u8; DIGITS] {

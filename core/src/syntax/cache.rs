@@ -107,7 +107,7 @@ fn since(text: &[u8]) -> Result<Condition> {
     })
 }
 
-#[inline]
+#[inline(always)]
 fn condition<W: AsRef<[u8]>>(
     [token, age, stamp]: [&Given<W>; 3],
     if_missing: bool,

@@ -205,6 +205,7 @@ fn answer(reply: &ReadReply, guards: &LiveGuards, deliver: impl FnOnce(&ReadRepl
     deliver(reply);
 }
 
+#[inline]
 fn answer_with_lease(
     outcome: Outcome,
     (token, ms): (Token, Millis),

@@ -100,8 +100,11 @@ impl Writing<'_> {
         if caps.is_suspect {
             self.count(Counter::FillsSuspect);
         }
-        let (capped, until, label) =
-            (Lag::cap(caps.first(), fresh, now), now.plus(fresh), self.tagged.label.as_ref());
+        let (capped, until, label) = (
+            if caps.is_empty() { fresh } else { Lag::cap(caps.first(), fresh, now) },
+            now.plus(fresh),
+            self.tagged.label.as_ref(),
+        );
         match value {
             None => key.set_entry(Event::SetNull, Entry::null(until).with_caps(caps), None, label),
             Some(value) if stale == Millis::ZERO && caps.is_empty() && label.is_none() => {

@@ -1,8 +1,8 @@
 //! An application with transactions: readers on snapshots that hold connections, hand-written `get` and `set`, writers
 //! that die between any two steps, and commands and replies that are delayed without bound.
 
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Mutex, RwLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,7 +35,15 @@ pub enum Style {
     /// The same, with a tag, and with passes, groups and lags.
     Elaborate,
     /// Also read with `get` and `set`, and deleted by name and by pattern.
+    Mixed,
+    /// Read with `get` and `set` alone, so that its key is often missing.
     HandWritten,
+}
+
+impl Style {
+    fn has_plain_deletes(self) -> bool {
+        matches!(self, Self::Mixed | Self::HandWritten)
+    }
 }
 
 struct Row {
@@ -43,6 +51,8 @@ struct Row {
     style: Style,
     versions: Versions,
     ledger: Mutex<RowLedger>,
+    /// Held while the writers leave it alone. The next change would otherwise remove an old row before it was seen.
+    quiet: RwLock<()>,
 }
 
 pub struct Application {
@@ -66,6 +76,7 @@ impl Application {
             style: *style,
             versions: Versions::default(),
             ledger: Mutex::default(),
+            quiet: RwLock::default(),
         };
         Self {
             without: None,
@@ -185,7 +196,8 @@ impl Caller<'_> {
 
     fn read(&mut self, row: &Row) {
         match self.chance.below(3) {
-            0 if row.style == Style::HandWritten => self.get_then_set(row),
+            _ if row.style == Style::HandWritten => self.get_then_set(row),
+            0 if row.style == Style::Mixed => self.get_then_set(row),
             0 | 1 => self.read_outside_a_transaction(row),
             _ => self.read_in_a_transaction(row),
         }
@@ -208,11 +220,8 @@ impl Caller<'_> {
     }
 
     fn take_a_turn(&mut self, row: &Row, patience: &str) -> Read {
-        let waiting = if self.app.has(Cure::Hedge) {
-            format!("BLOCK 0 HEDGE {patience}")
-        } else {
-            "BLOCK 100ms".into()
-        };
+        let waiting =
+            if self.app.has(Cure::Hedge) { format!("BLOCK 0 HEDGE {patience}") } else { "BLOCK 20ms".into() };
         let group = if row.style == Style::Elaborate { self.chance.pick(&["", "GROUP g"]) } else { "" };
         let read =
             self.ask(row, &format!("CACHE.GETORMARK {} LEASE {} {waiting} {group}", row.key, self.app.lease));
@@ -231,8 +240,7 @@ impl Caller<'_> {
         let Some(token) = self.take_a_turn(row, "100ms").token else { return };
         let version = self.query(row);
         if !self.fails(row, &token) {
-            // Such a fill must be right without any of the cures.
-            let ways: &[_] = if row.style == Style::HandWritten { &["TOKEN", "SINCE"] } else { &["TOKEN"] };
+            let ways: &[_] = if row.style == Style::Mixed { &["TOKEN", "SINCE"] } else { &["TOKEN"] };
             let way = self.chance.pick(ways);
             self.write(row, version, &format!("{way} {token}"), false);
         }
@@ -251,10 +259,20 @@ impl Caller<'_> {
     }
 
     fn update(&mut self, row: &Row) {
-        let settled =
-            if self.chance.percent(50) { self.change(row) } else { Some(self.commit_then_invalidate(row)) };
-        row.ledger.lock().unwrap().settled.extend(settled);
-        self.app.changes.fetch_add(1, SeqCst);
+        let mut is_over_at = Instant::now();
+        for _ in 0..=self.chance.below(3) {
+            drop(row.quiet.read());
+            let settled = if self.chance.percent(50) {
+                self.change(row)
+            } else {
+                Some(self.commit_then_invalidate(row))
+            };
+            is_over_at = settled.map_or(is_over_at, |(at, _)| at);
+            row.ledger.lock().unwrap().settled.extend(settled);
+            self.app.changes.fetch_add(1, SeqCst);
+        }
+        let _quiet = (is_over_at > Instant::now() || self.chance.percent(30)).then(|| row.quiet.write());
+        thread::sleep(is_over_at.saturating_duration_since(Instant::now()));
         (0..20).for_each(|_| self.delay());
     }
 
@@ -265,7 +283,7 @@ impl Caller<'_> {
             Style::Elaborate => {
                 &["CACHE.INVALIDATETAG #", "CACHE.INVALIDATETAG # LAG 5ms", "CACHE.INVALIDATE # LAG 5ms"]
             }
-            Style::HandWritten => &["DEL #", "UNLINK #", "KEYS #*"],
+            Style::Mixed | Style::HandWritten => &["DEL #", "UNLINK #", "KEYS #*"],
         };
         let way = self.chance.pick(ways);
         if way.starts_with("KEYS") && self.app.has(Cure::Void) {
@@ -287,7 +305,7 @@ impl Caller<'_> {
             "PING".into()
         };
         let (token, opened) = self.run(&opening);
-        let dies = |caller: &mut Self| row.style != Style::HandWritten && caller.chance.percent(15);
+        let dies = |caller: &mut Self| !row.style.has_plain_deletes() && caller.chance.percent(15);
         if dies(self) {
             return None;
         }

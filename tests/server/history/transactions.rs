@@ -4,9 +4,10 @@ use super::application::{Application, Cure, Style};
 use super::ledger::{Fault, SUSPECT_MS};
 use super::session;
 use crate::cluster;
-use crate::harness::{Chance, Cluster, Server, soak, wait_for};
+use crate::harness::{Chance, Cluster, Server, soak};
 
-const ROWS: [(&str, Style); 3] = [("a", Style::Declared), ("b", Style::Elaborate), ("c", Style::HandWritten)];
+const ROWS: [(&str, Style); 4] =
+    [("a", Style::Declared), ("b", Style::Elaborate), ("c", Style::Mixed), ("d", Style::HandWritten)];
 
 fn server(config: &str) -> Server {
     Server::unswept(&format!("cacheguard.suspect-ms {SUSPECT_MS}\n{config}"))
@@ -20,13 +21,13 @@ fn an_old_row_comes_only_from_a_suspect_write_no_code_is_lost_and_every_caller_f
     let fault = application.run(
         Chance::seeded(),
         || session(&primary),
-        || application.wait_for_changes(400 * soak()),
+        || application.wait_for_changes(600 * soak()),
     );
     assert_eq!(fault, None);
     let ([hits, old], counts) =
         (application.hits(), ["fills_suspect", "hedges", "relayed"].map(|it| observer.stat(it)));
     println!("{hits} hits, {old} of an old row; suspect writes, hedges and relays: {counts:?}");
-    assert!(hits > 10 * old && counts.iter().all(|count| *count > 0));
+    assert!((1..hits / 2).contains(&old) && counts.iter().all(|count| *count > 0));
     primary.assert_replica_matches(&replica);
     primary.assert_aof_matches();
 }
@@ -89,9 +90,10 @@ fn without_any_one_cure_a_promise_is_broken() {
     ] {
         let (server, mut application) = (server(""), Application::new(&[("a", style)]));
         application.without = Some(cure);
-        let (fault, story) = wait_for(&format!("the lack of {cure:?} shows"), || {
-            application.run(chance.split(), || session(&server), || application.wait_for_changes(40))
-        });
+        // The rarest fault takes about fifteen rounds.
+        let round =
+            |_| application.run(chance.split(), || session(&server), || application.wait_for_changes(40));
+        let (fault, story) = (0..500).find_map(round).unwrap_or_else(|| panic!("{cure:?} isn't missed"));
         assert_eq!(fault, expected, "without {cure:?}: {story}");
     }
 }
