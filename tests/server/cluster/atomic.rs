@@ -88,6 +88,8 @@ fn an_atomic_move_carries_entries_filters_and_the_writes_made_during_it() {
     for item in (1..=added).map(|item| item.to_string()).chain(["before".into()]) {
         target.expect(&format!("CACHE.BF.EXISTS {{b}}gate {item}"), "1");
     }
+    target.expect("CACHE.GATE {b}gate ghost", "unready");
+    target.must("CACHE.BF.READY {b}gate");
     target.expect("CACHE.GETORMARKIF {b}ghost {b}gate ghost", "[null, nil, nil, 0]");
     cluster.assert_copies_match();
 }
