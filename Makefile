@@ -20,7 +20,7 @@ export CACHEGUARD_LIB := $(LIBRARY)
 MAVEN := mvn --quiet -f clients/java
 
 .PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
-.PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-interop test-matrix test-arm
+.PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-spec test-matrix test-arm
 .PHONY: matrix-servers bench bench-java bench-python bench-node
 
 build: module tool ## Build target/release/libcacheguard.so, and the tool target/release/cacheguard
@@ -59,7 +59,7 @@ lane-module:
 	@MAKEFLAGS= $(MAKE) --no-print-directory test-module
 
 lane-libraries:
-	@MAKEFLAGS= $(MAKE) --no-print-directory test-python test-node test-java test-interop
+	@MAKEFLAGS= $(MAKE) --no-print-directory test-python test-node test-java test-spec
 	@MAKEFLAGS= $(MAKE) --no-print-directory -C examples test-demo
 
 test-module: build ## Run the tests of the module and the tool
@@ -78,11 +78,11 @@ test-java: module ## Run the tests of the Java libraries and the shop
 	@scripts/setup.sh server java openssl
 	$(MAVEN) -Ptests verify
 
-test-interop: module ## Run the three libraries against one server
-	@scripts/setup.sh server java
+test-spec: module ## Run the libraries' shared scenarios
+	@scripts/setup.sh server java openssl
 	$(MAVEN) -Ptests -DskipTests --projects :cacheguard-client-tests --also-make package
 	@$(MAKE) --no-print-directory -C clients/node compile
-	@$(MAKE) --no-print-directory -C clients/python interop
+	@$(MAKE) --no-print-directory -C clients/python spec
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git openssl

@@ -1,16 +1,16 @@
 PYTHON := .venv/bin/python
 
-.PHONY: test interop lint bench
+.PHONY: test spec lint bench
 
 test: .venv/installed
 	$(PYTHON) -m pytest --quiet
 
-interop: .venv/installed
-	../../scripts/with-node.sh $(PYTHON) -m pytest --quiet -c pyproject.toml ../interop
+spec: .venv/installed
+	../../scripts/with-node.sh $(PYTHON) -m pytest --quiet -c pyproject.toml ../spec
 
 lint: .venv/installed
-	$(PYTHON) -m ruff check --config pyproject.toml . ../interop
-	$(PYTHON) -m ruff format --check --config pyproject.toml . ../interop
+	$(PYTHON) -m ruff check --config pyproject.toml . ../spec
+	$(PYTHON) -m ruff format --check --config pyproject.toml . ../spec
 	$(PYTHON) -m mypy
 
 bench: .venv/installed

@@ -63,15 +63,13 @@ def _p99_ms(seconds: list[float]) -> float:
 
 
 def open_connections(redis: Connections) -> None:
-    """Fills both pools, as a running service has, so that no run pays for connecting."""
+    """Fills the pool, as a running service has, so that no run pays for connecting."""
 
-    def wait_in_each_pool(_: int) -> None:
+    def hold_a_connection(_: int) -> None:
         redis.send("BLPOP", "empty", 1)
-        redis.send_blocking("CACHE.GETORMARK", "leased", deadline=time.monotonic() + 1)
 
-    redis.send("CACHE.GETORMARK", "leased", "LEASE", "1m")
     with ThreadPoolExecutor(THREADS) as threads:
-        list(threads.map(wait_in_each_pool, range(THREADS)))
+        list(threads.map(hold_a_connection, range(THREADS)))
 
 
 def measure(

@@ -6,7 +6,7 @@ export class Ambient<T> {
   #running = 0;
 
   get(): T | undefined {
-    return this.#storage.getStore();
+    return this.#running === 0 ? undefined : this.#storage.getStore();
   }
 
   async run<R>(value: T, work: () => R | Promise<R>): Promise<R> {

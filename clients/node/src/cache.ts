@@ -3,13 +3,16 @@
 import { checkKey, checkSeveral, checkTag } from "./checks.js";
 import type { Connections } from "./connections.js";
 import { CacheCore } from "./core/cache-core.js";
-import { keyLetter, prefixLetter, tagLetter } from "./core/letters.js";
+import type { Client } from "./core/client.js";
+import { prefixLetter, tagLetter } from "./core/letters.js";
 import { type CacheOptions, checkTtl, invalidationWords, resolve } from "./core/options.js";
-import { writeCommand } from "./core/options.js";
-import type { Delivery, Letter } from "./core/outbox.js";
+import { roundTrip, writeCommand } from "./core/options.js";
+import type { Delivery } from "./core/outbox.js";
 import { readPage } from "./core/page.js";
+import { replyOfRow } from "./core/reply.js";
 import type { Stats } from "./core/stats.js";
-import { invalidate, put } from "./core/writes.js";
+import { currentUnit } from "./core/unit.js";
+import { invalidateBroadly, invalidateNow, putNow } from "./core/writes.js";
 import type { Unavailable } from "./errors.js";
 import { abortable } from "./waiting.js";
 
@@ -60,7 +63,7 @@ export class Cache<V = string> {
   }
 
   /** The value, or null if there is no such row. Throws Unavailable, or what `loader` does. */
-  getOrLoad(key: string, loader: AnyLoader<V>, options?: string | ReadOptions): Promise<V | null> {
+  getOrLoad(key: string, loader: AnyLoader<V>, options?: ReadOptions): Promise<V | null> {
     if (options === undefined && typeof key === "string") {
       return this.core.get(key, loader, NO_OPTIONS);
     }
@@ -72,7 +75,7 @@ export class Cache<V = string> {
   getOrLoadMany(
     keys: Iterable<string>,
     loader: BatchLoader<V>,
-    options?: string | ReadOptions,
+    options?: ReadOptions,
   ): Promise<Map<string, V | null | Unavailable>> {
     const ask = askOf(options);
     return abortable(ask.signal, async () =>
@@ -90,42 +93,60 @@ export class Cache<V = string> {
     checkTtl(ttlMs);
     const name = checkKey(key);
     const checked = new Set(checkSeveral("tags", tags).map(checkTag));
-    const write = writeCommand(options, name, this.core.roundTrip(name, row)[0], ttlMs, checked);
-    return client.awaitWrite(put(client, name, write), signal);
+    const [data] = roundTrip(options, name, row);
+    const write = writeCommand(options, name, data, ttlMs, checked);
+    const put = { write, row: replyOfRow(data, [...checked]) };
+    const how = invalidationWords(options, { softMs: 0 });
+    const sent = currentUnit()?.change(client, name, how, options.onOutage !== "load", put);
+    return client.awaitWrite(sent ?? putNow(client, name, write), signal);
   }
 
-  /** Call it after the change is committed. A load that is under way can't undo it. */
+  /** Call it after the commit, or inside `transaction`. No load under way can undo it. */
   async invalidate(
     keys: string | Iterable<string>,
     options: InvalidateOptions = {},
   ): Promise<Delivery> {
     const names = (typeof keys === "object" ? [...keys] : [keys]).map(checkKey);
-    return this.#invalidate(options, (how) =>
-      names.map((key) => keyLetter("CACHE.INVALIDATE", key, ...how)),
-    );
+    return this.#invalidate(options, async (client, how) => {
+      const unit = currentUnit();
+      if (!unit) return invalidateNow(client, names, how);
+      const needsRedis = this.core.options.onOutage !== "load";
+      const opened = await Promise.all(
+        names.map((key) => unit.change(client, key, how, needsRedis)),
+      );
+      return opened.includes("queued") ? "queued" : "sent";
+    });
   }
 
-  invalidateTag(tag: string, options: InvalidateOptions = {}): Promise<Delivery> {
-    return this.#invalidate(options, (how) => [tagLetter(checkTag(tag), how)]);
+  async invalidateTag(tag: string, options: InvalidateOptions = {}): Promise<Delivery> {
+    checkTag(tag);
+    return this.#invalidate(options, (client, how) =>
+      invalidateBroadly(client, () => tagLetter(tag, how)),
+    );
   }
 
   /** Scans every key of the server, so prefer a tag. */
   async invalidatePrefix(prefix: string, options: InvalidateOptions = {}): Promise<Delivery> {
     if (!checkKey(prefix))
       throw new RangeError("the prefix is empty, which would remove every key");
-    return this.#invalidate(options, (how) => [prefixLetter(prefix, how)]);
+    return this.#invalidate(options, (client, how) =>
+      invalidateBroadly(client, () => prefixLetter(prefix, how)),
+    );
   }
 
-  async #invalidate(options: InvalidateOptions, letters: (how: string[]) => Letter[]) {
+  async #invalidate(
+    options: InvalidateOptions,
+    send: (client: Client, how: string[]) => Promise<Delivery>,
+  ) {
     if (typeof options !== "object") throw new TypeError("give several keys as one array");
     const { client } = this.core;
     const how = invalidationWords(this.core.options, options);
-    return client.awaitWrite(invalidate(client, letters(how)), options.signal);
+    return client.awaitWrite(send(client, how), options.signal);
   }
 }
 
-function askOf(options: string | ReadOptions | null | undefined): ReadOptions {
-  if (options === null) return NO_OPTIONS;
-  if (typeof options !== "object") return { caller: options };
-  return { caller: options.caller, signal: options.signal };
+function askOf(options: ReadOptions | null | undefined): ReadOptions {
+  // To ignore it would take a caller past its rate and the deny list.
+  if (typeof options === "string") throw new TypeError("name the caller as { caller }");
+  return { caller: options?.caller, signal: options?.signal };
 }

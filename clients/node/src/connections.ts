@@ -2,10 +2,9 @@
 
 import { checkWholeNumbers, withDefaults } from "./checks.js";
 import { Client } from "./core/client.js";
-import { POLL_MS } from "./core/waits.js";
 import type { Words } from "./transport/commands.js";
 import { checkHasNoLogin, type Settings, targetOf } from "./transport/target.js";
-import { abortable, sleep } from "./waiting.js";
+import { abortable } from "./waiting.js";
 
 export type Command = [name: string, key: string, ...rest: (string | number | Buffer)[]];
 
@@ -82,21 +81,6 @@ export class Connections {
   /** Any command that doesn't block. It goes to its key's node, and gives RESP2's reply. */
   send(...command: Command): Promise<unknown> {
     return this.client.router.send(wordsOf(command), USERS_OWN);
-  }
-
-  /** Sends the command with a BLOCK that ends at `deadline`, a performance.now() value. */
-  sendBlocking(command: Command, deadline: number, signal?: AbortSignal): Promise<unknown> {
-    const { client } = this;
-    return abortable(signal, async () => {
-      while (!client.isClosed && performance.now() < deadline) {
-        if (client.router.freePlaces > 0) {
-          return client.router.block(wordsOf(command), { ...USERS_OWN, deadline, signal });
-        }
-        await sleep(POLL_MS);
-        signal?.throwIfAborted();
-      }
-      return this.send(...command);
-    });
   }
 
   /** First waits up to `timeoutMs` for background refreshes, then for queued writes. */

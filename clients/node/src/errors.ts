@@ -1,7 +1,10 @@
 // The library's own errors. A server's error reply, and a loader's error, reach the caller unchanged.
 
+/** The base of them all. */
+export class CacheguardError extends Error {}
+
 /** There is no value, and this caller may not query: degrade, or refuse if `denied`. */
-export class Unavailable extends Error {
+export class Unavailable extends CacheguardError {
   override readonly name = "Unavailable";
   readonly key: string;
   readonly status: string;
@@ -20,32 +23,32 @@ export class Unavailable extends Error {
 }
 
 /** Redis can't be reached, or has gone silent. */
-export class RedisDown extends Error {
+export class RedisDown extends CacheguardError {
   override readonly name = "RedisDown";
 }
 
 /** The server doesn't know cacheguard's commands. */
-export class ModuleMissing extends Error {
+export class ModuleMissing extends CacheguardError {
   override readonly name = "ModuleMissing";
 }
 
 /** A loader read the key that it is loading, and would have waited for itself. */
-export class SelfRead extends Error {
+export class SelfRead extends CacheguardError {
   override readonly name = "SelfRead";
 }
 
 /** A row can't be stored in a form that a hit would give back. */
-export class CodecError extends Error {
+export class CodecError extends CacheguardError {
   override readonly name = "CodecError";
 }
 
 /** Someone else held the lock for the whole wait. */
-export class LockBusy extends Error {
+export class LockBusy extends CacheguardError {
   override readonly name = "LockBusy";
 }
 
 /** The lock ended, or may have, before the work did. */
-export class LockLost extends Error {
+export class LockLost extends CacheguardError {
   override readonly name = "LockLost";
 }
 

@@ -5,8 +5,6 @@ import type { Connections } from "./connections.js";
 import { keyLetter } from "./core/letters.js";
 import type { Gate } from "./core/options.js";
 import type { Delivery } from "./core/outbox.js";
-import { LockBusy, LockLost } from "./errors.js";
-import { withLock } from "./lock.js";
 import { isOutage } from "./transport/commands.js";
 import { abortable, after } from "./waiting.js";
 
@@ -33,6 +31,7 @@ export interface KeptGate extends Gate {
 const CHECK_MS = 1_000;
 // A build reads every id, so one that keeps failing is tried less and less often.
 const LONGEST_PAUSE_MS = 300_000;
+const CLAIM_MS = 10_000;
 const IDS_A_COMMAND = 1_000;
 
 /** One process at a time builds the filter `name`, now and whenever Redis has lost it. */
@@ -44,33 +43,41 @@ export function keepGate(
 ): KeptGate {
   checkWholeNumbers(1, { expectedIds: expectedIds || 0 });
   const { client } = redis;
-  const terms = ["CAPACITY", `${expectedIds}`, "ERROR", "0.01", "ITEMS"];
+  const size = ["CAPACITY", `${expectedIds}`, "ERROR", "0.01"];
+  const terms = [...size, "ITEMS"];
   const insert = (items: string[]) => redis.send("CACHE.BF.INSERT", name, ...terms, ...items);
   const isReady = async () => (await client.router.send(["CACHE.BF.ISREADY", name])) === 1;
   const letGo = client.keepProcessAlive();
   let isClosed = false;
 
-  async function build(): Promise<void> {
-    if (await isReady()) return;
-    // This makes the filter if it is missing. The empty id costs at most one query.
-    await insert([""]);
-    const token = (await redis.send("CACHE.BF.BUILD", name)) as string;
-    const items: string[] = [];
-    for await (const id of await listIds()) {
-      if (items.push(itemOf(id)) === IDS_A_COMMAND) await insert(items.splice(0));
+  async function buildIfFirst(): Promise<void> {
+    const claim = (...words: string[]) => redis.send("CACHE.BF.BUILD", name, ...words);
+    const token = (await claim(...size, "CLAIM", `${CLAIM_MS}`)) as string | null;
+    if (token === null) return;
+    // At worst, another process builds too.
+    const keep = (ms: number) => void claim("CLAIM", `${ms}`, "TOKEN", token).catch(() => null);
+    const renewer = setInterval(keep, CLAIM_MS / 3, CLAIM_MS).unref();
+    try {
+      const items: string[] = [];
+      for await (const id of await listIds()) {
+        if (items.push(itemOf(id)) === IDS_A_COMMAND) await insert(items.splice(0));
+      }
+      if (items.length > 0) await insert(items);
+      // If it is refused, an add may have been lost, and the next check builds again.
+      await redis.send("CACHE.BF.READY", name, "TOKEN", token);
+    } finally {
+      clearInterval(renewer);
+      keep(0);
     }
-    if (items.length > 0) await insert(items);
-    // If it is refused, an add may have been lost, and the next check builds again.
-    await redis.send("CACHE.BF.READY", name, "TOKEN", token);
   }
 
   async function check(pauseMs: number): Promise<void> {
     if (isClosed || client.isClosed) return;
     try {
-      if (!(await isReady())) await withLock(redis, `${name}:builder`, build);
+      await buildIfFirst();
       pauseMs = CHECK_MS;
     } catch (cause) {
-      if (!(isOutage(cause) || cause instanceof LockBusy || cause instanceof LockLost)) {
+      if (!isOutage(cause)) {
         client.report(
           new Error(`Could not build the gate ${name}, so it passes every id`, { cause }),
         );

@@ -2,12 +2,20 @@ export { Cache, type AnyLoader, type BatchLoader, type Loader } from "./cache.js
 export type { CallOptions, InvalidateOptions, PutOptions, ReadOptions } from "./cache.js";
 export { Codec } from "./codecs.js";
 export { Connections, type Command, type ConnectionOptions } from "./connections.js";
-export { currentLoad, type LoadControl } from "./core/query.js";
+export type { LoadControl } from "./core/controls.js";
+export { currentLoad } from "./core/query.js";
 export type { CacheOptions, Gate, LoadOptions } from "./core/options.js";
 export type { Delivery } from "./core/outbox.js";
 export type { Stats } from "./core/stats.js";
-export { CodecError, LockBusy, LockLost, ModuleMissing, RedisDown } from "./errors.js";
+export {
+  CacheguardError,
+  CodecError,
+  LockBusy,
+  LockLost,
+  ModuleMissing,
+  RedisDown,
+} from "./errors.js";
 export { SelfRead, Unavailable } from "./errors.js";
 export { keepGate, type GateOptions, type KeptGate } from "./gate.js";
-export { LocalCache } from "./local-cache.js";
 export { withLock, type Lock, type LockOptions } from "./lock.js";
+export { transaction, type Transaction } from "./transaction.js";

@@ -73,7 +73,10 @@ for (const cluster of [false, true]) {
     it("refreshes a value near its end", async () => {
       await servers.redis.send("SET", "k", "old", "PX", 10 * LONG_MS);
       assert.equal(
-        await cache({ refreshMs: 10 * LONG_MS }).getOrLoad("k", returning("new")),
+        await cache({ ttlMs: 100 * LONG_MS, refreshMs: 10 * LONG_MS }).getOrLoad(
+          "k",
+          returning("new"),
+        ),
         "old",
       );
       await waitUntil(async () => (await cache().getOrLoad("k", noQuery)) === "new");
@@ -101,7 +104,7 @@ for (const cluster of [false, true]) {
     it("gives a hung load's lease up", async () => {
       const hang = () =>
         outside(() => cache().getOrLoad("k", returning("first"))).then(returning("late"));
-      assert.equal(await cache({ leaseMs: 150, maxLoadMs: 200 }).getOrLoad("k", hang), "late");
+      assert.equal(await cache({ leaseMs: 150, maxLoadMs: 200 }).getOrLoad("k", hang), "first");
       assert.equal(await cache().getOrLoad("k", noQuery), "first");
     });
 
@@ -126,8 +129,8 @@ for (const cluster of [false, true]) {
 
     it("refuses a denied caller", async () => {
       await servers.sendToAll("CACHE.DENY", "ADD", "scraper");
-      assert.equal(await cache().getOrLoad("k", returning("row"), "shopper"), "row");
-      await assert.rejects(cache().getOrLoad("k", noQuery, "scraper"), {
+      assert.equal(await cache().getOrLoad("k", returning("row"), { caller: "shopper" }), "row");
+      await assert.rejects(cache().getOrLoad("k", noQuery, { caller: "scraper" }), {
         status: "denied",
         retryMs: -1,
       });
@@ -151,7 +154,7 @@ for (const cluster of [false, true]) {
         await servers.refuseWrites(error);
         const found = await cache().getOrLoadMany(["fresh", "absent", "stale"], noQuery);
         assert.deepEqual(Object.fromEntries(found), { fresh: "row", absent: null, stale: "old" });
-        await assert.rejects(cache().getOrLoad("k", noQuery), { status: "miss" });
+        await assert.rejects(cache().getOrLoad("k", noQuery), new RegExp(error));
       });
     }
 

@@ -65,25 +65,19 @@ describe("CacheManager", () => {
     }
   });
 
-  it("shares keys with cache-manager while passive, and with a protected one", async (test) => {
-    const [theirs, passive] = [
+  it("shares keys with cache-manager", async (test) => {
+    const [theirs, ours] = [
       stock(test, "shop"),
-      manager({ keyPrefix: "shop::", passive: true }),
+      manager({ keyPrefix: "shop::", staleMs: LONG_MS }),
     ];
     await theirs.set("stored", { row: 1 }, LONG_MS);
-    assert.deepEqual(await passive.wrap("stored", noQuery), { row: 1 });
-    assert.equal(await passive.ttl("stored"), await theirs.ttl("stored"));
-    const guarded = manager({ keyPrefix: "shop::", staleMs: LONG_MS });
-    for (const [step, [one, other]] of [
-      [passive, theirs] as const,
-      [guarded, passive] as const,
-    ].entries()) {
-      const load = async () => (currentLoad().tag("t"), (await other.get(`${step}`)) ?? "row");
-      const rows = await times(20, (number) =>
-        number % 2 ? one.wrap(`${step}`, load, LONG_MS) : other.wrap(`${step}`, load, LONG_MS),
-      );
-      assert.deepEqual([new Set(rows), await other.get(`${step}`)], [new Set(["row"]), "row"]);
-    }
+    assert.deepEqual(await ours.wrap("stored", noQuery), { row: 1 });
+    assert.equal(await ours.ttl("stored"), await theirs.ttl("stored"));
+    const load = async () => (currentLoad().tag("t"), (await theirs.get("k")) ?? "row");
+    const rows = await times(20, (number) =>
+      number % 2 ? ours.wrap("k", load, LONG_MS) : theirs.wrap("k", load, LONG_MS),
+    );
+    assert.deepEqual([new Set(rows), await theirs.get("k")], [new Set(["row"]), "row"]);
     assert.deepEqual(theirs.errors, []);
   });
 

@@ -56,14 +56,12 @@ describe("A Nest application", () => {
   it("answers a shed request with 503, and runs no query", async () => {
     await servers.sendToAll("CACHE.POLICY", "SET", "/", "RATE", 0);
     for (const path of ["/route/1", "/wrapped/1"]) assert.equal((await request(path)).status, 503);
-    await servers.sendToAll("CACHE.POLICY", "DEL", "/");
-    await servers.redis.send(
-      "CACHE.ABORT",
-      "/route/2",
-      await servers.takeLease("/route/2"),
-      "RETRY",
-      "1m",
-    );
+    await servers.sendToAll("CACHE.POLICY", "SET", "/", "BREAKER", "1m", "REPLACE");
+    for (let failure = 0; failure < 20; failure++) {
+      const key = `/failed/${failure}`;
+      const [, , token] = (await servers.redis.send("CACHE.GETORMARK", key)) as string[];
+      if (token) await servers.redis.send("CACHE.ABORT", key, token, "RETRY", "1m");
+    }
     assert(Number((await request("/route/2")).headers.get("Retry-After")) > 1);
     assert.equal(await servers.redis.send("GET", "queries"), null);
   });

@@ -58,9 +58,9 @@ describe("The packed library", () => {
   it("is one library to import and to require, with types for both", async () => {
     lend("@nestjs", "rxjs", "@types/node");
     const use = `
-      import { Cache, Codec, Connections, LocalCache, LockBusy, LockLost, Unavailable, withLock } from "cacheguard";
+      import { Cache, Codec, Connections, CacheguardError, LockBusy, LockLost, Unavailable, withLock } from "cacheguard";
       import { CacheguardInterceptor, CacheguardModule } from "cacheguard/nestjs";
-      export const names = [LocalCache, LockBusy, LockLost, Unavailable, withLock, CacheguardInterceptor];
+      export const names = [CacheguardError, LockBusy, LockLost, Unavailable, withLock, CacheguardInterceptor];
       export const trimmed = (loader: import("cacheguard").Loader) => loader().then((row) => row && row.trim());
       export const module_ = CacheguardModule.register({ url: "redis://127.0.0.1:6390", isGlobal: true });
       export async function read(redis: Connections): Promise<[string | null, number | undefined]> {

@@ -162,20 +162,6 @@ for (const cluster of [false, true]) {
       assert(Number(await servers.inspect("lagged", "fresh_ms")) <= LONG_MS / 2);
     });
 
-    it("writes only plain strings when passive", async () => {
-      const passive = servers.cache({ passive: true, staleMs: LONG_MS, lagMs: LONG_MS });
-      const plain = () => Promise.all(KEYS.map((key) => servers.redis.send("GET", key)));
-      await passive.getOrLoadMany(KEYS, async (keys) => {
-        currentLoad().tag("t");
-        await plain();
-        return table()(keys);
-      });
-      await Promise.all([passive.invalidate("goods:1"), passive.put("goods:2", null)]);
-      assert.deepEqual(await plain(), [null, null, null, ...KEYS.slice(3)]);
-      await servers.takeLease("theirs");
-      assert.equal(await passive.getOrLoad("theirs", returning("row")), "row");
-    });
-
     it("sends one bare command for a hit", async () => {
       const cache = servers.cache({ leaseMs: undefined, staleMs: LONG_MS });
       await cache.getOrLoadMany(["{a}1", "{a}2"], table());
@@ -186,7 +172,7 @@ for (const cluster of [false, true]) {
       const logs = (await servers.sendToAll("SLOWLOG", "GET")) as string[][][][];
       const sent = logs.flat().map((entry) => entry[3]?.join(" "));
       const ours = sent.filter((command) => command?.startsWith("CACHE."));
-      assert.deepEqual(ours, ["CACHE.MGET {a}1 {a}2", "CACHE.GETORMARK {a}1"]);
+      assert.deepEqual(ours, ["CACHE.MGET {a}1 {a}2", "CACHE.READ {a}1"]);
     });
 
     it("exports reads and loads", async () => {
@@ -211,7 +197,10 @@ for (const cluster of [false, true]) {
       await assert.rejects(cache.put("k", "x", { tags: "tag" }), /must be a list/);
       await assert.rejects(cache.getOrLoadMany("k", noQuery), /must be a list/);
       await assert.rejects(cache.getOrLoadMany(["a"], returning({} as never)), /a Map/);
-      assert.throws(() => servers.cache({ passive: "false" as never }), /true or false/);
+      assert.throws(
+        () => servers.cache({ refreshInBackground: "false" as never }),
+        /true or false/,
+      );
       assert.equal(await cache.getOrLoad("k", noQuery), "row");
     });
   });

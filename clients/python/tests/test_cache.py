@@ -75,7 +75,8 @@ def test_a_stale_value_is_served_while_it_reloads(cache: Cache) -> None:
 
 def test_a_value_near_its_end_is_refreshed_early(cache: Cache) -> None:
     cache.redis.send("SET", "k", "old", "PX", 10 * LONG_MS)
-    assert replace(cache, refresh_ms=10 * LONG_MS).get_or_load("k", lambda: b"new") == b"old"
+    early = replace(cache, ttl_ms=100 * LONG_MS, refresh_ms=10 * LONG_MS)
+    assert early.get_or_load("k", lambda: b"new") == b"old"
     wait_until(lambda: cache.get_or_load("k", no_query) == b"new")
 
 
@@ -103,7 +104,7 @@ def test_a_hung_load_gives_its_lease_up(cache: Cache, threads) -> None:
         assert threads.submit(cache.get_or_load, "k", lambda: b"first").result() == b"first"
         return b"late"
 
-    assert replace(cache, lease_ms=150, max_load_ms=200).get_or_load("k", hang) == b"late"
+    assert replace(cache, lease_ms=150, max_load_ms=200).get_or_load("k", hang) == b"first"
     assert cache.get_or_load("k", no_query) == b"first"
 
 
@@ -138,10 +139,10 @@ def test_a_denied_caller_is_refused(cache: Cache, servers: Deployment) -> None:
 
 
 def test_an_unknown_status_is_like_shed(cache: Cache, monkeypatch: pytest.MonkeyPatch) -> None:
-    async def send(*_: object) -> list[object]:
-        return [b"novel", b"spare", b"token", 7]
+    async def send_all(*_: object) -> list[object]:
+        return [[b"novel", b"spare", b"token", 7]]
 
-    monkeypatch.setattr(cache.redis._client.router, "send", send)
+    monkeypatch.setattr(cache.redis._client.router, "send_all", send_all)
     shed = refusal(cache, "k")
     assert (shed.status, shed.fallback, shed.retry_ms) == ("novel", b"spare", 7)
 
@@ -161,7 +162,8 @@ def test_reads_go_on_when_writes_are_refused(cache: Cache, servers: Deployment, 
     with servers.refusing_writes(error):
         found = cache.get_or_load_many(["fresh", "absent", "stale"], no_query)
         assert found == {"fresh": b"row", "absent": None, "stale": b"old"}
-        assert refusal(cache, "k").status == "miss"
+        with pytest.raises(ResponseError):
+            cache.get_or_load("k", no_query)
 
 
 def test_a_refused_fill_still_returns_the_row(
@@ -269,5 +271,5 @@ def test_a_key_of_the_wrong_type_strands_no_lease(cache: Cache) -> None:
 def test_bad_options_are_refused(cache: Cache) -> None:
     with pytest.raises(ValueError, match="ttl_ms must be"):
         replace(cache, ttl_ms=0)
-    with pytest.raises(ValueError, match="max_wait_ms"):
-        replace(cache, wait_ms=LONG_MS + 1)
+    with pytest.raises(ValueError, match="wait_ms must be"):
+        replace(cache, wait_ms=-1)

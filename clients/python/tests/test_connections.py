@@ -1,7 +1,6 @@
 """Ways to reach Redis, and mistakes in them."""
 
 import subprocess
-import time
 
 import pytest
 import redis as redis_py
@@ -10,8 +9,7 @@ from redis import exceptions
 
 from cacheguard import Connections, ModuleMissing
 from deployment import LONG_MS
-from faces import on_loop
-from helpers import no_query, take_lease
+from helpers import no_query
 from local_server import HOST, free_ports, running_server
 
 
@@ -99,14 +97,6 @@ def test_a_cluster_that_is_taken_for_one_server_says_so(face, cluster):
     with pytest.raises(exceptions.MovedError) as raised:
         cache.invalidate(*map(str, range(20)))
     assert "cluster=True" in raised.value.__notes__[0]
-
-
-def test_any_command_can_be_sent_with_a_wait(face, redis):
-    take_lease(redis, "k")
-    deadline = time.monotonic() + 0.1
-    reply = redis.send_blocking("CACHE.GETORMARK", "k", deadline=deadline)
-    assert (reply if isinstance(reply, list) else on_loop(reply))[0] == b"wait"
-    assert time.monotonic() >= deadline - 0.01
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ def test_no_work_starts_if_the_lock_has_passed_on_before_its_grant_arrives(face,
 
 def test_a_lock_may_last_for_months(face, servers):
     months_ms = 90 * 86_400_000
-    redis = face.connect(**servers.address, max_wait_ms=months_ms)
+    redis = face.connect(**servers.address)
     with face.hold_lock(redis, "job", ttl_ms=months_ms, wait_ms=months_ms) as lock:
         assert redis.send("PTTL", "job") > months_ms - LONG_MS
     assert not lock.lost.is_set()

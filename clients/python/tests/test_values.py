@@ -79,7 +79,7 @@ def test_a_loader_sets_its_ttl_and_tags(cache):
 @pytest.mark.parametrize("ttl_ms", [None, 400 * 86_400_000])
 def test_ttls_and_waits_may_be_endless_or_very_long(face, servers, threads, ttl_ms):
     long_ms = 400 * 86_400_000
-    redis = face.connect(**servers.address, max_wait_ms=long_ms)
+    redis = face.connect(**servers.address)
     times = dict.fromkeys(["wait_ms", "max_load_ms", "local_max_age_ms"], long_ms)
     cache = face.Cache(redis, ttl_ms=ttl_ms, local_entries=1, **times)
     token = take_lease(redis, "k")
@@ -122,23 +122,6 @@ def test_an_invalidation_can_be_soft_or_lagged(cache):
     assert inspect(cache.redis, "lagged", "fresh_ms") <= LONG_MS // 2
 
 
-def test_a_passive_cache_writes_only_plain_strings(cache, servers):
-    passive = replace(cache, passive=True, stale_ms=LONG_MS, soft_ms=LONG_MS, lag_ms=LONG_MS)
-
-    def load(keys):
-        current_load().tag("t")
-        assert [cache.redis.send("GET", key) for key in keys] == [None] * len(keys)
-        return Table()(keys)
-
-    passive.get_or_load_many(KEYS, load)
-    passive.invalidate("goods:1")
-    passive.put("goods:2", None)
-    stored = [cache.redis.send("GET", key) for key in KEYS]
-    assert stored == [None] * 3 + [key.encode() for key in KEYS[3:]]
-    take_lease(cache.redis, "theirs")
-    assert passive.get_or_load("theirs", lambda: b"row") == b"row"
-
-
 def test_a_hit_is_one_bare_command(face, server):
     cache = face.Cache(face.connect(server.url), ttl_ms=LONG_MS, stale_ms=LONG_MS)
     cache.get_or_load_many(KEYS, Table())
@@ -146,7 +129,7 @@ def test_a_hit_is_one_bare_command(face, server):
         cache.get_or_load("goods:1", no_query)
         cache.get_or_load_many(KEYS[:2], no_query)
         seen = [monitor.next_command()["command"] for _ in range(2)]
-    assert seen == ["CACHE.GETORMARK goods:1", "CACHE.MGET goods:0 goods:1"]
+    assert seen == ["CACHE.READ goods:1", "CACHE.MGET goods:0 goods:1"]
 
 
 def test_reads_and_loads_are_exported(cache):

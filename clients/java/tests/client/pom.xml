@@ -10,7 +10,7 @@
   <artifactId>cacheguard-client-tests</artifactId>
   <description>Tests of the client</description>
 
-  <!-- The class path is for clients/interop. -->
+  <!-- The class path is for clients/spec. -->
   <build>
     <plugins>
       <plugin>

@@ -1,14 +1,16 @@
 // Turns answers into rows: decodes what is cached, and loads what this caller has won.
 
-import { asError, CodecError, Unavailable } from "../errors.js";
+import { asError, Unavailable } from "../errors.js";
+import type { Words } from "../transport/commands.js";
 import type { Client } from "./client.js";
 import { type Answer, Load } from "./load.js";
 import { LocalLevel } from "./local.js";
-import { DEFAULT_WAIT_MS, type Options } from "./options.js";
+import type { Options } from "./options.js";
 import { Query, type Rows, running } from "./query.js";
 import { answerOf, type Ask, mayWaitOn, Reader } from "./reader.js";
-import { isRefusal, NO_LEASE, type Reply, valueOfHit } from "./reply.js";
+import { isRefusal, NO_LEASE, type Reply } from "./reply.js";
 import { Stats } from "./stats.js";
+import { currentUnit, units } from "./unit.js";
 
 /** A value, a load that the caller must end, or both if the value is an old one. */
 export interface Lookup<V> {
@@ -22,34 +24,15 @@ export type QueryFunction<V> = (keys: string[]) => Rows<V> | Promise<Rows<V>>;
 export class CacheCore<V> {
   readonly local: LocalLevel | undefined;
   readonly reader: Reader;
-  readonly waitMs: number;
+  readonly stats = new Stats();
 
   constructor(
     readonly client: Client,
     readonly options: Options<V>,
-    readonly stats = new Stats(),
   ) {
     const { localEntries, localMaxAgeMs } = options;
     if (localEntries) this.local = client.register(new LocalLevel(localEntries, localMaxAgeMs));
     this.reader = new Reader(client, options, this.local);
-    this.waitMs = options.waitMs ?? DEFAULT_WAIT_MS;
-  }
-
-  /** The row's bytes, and what a hit will make of them. */
-  roundTrip(key: string, row: V | null | undefined): [Buffer | null, V | null] {
-    if (row === null || row === undefined) return [null, null];
-    const { codec } = this.options;
-    try {
-      const encoded = codec.encode(row);
-      if (typeof encoded === "string" && !encoded.isWellFormed()) {
-        throw new TypeError("it has half of a surrogate pair, which UTF-8 can't hold");
-      }
-      const data = Buffer.from(encoded);
-      return [data, codec.decode(data) ?? null];
-    } catch (cause) {
-      const why = asError(cause).message;
-      throw new CodecError(`The value of ${key} can't be encoded: ${why}`, { cause });
-    }
   }
 
   /** The read is counted, unless it can't be decoded. */
@@ -65,7 +48,7 @@ export class CacheCore<V> {
 
   findLocally(key: string, refreshMs = this.options.refreshMs): V | null | undefined {
     const kept = this.local?.get(key, refreshMs);
-    if (!kept) return undefined;
+    if (!kept || !takesAnyHit()) return undefined;
     if (kept.primitive !== undefined) {
       this.stats.count("local");
       return kept.primitive as V;
@@ -79,25 +62,30 @@ export class CacheCore<V> {
     const kept = this.findLocally(key, ask.refreshMs);
     if (kept !== undefined) return kept;
     const { client, reader } = this;
-    running.get()?.checkIsNotLoading(client, key);
-    let answer: Answer;
-    if (this.local || this.options.passive || client.outbox.size > 0) {
-      answer = await reader.ask(key, ask);
+    let answer: Answer | undefined;
+    let discard: Buffer | undefined;
+    if (this.local || client.outbox.size > 0 || !takesAnyHit()) {
+      running.get()?.checkIsNotLoading(client, key);
     } else {
       // A hit is most of the work, so it takes the shortest way.
-      const command = reader.command(key, ask);
+      const isBare = ask.caller === undefined && !(ask.refreshMs ?? this.options.refreshMs);
+      const command: Words = isBare ? ["CACHE.READ", key] : reader.command(key, ask);
+      let sent: unknown;
       try {
-        const elements = await client.router.send(command);
-        const data = valueOfHit(elements);
-        const hit = data && this.decode("hit", data);
-        if (hit !== undefined) return hit;
-        answer = answerOf(key, elements);
+        sent = await client.router.send(command);
       } catch (error) {
-        answer = asError(error);
+        sent = asError(error);
       }
-      answer = await reader.complete(key, answer);
+      if (sent instanceof Buffer) {
+        const hit = this.decode("hit", sent);
+        if (hit !== undefined) return hit;
+        discard = sent;
+      } else if (!isBare || !Array.isArray(sent) || String(sent[0]) === "null") {
+        answer = await reader.complete(key, answerOf(key, sent));
+      }
     }
-    const lookup = await this.#settle(key, answer, ask);
+    const lookup = await this.#settle(key, ask, answer, discard);
+    if (!lookup.load) return lookup.value ?? null;
     const query = async () => new Map([[key, (await loader()) as V]]);
     return (await this.finish(new Map([[key, lookup]]), query, ask)).get(key) ?? null;
   }
@@ -114,7 +102,10 @@ export class CacheCore<V> {
       return new Unavailable(key, reply);
     }
     const value = reply.status === "lease" ? undefined : this.decode(reply.status, reply.value);
-    if (value !== undefined) return { value, load };
+    if (value !== undefined) {
+      if (reply.tags) running.get()?.controls.inherit(reply.tags);
+      return { value, load };
+    }
     if (!load && mayDiscard && reply.value) return reply.value;
     // If it is undecodable once more, another version of the application keeps writing it.
     this.stats.count("lease");
@@ -132,7 +123,8 @@ export class CacheCore<V> {
     const loads = [...lookups.values()].flatMap(({ load }) => load ?? []);
     if (loads.length === 0) return rows;
     const hasEveryRow = [...lookups.values()].every(({ value }) => value !== undefined);
-    if (hasEveryRow && refreshInBackground) {
+    // A transaction's loader uses its connection, which may be gone by then.
+    if (hasEveryRow && refreshInBackground && !currentUnit()) {
       if (client.mayRefresh) {
         const refresh = new Query(this, loads, false);
         client.noteRefresh(refresh.run(loader), refresh.cancel);
@@ -152,21 +144,26 @@ export class CacheCore<V> {
     }
   }
 
-  async #settle(key: string, answer: Answer, ask: Ask): Promise<Lookup<V>> {
-    const { reader, waitMs } = this;
-    const deadline = performance.now() + waitMs;
-    for (let mayDiscard = true; ; mayDiscard = false) {
-      if (waitMs > 0 && mayWaitOn(answer)) answer = await reader.wait(key, ask, deadline);
+  async #settle(key: string, ask: Ask, answer?: Answer, discard?: Buffer): Promise<Lookup<V>> {
+    const { reader } = this;
+    const patience = reader.patience(key);
+    const deadline = performance.now() + patience.totalMs;
+    for (;;) {
+      answer ??= await reader.ask(key, { ...ask, discard });
+      if (mayWaitOn(answer)) answer = await reader.wait(key, ask, answer, patience, deadline);
       if (reader.loadsDespite(answer)) {
-        const turn = this.client.outageLoads.take([key], performance.now() + waitMs, ask.signal);
-        answer = (await turn)[0] ?? answer;
+        answer = (await reader.takeTurn([key], patience, ask.signal))[0] ?? answer;
       }
       if (answer instanceof Error) throw answer;
-      const lookup = this.lookupOf(key, answer, mayDiscard);
+      const lookup = this.lookupOf(key, answer, !discard);
       if (lookup instanceof Unavailable) throw lookup;
       if (!Buffer.isBuffer(lookup)) return lookup;
-      await reader.discard(key, lookup);
-      answer = await reader.ask(key, ask);
+      [answer, discard] = [undefined, lookup];
     }
   }
+}
+
+/** False within a load, which needs a value's tags, and where a transaction knows better. */
+export function takesAnyHit(): boolean {
+  return !running.get() && (units.get()?.seesTheCache ?? true);
 }

@@ -1,5 +1,6 @@
 // What the caches, gates and locks of one Connections share.
 
+import { randomUUID } from "node:crypto";
 import type { Words } from "../transport/commands.js";
 import { Router } from "../transport/router.js";
 import type { Target } from "../transport/target.js";
@@ -8,7 +9,7 @@ import { abortable, after, onAbort, until } from "../waiting.js";
 import type { Load } from "./load.js";
 import type { LocalLevel } from "./local.js";
 import { OutageLoads } from "./outage.js";
-import { Outbox } from "./outbox.js";
+import { type Delivery, type Letter, Outbox } from "./outbox.js";
 import { MergedWaits } from "./waits.js";
 
 export interface Limits {
@@ -34,6 +35,8 @@ export class Client {
   /** Each background refresh, with a way to cancel it. */
   readonly #refreshes = new Map<Promise<unknown>, () => void>();
   readonly #chores = new Set<Promise<unknown>>();
+  readonly #idPrefix = randomUUID();
+  #ids = 0;
 
   constructor(
     target: Target,
@@ -78,6 +81,11 @@ export class Client {
     }
   };
 
+  /** Unique among all processes. */
+  newId(): string {
+    return `${this.#idPrefix}${this.#ids++}`;
+  }
+
   register(level: LocalLevel): LocalLevel {
     this.#levels.add(new WeakRef(level));
     return level;
@@ -92,9 +100,18 @@ export class Client {
     }
   };
 
-  /** Work that nobody awaits, except `close`. */
+  /** Invalidates. The local levels don't know their values' tags, so a tag empties them. */
+  async post(letters: Letter[]): Promise<Delivery> {
+    const posted = letters.map((letter) => this.outbox.post(letter));
+    await Promise.allSettled(posted);
+    // Afterwards, since a read that was under way could otherwise bring the old value back.
+    for (const { key } of letters) this.forget(key);
+    return (await Promise.all(posted)).includes("queued") ? "queued" : "sent";
+  }
+
+  /** Work that `close` waits for. If it fails, that is reported and it gives undefined. */
   chore(work: Promise<unknown>): Promise<unknown> {
-    const done: Promise<unknown> = work.catch(this.report).then(() => this.#chores.delete(done));
+    const done: Promise<unknown> = work.catch(this.report).finally(() => this.#chores.delete(done));
     this.#chores.add(done);
     return done;
   }
@@ -116,8 +133,7 @@ export class Client {
   /** Hands loads that won't run to the next waiters. */
   readonly giveBack = (loads: Load[]): void => {
     for (const load of loads) {
-      const abort = load.abort();
-      if (abort) void this.tell(abort);
+      if (load.grant.token) void this.tell(load.abort());
       load.handOver();
     }
   };

@@ -12,15 +12,22 @@ export class Load {
   readonly outcome = new Deferred<Reply | Retry>();
   /** If it was cancelled while its loader ran: settles once that stops, or counts as hung. */
   lingering: Promise<unknown> | undefined;
+  readonly #grantedAt = performance.now();
 
   constructor(
     readonly key: string,
     readonly grant: Reply,
   ) {}
 
-  abort(...how: string[]): Words | undefined {
-    const { token } = this.grant;
-    return token === null ? undefined : ["CACHE.ABORT", this.key, token, ...how];
+  /** Like `abort`, it is only for a load that has a lease. */
+  fill(write: Words, readSince: number | undefined): Words {
+    // The age is taken after the lease's reply, so that no delay can make it too small.
+    const age = readSince === undefined ? [] : ["AGE", `${Math.ceil(this.#grantedAt - readSince)}`];
+    return [...write, "TOKEN", this.grant.token ?? "", ...age];
+  }
+
+  abort(...how: string[]): Words {
+    return ["CACHE.ABORT", this.key, this.grant.token ?? "", ...how];
   }
 
   handOver(): void {

@@ -2,6 +2,7 @@
 
 import { checkWholeNumbers, withDefaults } from "../checks.js";
 import { Codec } from "../codecs.js";
+import { asError, CodecError } from "../errors.js";
 import type { Words } from "../transport/commands.js";
 
 /** Gives, for a cache key, the gate's key and the item to look for in it; null if it has none. */
@@ -12,11 +13,11 @@ export interface LoadOptions {
   ttlMs: number;
   /** How long past that an old value is served while it reloads. */
   staleMs: number;
-  /** The lease, extended every third of it. */
+  /** The lease, extended every third of it. By default the server says. */
   leaseMs: number;
   /** When extending stops, so that a hung loader frees its keys. */
   maxLoadMs: number;
-  /** The back-off after a failed load; 0 is none. */
+  /** Throw Unavailable for this long after a failed load. By default a few retry at a time. */
   retryMs: number;
 }
 
@@ -25,7 +26,7 @@ export interface CacheOptions<V = string> extends Partial<LoadOptions> {
   codec?: Codec<V>;
   /** Reload once this little fresh time is left. */
   refreshMs?: number;
-  /** The longest wait for another caller's load, or for a permit. */
+  /** Throw Unavailable after waiting this long for another's load. By default the caller loads. */
   waitMs?: number;
   gate?: Gate;
   /** How long "no such row" is kept. By default the server says. */
@@ -37,8 +38,6 @@ export interface CacheOptions<V = string> extends Partial<LoadOptions> {
   lagMs?: number;
   /** With "load", a read runs its loader while Redis is down, a few at a time. */
   onOutage?: "raise" | "load";
-  /** Write only plain strings, to share keys with code that uses GET and SET. */
-  passive?: boolean;
   /** Also keep this many values in memory, each for at most so long. */
   localEntries?: number;
   localMaxAgeMs?: number;
@@ -48,16 +47,10 @@ export interface CacheOptions<V = string> extends Partial<LoadOptions> {
   refreshInBackground?: boolean;
 }
 
-export const SERVER_LEASE_MS = 3_000;
-/** It is shorter than a lease, so unlike a wait that was chosen it may outlast a dead loader. */
-export const DEFAULT_WAIT_MS = 2_000;
-
 const DEFAULTS = {
   staleMs: 0,
   refreshMs: 0,
-  leaseMs: SERVER_LEASE_MS,
   maxLoadMs: 30_000,
-  retryMs: 1_000,
   jitterPercent: 10,
   softMs: 0,
   lagMs: 0,
@@ -83,11 +76,12 @@ export function resolve<V>(given: CacheOptions<V>): Options<V> {
   if (![undefined, "raise", "load"].includes(options.onOutage)) {
     throw new RangeError('onOutage must be "raise" or "load"');
   }
-  for (const name of ["passive", "refreshInBackground"] as const) {
-    // The text "false", as from the environment, would count as true.
-    if (![undefined, true, false].includes(options[name])) {
-      throw new TypeError(`${name} must be true or false`);
-    }
+  if (refreshMs >= options.ttlMs) {
+    throw new RangeError("refreshMs must be shorter than ttlMs, or every read would reload");
+  }
+  // The text "false", as from the environment, would count as true.
+  if (![undefined, true, false].includes(options.refreshInBackground)) {
+    throw new TypeError("refreshInBackground must be true or false");
   }
   if (typeof options.codec.decode !== "function") {
     throw new TypeError("codec must have an encode and a decode method, as Codec.json() has");
@@ -95,14 +89,32 @@ export function resolve<V>(given: CacheOptions<V>): Options<V> {
   return options;
 }
 
-/** A passive cache has none, since they would leave entries behind. */
 export function invalidationWords(
   options: Options<unknown>,
   { softMs = options.softMs, lagMs = options.lagMs }: { softMs?: number; lagMs?: number },
 ): string[] {
   checkWholeNumbers(0, { softMs, lagMs });
-  if (options.passive) return [];
   return [...(softMs ? ["SOFT", `${softMs}`] : []), ...(lagMs ? ["LAG", `${lagMs}`] : [])];
+}
+
+/** The row's bytes, and what a hit will make of them. */
+export function roundTrip<V>(
+  { codec }: Options<V>,
+  key: string,
+  row: V | null | undefined,
+): [Buffer | null, V | null] {
+  if (row === null || row === undefined) return [null, null];
+  try {
+    const encoded = codec.encode(row);
+    if (typeof encoded === "string" && !encoded.isWellFormed()) {
+      throw new TypeError("it has half of a surrogate pair, which UTF-8 can't hold");
+    }
+    const data = Buffer.from(encoded);
+    return [data, codec.decode(data) ?? null];
+  } catch (cause) {
+    const why = asError(cause).message;
+    throw new CodecError(`The value of ${key} can't be encoded: ${why}`, { cause });
+  }
 }
 
 /** Without `chosenMs`, the TTL is the cache's, for a row or for a null. */
@@ -113,18 +125,17 @@ export function writeCommand(
   chosenMs: number | undefined,
   tags: ReadonlySet<string>,
 ): Words {
-  const { passive, staleMs, jitterPercent } = options;
-  if (data === null && passive) return ["CACHE.INVALIDATE", key];
+  const { staleMs, jitterPercent } = options;
   const command: Words = data === null ? ["CACHE.SETNULL", key] : ["CACHE.SETJ", key, data];
   const ttlMs = chosenMs ?? (data === null ? options.nullTtlMs : options.ttlMs);
   if (ttlMs !== undefined && ttlMs !== Infinity) {
     // The server adds its jitter, and a value mustn't outlast the TTL that it was given.
     const spreadMs = Math.min(Math.floor((ttlMs / 100) * jitterPercent), ttlMs - 1);
     command.push("PX", `${ttlMs - spreadMs}`, "JITTER", `${spreadMs}`);
-    if (data !== null && staleMs && !passive) command.push("STALE", `${staleMs}`);
+    if (data !== null && staleMs) command.push("STALE", `${staleMs}`);
   } else if (data !== null) {
     command.push("PERSIST");
   }
-  if (tags.size > 0 && !passive) command.push("TAGS", `${tags.size}`, ...tags);
+  if (tags.size > 0) command.push("TAGS", `${tags.size}`, ...tags);
   return command;
 }

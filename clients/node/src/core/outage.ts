@@ -2,11 +2,7 @@
 
 import { Deferred, until } from "../waiting.js";
 import { type Answer, Load } from "./load.js";
-import { running } from "./query.js";
-import { NO_LEASE, type Reply } from "./reply.js";
-
-/** For a caller whose turn didn't come in time. */
-const BUSY: Reply = { status: "shed", value: null, token: null, ms: 1_000 };
+import { NO_LEASE } from "./reply.js";
 
 interface Turn {
   loads: Load[];
@@ -21,17 +17,18 @@ export class OutageLoads {
 
   constructor(private readonly most: number) {}
 
-  /** The keys are one query. It answers them in their order. */
-  async take(keys: string[], deadline: number, signal?: AbortSignal): Promise<Answer[]> {
+  /** The keys are one query. It answers them in their order, unless its turn doesn't come in time. */
+  async take(
+    keys: string[],
+    deadline: number,
+    signal?: AbortSignal,
+  ): Promise<Answer[] | undefined> {
     const loads = keys.map((key) => new Load(key, NO_LEASE));
-    const parent = running.get();
-    // Otherwise outer loads could hold every place while each waits for one more.
-    if (parent?.isAwaited && !parent.hasEnded) return loads;
     const name = JSON.stringify(keys);
     for (let first = this.#queued.get(name); first; first = this.#queued.get(name)) {
       const all = Promise.all(first.loads.map(({ outcome }) => outcome.promise));
       const outcomes = await until(all, deadline, signal);
-      if (!outcomes) return keys.map(() => BUSY);
+      if (!outcomes) return undefined;
       if (outcomes.every((outcome) => typeof outcome === "object")) return outcomes;
     }
     const turn = { loads, begun: new Deferred<boolean>() };
@@ -41,7 +38,7 @@ export class OutageLoads {
     if (turn.begun.isSettled) return loads;
     this.#queued.delete(name);
     for (const load of loads) load.handOver();
-    return keys.map(() => BUSY);
+    return undefined;
   }
 
   #beginNext(): void {

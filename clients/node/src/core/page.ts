@@ -1,14 +1,15 @@
 // Reads several keys, with one query for those that the caller is to load.
 
-import { randomUUID } from "node:crypto";
 import slotOf from "cluster-key-slot";
 import { Unavailable } from "../errors.js";
-import type { CacheCore, Lookup, QueryFunction } from "./cache-core.js";
-import { type Answer, isReply } from "./load.js";
+import { type CacheCore, type Lookup, type QueryFunction, takesAnyHit } from "./cache-core.js";
+import { type Answer, isReply, Load } from "./load.js";
+import type { Patience } from "./patience.js";
 import { running } from "./query.js";
 import { type Ask, mayWaitOn } from "./reader.js";
 
 export type Page<V> = Map<string, V | null | Unavailable>;
+type Answers = [key: string, answer: Answer][];
 
 export async function readPage<V>(
   cache: CacheCore<V>,
@@ -23,7 +24,7 @@ export async function readPage<V>(
   let found: (V | null | undefined)[] = [];
   if (cache.local) found = keys.map((key) => cache.findLocally(key));
   // After an error, a read of each key may still work.
-  else if (isPlain) found = await readFresh(cache, keys).catch(() => []);
+  else if (isPlain && takesAnyHit()) found = await readFresh(cache, keys).catch(() => []);
 
   const page: Page<V> = new Map();
   const missing = new Set<string>();
@@ -32,7 +33,11 @@ export async function readPage<V>(
     page.set(key, row ?? null);
     if (row === undefined) missing.add(key);
   });
-  if (missing.size > 0) await new Misses(cache, loader, ask, page).resolve([...missing]);
+  if (missing.size > 0) {
+    const patiences = [...missing].map((key) => cache.reader.patience(key));
+    const patience = patiences.reduce((one, other) => (other.totalMs < one.totalMs ? other : one));
+    await new Misses(cache, loader, ask, patience, page).resolve([...missing]);
+  }
   return page;
 }
 
@@ -69,47 +74,65 @@ class Misses<V> {
     private readonly cache: CacheCore<V>,
     private readonly loader: QueryFunction<V>,
     private readonly ask: Ask,
+    private readonly patience: Patience,
     private readonly page: Page<V>,
   ) {}
 
   async resolve(keys: string[]): Promise<void> {
-    const { reader, waitMs } = this.cache;
-    let pending = await this.#settle(await this.#askAll(keys, this.#inNewGroup()), waitMs > 0);
-    const deadline = performance.now() + waitMs;
-    for (let first = pending.shift(); first !== undefined; first = pending.shift()) {
+    const { cache, patience } = this;
+    let ask = this.#inNewGroup();
+    let pending = await this.#settle(await this.#askAll(keys, ask), ask, patience.totalMs > 0);
+    const deadline = performance.now() + patience.totalMs;
+    for (let next = pending.shift(); next; next = pending.shift()) {
+      const [first, refusal] = next;
       this.ask.signal?.throwIfAborted();
-      const ask = this.#inNewGroup();
-      const waited = await reader.wait(first, ask, deadline);
+      ask = this.#inNewGroup();
+      const waited = await cache.reader.wait(first, ask, refusal, patience, deadline);
       // If a query is now owed, it can fetch the others too.
-      const answers = new Map([[first, waited], ...(await this.#askAll(pending, ask))]);
-      const isAnyLoading = [...answers.values()].some((it) => isReply(it) && it.status === "wait");
-      // What refused this key would refuse each of the others in turn.
-      const isOver = mayWaitOn(waited) && (performance.now() >= deadline || !isAnyLoading);
-      pending = await this.#settle(answers, !isOver, first);
+      const others = await this.#askAll(
+        pending.map(([key]) => key),
+        ask,
+      );
+      const isAnyLoading = others.some(([, it]) => isReply(it) && it.status === "wait");
+      const isOver =
+        // What refused this key would refuse each of the others in turn.
+        (mayWaitOn(waited) && !isAnyLoading) ||
+        performance.now() >= deadline ||
+        (patience.accepts.length === 0 && waited instanceof Load);
+      pending = await this.#settle(others, ask, !isOver, [[first, waited]]);
     }
   }
 
   /** A group's leases count as one load, so one query must fill them all. */
   #inNewGroup(): Ask {
-    return { ...this.ask, group: randomUUID() };
+    return { ...this.ask, group: this.cache.client.newId() };
   }
 
-  async #askAll(keys: string[], ask: Ask): Promise<Map<string, Answer>> {
-    const asked = keys.map(async (key) => [key, await this.cache.reader.ask(key, ask)] as const);
-    return new Map(await Promise.all(asked));
+  #askAll(keys: string[], ask: Ask, discards?: Map<string, Buffer>): Promise<Answers> {
+    const askOne = (key: string) =>
+      this.cache.reader.ask(key, { ...ask, discard: discards?.get(key) });
+    return Promise.all(keys.map(async (key) => [key, await askOne(key)]));
   }
 
-  /** Gives the keys that have no outcome yet. */
-  async #settle(answers: Map<string, Answer>, mayWait: boolean, waitedFor?: string) {
-    const { cache, page } = this;
+  /** Gives the refusals that are worth a wait. */
+  async #settle(
+    asked: Answers,
+    ask: Ask,
+    mayWait: boolean,
+    waited: Answers = [],
+  ): Promise<Answers> {
+    const { cache, page, patience } = this;
+    const pending = asked.filter(([, answer]) => mayWait && mayWaitOn(answer));
+    const insisted = asked
+      .filter(([, answer]) => !(mayWait && mayWaitOn(answer)))
+      .map(async ([key, it]) => [key, await cache.reader.insist(key, ask, it, patience)] as const);
+    const answers = new Map([...waited, ...(await Promise.all(insisted))]);
     const lookups = new Map<string, Lookup<V>>();
     const undecodable = new Map<string, Buffer>();
-    const pending: string[] = [];
     let failure: Error | undefined;
     await this.#loadDespiteOutage(answers);
     for (const [key, answer] of answers) {
       if (answer instanceof Error) failure ??= answer;
-      else if (mayWait && key !== waitedFor && mayWaitOn(answer)) pending.push(key);
       else {
         const lookup = cache.lookupOf(key, answer, !this.#discarded.has(key));
         if (lookup instanceof Unavailable) page.set(key, lookup);
@@ -124,17 +147,21 @@ class Misses<V> {
       : pending;
   }
 
-  async #reload(undecodable: Map<string, Buffer>, mayWait: boolean): Promise<string[]> {
+  async #reload(undecodable: Map<string, Buffer>, mayWait: boolean): Promise<Answers> {
     for (const key of undecodable.keys()) this.#discarded.add(key);
-    await Promise.all([...undecodable].map(([key, data]) => this.cache.reader.discard(key, data)));
-    return this.#settle(await this.#askAll([...undecodable.keys()], this.#inNewGroup()), mayWait);
+    const ask = this.#inNewGroup();
+    return this.#settle(
+      await this.#askAll([...undecodable.keys()], ask, undecodable),
+      ask,
+      mayWait,
+    );
   }
 
   async #loadDespiteOutage(answers: Map<string, Answer>): Promise<void> {
-    const { reader, client, waitMs } = this.cache;
+    const { reader } = this.cache;
     const down = [...answers.keys()].filter((key) => reader.loadsDespite(answers.get(key)));
     if (down.length === 0) return;
-    const turns = await client.outageLoads.take(down, performance.now() + waitMs, this.ask.signal);
+    const turns = await reader.takeTurn(down, this.patience, this.ask.signal);
     down.forEach((key, index) => answers.set(key, turns[index] as Answer));
   }
 }

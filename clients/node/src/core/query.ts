@@ -1,48 +1,31 @@
-// The one query that ends several loads, and the loader's say in it.
+// The one query that ends several loads.
 
 import { Ambient } from "../ambient.js";
-import { checkTag } from "../checks.js";
-import { asError, CodecError, SelfRead, Unavailable } from "../errors.js";
+import { asError, CacheguardError, CodecError, SelfRead } from "../errors.js";
 import type { Words } from "../transport/commands.js";
 import { after, Deferred, onAbort } from "../waiting.js";
-import type { CacheCore } from "./cache-core.js";
 import type { Client } from "./client.js";
-import type { Load, Retry } from "./load.js";
-import { checkTtl, writeCommand } from "./options.js";
-import { type Reply, replyOfRow } from "./reply.js";
+import { Controls, type LoadControl } from "./controls.js";
+import { Load, type Retry } from "./load.js";
+import { type Options, roundTrip, writeCommand } from "./options.js";
+import { isGrant, parseReply, type Reply, replyOfRow } from "./reply.js";
+import type { Stats } from "./stats.js";
+import { currentUnit, type UnitOfWork } from "./unit.js";
 
-const MOST_TAGS = 1_000;
 // Long enough for every waiter to be given a lease of its own.
 const PASS = ["PASS", "1000"];
+const BACK_OFF_MS = 1_000;
+// How long others wait for a row that is to be stored at a commit.
+const GRACE_MS = 250;
 
 export type Rows<V> = ReadonlyMap<string, V | null | undefined>;
-type End = [load: Load, command: Words | undefined, outcome: Reply | Retry];
 
-/** How a loader's result is cached. */
-export interface LoadControl {
-  setTtl(ttlMs: number): void;
-  tag(...tags: string[]): void;
-  /** The caller gets the result, and each waiter runs its own loader. */
-  doNotCache(): void;
-}
-
-class Control implements LoadControl {
+interface Fill {
+  load: Load;
+  /** Without its token. */
+  write: Words;
+  row: Reply;
   ttlMs: number | undefined;
-  readonly tags = new Set<string>();
-  isCacheable = true;
-
-  setTtl(ttlMs: number): void {
-    checkTtl(ttlMs);
-    this.ttlMs = ttlMs;
-  }
-
-  tag(...tags: string[]): void {
-    for (const tag of tags) this.tags.add(checkTag(tag));
-  }
-
-  doNotCache(): void {
-    this.isCacheable = false;
-  }
 }
 
 export const running = new Ambient<Query<unknown>>();
@@ -52,30 +35,29 @@ export const running = new Ambient<Query<unknown>>();
  * Outside a loader it has no effect, so the same function can be called without the cache.
  */
 export function currentLoad(key?: string): LoadControl {
-  return running.get()?.controlOf(key) ?? new Control();
+  return (running.get()?.controls ?? new Controls()).of(key);
 }
 
 /** Its leases are extended until it ends. Only the first attempt to end it counts. */
 export class Query<V> {
   hasEnded = false;
+  readonly controls = new Controls();
   readonly #parent = running.get();
-  readonly #controls = new Map<string | undefined, Control>();
+  readonly #unit = currentUnit();
+  readonly #writes = this.#unit?.writes;
+  readonly #rollbacks = this.#unit?.rollbacks;
   readonly #started = performance.now();
+  #isOverdue = false;
   #stopExtending: () => void;
 
   constructor(
-    private readonly cache: CacheCore<V>,
+    private readonly cache: { client: Client; options: Options<V>; stats: Stats },
     private readonly loads: Load[],
     /** Whether its parent waits for it. */
     readonly isAwaited: boolean,
   ) {
+    for (const { key } of loads) this.#unit?.noteLease(cache.client, key);
     this.#stopExtending = this.#extendLater();
-  }
-
-  controlOf(key: string | undefined): Control {
-    const control = this.#controls.get(key) ?? new Control();
-    this.#controls.set(key, control);
-    return control;
   }
 
   /** For PARENT. A permit is shared only on its own node. */
@@ -129,16 +111,21 @@ export class Query<V> {
 
   isFailure(error: unknown): boolean {
     // A read that this loader made was refused, which says nothing about this key's query.
-    if ([Unavailable, SelfRead, CodecError].some((kind) => error instanceof kind)) return false;
+    if (error instanceof CacheguardError) return false;
     return this.cache.options.isFailure?.(error) ?? true;
+  }
+
+  get #outer(): Controls | undefined {
+    return this.isAwaited ? this.#parent?.controls : undefined;
   }
 
   #extendLater(): () => void {
     const leased = this.loads.filter(({ grant }) => grant.token !== null);
     const leaseMs = leased.reduce((ms, { grant }) => Math.min(ms, grant.ms), 3_000);
     return after(leaseMs / 3, () => {
-      // Without a limit, a loader that hangs would keep everyone else from loading these keys.
+      // Without a limit, a loader that hangs would keep its keys and its permit for ever.
       if (performance.now() - this.#started >= this.cache.options.maxLoadMs) {
+        this.#isOverdue = true;
         for (const load of this.loads) load.handOver();
         return;
       }
@@ -151,36 +138,97 @@ export class Query<V> {
 
   /** A row that can't be encoded fails the call, but only once the others are stored. */
   async #store(rows: Rows<V>): Promise<Map<string, V | null>> {
+    const { options } = this.cache;
     const results = new Map<string, V | null>();
-    const all = this.controlOf(undefined);
+    const [fills, unshared]: [Fill[], Load[]] = [[], []];
     let unencodable: Error | undefined;
-    const ends = this.loads.map((load): End => {
+    for (const load of this.loads) {
       const { key } = load;
-      const own = this.#controls.get(key) ?? all;
-      const tags = new Set([...all.tags, ...own.tags]);
+      const { ttlMs, tags, isCacheable } = this.controls.chosenFor(key);
+      this.#outer?.inherit(tags);
       results.set(key, rows.get(key) ?? null);
       try {
-        if (all.isCacheable && own.isCacheable && tags.size <= MOST_TAGS) {
-          const [data, row] = this.cache.roundTrip(key, rows.get(key));
+        if (isCacheable) {
+          const [data, row] = roundTrip(options, key, rows.get(key));
+          const write = writeCommand(options, key, data, ttlMs, tags);
+          const lifeMs = ttlMs ?? (data ? options.ttlMs : options.nullTtlMs);
           results.set(key, row);
-          return [load, this.#fill(load, data, own.ttlMs ?? all.ttlMs, tags), replyOfRow(data)];
+          fills.push({ load, write, row: replyOfRow(data, [...tags]), ttlMs: lifeMs });
+          continue;
         }
       } catch (error) {
         unencodable ??= asError(error);
       }
-      return [load, load.abort(...PASS), "alone"];
-    });
-    await this.#end(ends, true);
+      unshared.push(load);
+    }
+    if (this.#claimEnd(true)) {
+      const filled = this.#unit?.mayWrite
+        ? [this.#hold(this.#unit, fills)]
+        : fills.map((fill) => this.#share(fill, results));
+      await Promise.all([...filled, this.#abort(unshared, PASS, "alone")]);
+    }
     if (unencodable) throw unencodable;
     return results;
   }
 
-  #fill({ key, grant }: Load, data: Buffer | null, ttlMs: number | undefined, tags: Set<string>) {
-    const { options } = this.cache;
-    const write = writeCommand(options, key, data, ttlMs, tags);
-    if (grant.token !== null) return [...write, "TOKEN", grant.token] satisfies Words;
-    // Without a lease nothing shows that the row is still current.
-    return options.passive && data !== null ? write : undefined;
+  /** Callers that loaded side by side, as to make a token, must all get the one that stays. */
+  async #share(fill: Fill, results: Map<string, V | null>): Promise<void> {
+    const { key, outcome } = fill.load;
+    const { client, options } = this.cache;
+    try {
+      if (!(await this.#isRefused(fill))) return;
+      const stored = await client.router.send(["CACHE.READ", key]);
+      if (!Buffer.isBuffer(stored) || fill.row.value?.equals(stored)) return;
+      results.set(key, options.codec.decode(stored) ?? null);
+      // Its tags are unknown.
+      this.#outer?.all.doNotCache();
+      outcome.settle(replyOfRow(stored));
+    } catch {
+      // Its own row will do.
+    } finally {
+      outcome.settle(fill.row);
+    }
+  }
+
+  /** The transaction may have read its own writes, and may yet roll them back. */
+  async #hold(unit: UnitOfWork, fills: Fill[]): Promise<void> {
+    const loads = fills.map(({ load }) => load);
+    for (const load of loads) load.handOver();
+    // A token still fills after its pass.
+    const stopTimer = after(GRACE_MS, () => void this.#abort(loads, PASS, "together"));
+    const release = (commits: boolean) => {
+      stopTimer();
+      if (!commits) return this.#abort(loads, [], "together");
+      return Promise.all(fills.map((fill) => this.#isRefused(fill)));
+    };
+    const isSound = unit.rollbacks === this.#rollbacks;
+    if (unit.hasEnded || !isSound) {
+      await release(isSound);
+      return;
+    }
+    for (const { load, row, ttlMs } of unit.writes === this.#writes ? fills : []) {
+      unit.reuse(this.cache.client, load.key, row, ttlMs);
+    }
+    if (loads.some(({ grant }) => grant.token)) {
+      unit.hold({ release, tokenNear: (key) => this.tokenNear(key) });
+    }
+  }
+
+  /** Sends the fill. Without a lease nothing shows that its row is still current. */
+  async #isRefused({ load, write }: Fill): Promise<boolean> {
+    const { client } = this.cache;
+    if (!load.grant.token) return false;
+    if ((await client.tell(load.fill(write, this.#unit?.started))) !== null) return false;
+    if (this.#isOverdue) {
+      // Its token may only have run out. A new one will do, with the row's age.
+      const group = this.loads[0]?.grant.token ?? load.grant.token;
+      const sent = await client.tell(["CACHE.GETORMARK", load.key, "HEDGE", "1", "GROUP", group]);
+      if (sent && isGrant(parseReply(sent))) {
+        const late = new Load(load.key, parseReply(sent));
+        await client.tell(late.fill(write, this.#unit?.started ?? this.#started));
+      }
+    }
+    return true;
   }
 
   async #fail(error: unknown): Promise<void> {
@@ -189,13 +237,18 @@ export class Query<V> {
       if ((error as Partial<Error> | null | undefined)?.name === "AbortError") {
         [how, others] = [[], "together"];
       } else if (!this.hasEnded && this.isFailure(error)) {
-        const { retryMs } = this.cache.options;
+        const { retryMs = BACK_OFF_MS } = this.cache.options;
         [how, others] = [retryMs ? ["RETRY", `${retryMs}`] : [], "together"];
       }
     } finally {
-      const ends = this.loads.map((load): End => [load, load.abort(...how), others]);
-      await this.#end(ends, false);
+      if (this.#claimEnd(false)) await this.#abort(this.loads, how, others);
     }
+  }
+
+  async #abort(loads: Load[], how: string[], others: Retry): Promise<void> {
+    const aborts = loads.flatMap((load) => (load.grant.token ? [load.abort(...how)] : []));
+    await Promise.all(aborts.map((abort) => this.cache.client.tell(abort)));
+    for (const load of loads) load.outcome.settle(others);
   }
 
   #claimEnd(hasWorked: boolean): boolean {
@@ -207,12 +260,5 @@ export class Query<V> {
     if (!hasWorked) stats.failedLoads++;
     stats.loadSeconds += (performance.now() - this.#started) / 1000;
     return true;
-  }
-
-  async #end(ends: End[], hasWorked: boolean): Promise<void> {
-    if (!this.#claimEnd(hasWorked)) return;
-    const commands = ends.flatMap(([, command]) => (command ? [command] : []));
-    await Promise.all(commands.map((command) => this.cache.client.tell(command)));
-    for (const [load, , outcome] of ends) load.outcome.settle(outcome);
   }
 }

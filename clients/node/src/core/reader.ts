@@ -8,16 +8,16 @@ import { type Deferred, sleep, until } from "../waiting.js";
 import type { Client } from "./client.js";
 import { type Answer, isReply, Load, type Retry } from "./load.js";
 import type { LocalLevel } from "./local.js";
-import { DEFAULT_WAIT_MS, type Gate, type Options, SERVER_LEASE_MS } from "./options.js";
+import type { Gate, Options } from "./options.js";
+import { type Patience, PATIENT, under } from "./patience.js";
 import { running } from "./query.js";
-import { isFresh, isGrant, isWorthAWait, NO_LEASE, parseReply } from "./reply.js";
-import { type Reply, replyOfRow } from "./reply.js";
+import { isGrant, isWorthAWait, NO_LEASE, parseReply, type Reply, replyOfRow } from "./reply.js";
+import { currentUnit } from "./unit.js";
 import { POLL_MS, type Verdict } from "./waits.js";
 
-// Longer than any fresh time, so that it wins a refresh lease if anyone can.
-const ANY_FRESH_TIME_MS = `${Number.MAX_SAFE_INTEGER}`;
-const MOST_POLLS = 8;
 const LONGEST_POLL_MS = 200;
+/** For a caller whose turn to load didn't come in time, while Redis is down. */
+const BUSY: Reply = { status: "shed", value: null, token: null, ms: 1_000 };
 
 /** What one call adds to its cache's options. */
 export interface Ask {
@@ -26,6 +26,11 @@ export interface Ask {
   group?: string;
   refreshMs?: number;
   refreshInBackground?: boolean;
+  /** The key's value, if it can't be decoded and is to be loaded again. */
+  discard?: Buffer;
+  hedgeMs?: number;
+  /** It may be granted a lease for several callers, who need to know whether to wait for it. */
+  isMerged?: boolean;
 }
 
 export function mayWaitOn(answer: Answer): boolean {
@@ -46,38 +51,33 @@ export class Reader {
     private readonly local: LocalLevel | undefined,
   ) {}
 
-  command(key: string, { caller, group, refreshMs = this.options.refreshMs }: Ask): Words {
-    const { leaseMs } = this.options;
-    const gate = this.#gateOf(key);
-    const command: Words =
-      gate && this.#sharesSlot(key, gate[0])
-        ? ["CACHE.GETORMARKIF", key, gate[0], `${gate[1]}`]
-        : ["CACHE.GETORMARK", key];
-    if (leaseMs !== SERVER_LEASE_MS) command.push("LEASE", `${leaseMs}`);
-    if (refreshMs) command.push("REFRESH", `${refreshMs}`);
-    if (caller !== undefined) command.push("CALLER", checkKey(caller));
-    if (group !== undefined) command.push("GROUP", group);
-    const parent = running.get()?.tokenNear(key);
-    if (parent) command.push("PARENT", parent);
+  patience(key: string): Patience {
+    return under(currentUnit()?.patience(this.client, key) ?? PATIENT, this.options);
+  }
+
+  command(key: string, ask: Ask): Words {
+    const command = this.#terms(key, ask);
+    command.push("ID", this.client.newId());
+    if (ask.caller !== undefined) command.push("CALLER", checkKey(ask.caller));
+    if (ask.group !== undefined) command.push("GROUP", ask.group);
+    if (ask.discard) command.push("DISCARD", ask.discard);
+    if (ask.isMerged ?? running.get()) command.push("DETAILS");
     return command;
   }
 
   /** Takes no lease, and throws its errors. */
   async peek(key: string): Promise<Reply> {
-    const reply = await this.#askLocally(key, {});
-    return reply ?? parseReply(await this.client.router.send(["CACHE.GET", key]));
+    const { router, outbox } = this.client;
+    if (outbox.size > 0) await outbox.sendFor(key);
+    const reply = await this.local?.fetch(router, key, this.options.refreshMs);
+    return reply ?? parseReply(await router.send(["CACHE.GET", key]));
   }
 
   /** Doesn't wait. */
   async ask(key: string, ask: Ask): Promise<Answer> {
     try {
-      if (this.options.passive) {
-        const reply = await this.peek(key);
-        // Nobody may be there to reload a stale value.
-        return isFresh(reply) ? reply : new Load(key, NO_LEASE);
-      }
-      const reply = await this.#askLocally(key, ask);
-      if (reply) return reply;
+      const answer = await this.#askLocally(key, ask);
+      if (answer) return answer;
       const sent = await this.client.router.send(this.command(key, ask)).catch(asError);
       return await this.complete(key, answerOf(key, sent));
     } catch (error) {
@@ -89,8 +89,7 @@ export class Reader {
   async complete(key: string, answer: Answer): Promise<Answer> {
     if (refusesWrites(answer)) {
       const read = await this.client.router.send(["CACHE.GET", key]).then(parseReply, asError);
-      const mayLoad = isReply(read) && read.status === "miss" && this.options.onOutage === "load";
-      return mayLoad ? answer : read;
+      return isReply(read) && read.status === "miss" ? answer : read;
     }
     if (!(this.options.gate && answer instanceof Load && answer.grant.status === "lease")) {
       return answer;
@@ -101,65 +100,79 @@ export class Reader {
   }
 
   /** Follows a `wait` or a `shed`. */
-  async wait(key: string, ask: Ask, deadline: number): Promise<Answer> {
-    let answer = await this.#waitUntil(key, ask, deadline);
-    if (this.options.waitMs !== undefined) return answer;
-    // A lease is extended every third of it. One that is overdue has most likely lost its loader,
-    // and whoever inherits it then needs time to load.
-    const pauseMs = 4 * POLL_MS;
-    const overdueMs = (this.options.leaseMs * 2) / 3;
-    while (isReply(answer) && answer.status === "wait" && answer.ms < overdueMs) {
-      const lastMs = answer.ms;
-      answer = await this.#waitUntil(key, ask, performance.now() + pauseMs);
-      if (isReply(answer) && answer.status === "wait" && answer.ms > lastMs) {
-        if (lastMs > 2 * pauseMs) break;
-        return this.#waitUntil(key, ask, performance.now() + DEFAULT_WAIT_MS);
+  async wait(key: string, ask: Ask, refusal: Answer, patience: Patience, deadline: number) {
+    const hedgeMs = patience.accepts.length === 0 ? patience.hedgeMs : undefined;
+    const merged = { ...ask, hedgeMs, isMerged: true };
+    // A nested read can pass a queue for permits, so it mustn't stand behind one that can't.
+    const line = JSON.stringify(this.#terms(key, merged));
+    let answer = refusal;
+    for (let pauseMs = POLL_MS; mayWaitOn(answer) && performance.now() < deadline;) {
+      if (ask.signal?.aborted) break;
+      let verdict: Answer | Retry = "alone";
+      const turn = this.client.waits.join(line, key, this.command(key, merged), deadline);
+      if (turn) verdict = await awaitVerdict(turn, deadline, merged);
+      else await sleep(Math.min(pauseMs, deadline - performance.now()));
+      pauseMs = Math.min(2 * pauseMs, LONGEST_POLL_MS);
+      if (typeof verdict === "object") {
+        answer = await this.complete(key, verdict);
+        if (hedgeMs) return answer;
+        break;
       }
+      if (verdict === "alone" && !ask.signal?.aborted) answer = await this.ask(key, ask);
     }
-    return answer;
+    if (mayWaitOn(answer) && ask.signal?.aborted) return asError(ask.signal.reason);
+    return this.insist(key, ask, answer, patience);
+  }
+
+  /** Turns a refusal that the user hasn't chosen into a load, without waiting. */
+  async insist(key: string, ask: Ask, answer: Answer, { accepts, hedgeMs }: Patience) {
+    const isOverruled = isReply(answer) && isWorthAWait(answer) && !accepts.includes(answer.status);
+    return isOverruled ? this.ask(key, { ...ask, hedgeMs }) : answer;
   }
 
   loadsDespite(answer: unknown): boolean {
     return this.options.onOutage === "load" && isOutage(answer) && !this.client.isClosed;
   }
 
-  /**
-   * Removes a value that can't be decoded. Many callers find it at once, and if each invalidated
-   * the key they would void each other's loads. So the one that wins a refresh lease on those very
-   * bytes drops them.
-   */
-  async discard(key: string, data: Buffer): Promise<void> {
-    const { router } = this.client;
-    const read = async (...command: Words) => parseReply(await router.send(command));
-    try {
-      for (let polls = 0; polls < MOST_POLLS && !this.options.passive; polls++) {
-        if (!(await read("CACHE.GET", key)).value?.equals(data)) return;
-        const { token, value, ms } = await read(
-          "CACHE.GETORMARK",
-          key,
-          "REFRESH",
-          ANY_FRESH_TIME_MS,
-        );
-        const isStillThere = value?.equals(data);
-        if (token) {
-          await router.send(["CACHE.ABORT", key, token, ...(isStillThere ? ["PASS", "0"] : [])]);
-          return;
-        }
-        // A value without end is never due for a refresh.
-        if (isStillThere && ms < 0) await router.send(["CACHE.EXPIREJ", key, "EX", "60"]);
-        else await sleep(POLL_MS);
-      }
-      await router.send(["CACHE.INVALIDATE", key]);
-    } catch {
-      // The read that follows meets the same fault.
-    } finally {
-      this.client.forget(key);
+  /** The keys are one query, while Redis is down. It answers them in their order. */
+  async takeTurn(keys: string[], patience: Patience, signal?: AbortSignal): Promise<Answer[]> {
+    const parent = running.get();
+    // Otherwise outer loads could hold every place while each waits for one more.
+    if (!parent?.isAwaited || parent.hasEnded) {
+      const deadline = performance.now() + patience.totalMs;
+      const turn = await this.client.outageLoads.take(keys, deadline, signal);
+      if (turn) return turn;
+      if (patience.accepts.includes("wait") || signal?.aborted) return keys.map(() => BUSY);
     }
+    return keys.map((key) => new Load(key, NO_LEASE));
   }
 
-  async #askLocally(key: string, { refreshMs = this.options.refreshMs }: Ask) {
-    if (this.client.outbox.size > 0) await this.client.outbox.sendFor(key);
-    return this.local?.fetch(this.client.router, key, refreshMs);
+  /** The part of a read that callers must have in common to share a wait. */
+  #terms(key: string, { refreshMs = this.options.refreshMs, hedgeMs }: Ask): Words {
+    const { leaseMs } = this.options;
+    const gate = this.#gateOf(key);
+    const command: Words =
+      gate && this.#sharesSlot(key, gate[0])
+        ? ["CACHE.GETORMARKIF", key, gate[0], `${gate[1]}`]
+        : ["CACHE.GETORMARK", key];
+    if (leaseMs) command.push("LEASE", `${leaseMs}`);
+    if (refreshMs) command.push("REFRESH", `${refreshMs}`);
+    if (hedgeMs) command.push("HEDGE", `${hedgeMs}`);
+    const parent = running.get()?.tokenNear(key) ?? currentUnit()?.tokenNear(key);
+    if (parent) command.push("PARENT", parent);
+    return command;
+  }
+
+  async #askLocally(key: string, { refreshMs = this.options.refreshMs, discard }: Ask) {
+    const { client, local } = this;
+    const unit = currentUnit();
+    const own = discard ? undefined : unit?.ownRow(client, key);
+    if (own) return own;
+    if (unit?.hasChanged(client, key)) return new Load(key, NO_LEASE);
+    if (client.outbox.size > 0) await client.outbox.sendFor(key);
+    if (discard) local?.forget(key);
+    // A read within a load needs the value's tags, which only the server knows.
+    return discard || running.get() ? undefined : local?.fetch(client.router, key, refreshMs);
   }
 
   /** No filter has the id "undefined", so a key in which none was found would be ruled out. */
@@ -176,39 +189,18 @@ export class Reader {
   async #isRuledOutAfar(key: string): Promise<boolean> {
     const gate = this.#gateOf(key);
     if (!gate || this.#sharesSlot(key, gate[0])) return false;
-    // It must be ready on both sides of the question, or the answer could be a half-built one's.
-    const isReady: Words = ["CACHE.BF.ISREADY", gate[0]];
-    const questions: Words[] = [isReady, ["CACHE.BF.EXISTS", gate[0], `${gate[1]}`], isReady];
-    const answers = await Promise.all(questions.map((each) => this.client.router.send(each)));
-    return answers.join() === "1,0,1";
-  }
-
-  async #waitUntil(key: string, ask: Ask, deadline: number): Promise<Answer> {
-    // A nested read can pass a queue for permits, so it mustn't stand behind one that can't.
-    const line = JSON.stringify(this.command(key, { refreshMs: ask.refreshMs }));
-    for (let pauseMs = POLL_MS; !ask.signal?.aborted;) {
-      let verdict: Answer | Retry = "alone";
-      const leftMs = deadline - performance.now();
-      if (leftMs > 0) {
-        const turn = this.client.waits.join(line, key, this.command(key, ask), deadline);
-        if (turn) verdict = await awaitVerdict(turn, deadline, ask.signal);
-        else await sleep(Math.min(pauseMs, leftMs));
-        pauseMs = Math.min(2 * pauseMs, LONGEST_POLL_MS);
-      }
-      if (typeof verdict === "object") return this.complete(key, verdict);
-      if (verdict === "alone" && !ask.signal?.aborted) {
-        const answer = await this.ask(key, ask);
-        if (!mayWaitOn(answer) || performance.now() >= deadline) return answer;
-      }
-    }
-    return asError(ask.signal.reason);
+    const answer = await this.client.router.send(["CACHE.GATE", gate[0], `${gate[1]}`]);
+    return String(answer) === "absent";
   }
 }
 
-async function awaitVerdict(turn: Deferred<Verdict>, deadline: number, signal?: AbortSignal) {
-  await until(turn.promise, deadline, signal);
+async function awaitVerdict(turn: Deferred<Verdict>, deadline: number, ask: Ask) {
+  await until(turn.promise, deadline, ask.signal);
   turn.settle("alone");
   const verdict = await turn.promise;
   if (typeof verdict === "string" || !("follow" in verdict)) return verdict;
-  return (await until(verdict.follow.outcome.promise, deadline, signal)) ?? "alone";
+  // That loader may be stuck like any other, and only the server can let a second one in.
+  const end = Math.min(deadline, performance.now() + (ask.hedgeMs ?? Infinity));
+  const outcome = await until(verdict.follow.outcome.promise, end, ask.signal);
+  return outcome ?? (end < deadline ? "together" : "alone");
 }

@@ -1,30 +1,28 @@
-// The four elements that a read is answered with.
+// What a read is answered with.
 
 export interface Reply {
   status: string;
   value: Buffer | null;
   token: string | null;
   ms: number;
+  /** Only with DETAILS: whether others would wait for this lease, and the value's tags. */
+  isAwaited?: boolean;
+  tags?: string[];
 }
 
 /** A load that nothing guards, so that its row can't be known to be current. */
 export const NO_LEASE: Reply = { status: "lease", value: null, token: null, ms: 0 };
 
-/** The value, if it is a hit. It spares a hit the making of a string for its status. */
-export function valueOfHit(elements: unknown): Buffer | undefined {
-  const [status, value] = elements as [Buffer, Buffer];
-  const isHit =
-    status.length === 3 && status[0] === 0x68 && status[1] === 0x69 && status[2] === 0x74;
-  return isHit ? value : undefined;
-}
+type Elements = [Buffer, Buffer | null, Buffer | null, number, number?, Buffer[]?];
 
 export function parseReply(elements: unknown): Reply {
-  const [status, value, token, ms] = elements as [Buffer, Buffer | null, Buffer | null, number];
-  return { status: status.toString(), value, token: token?.toString() ?? null, ms };
+  const [status, value, token, ms, awaited, tags] = elements as Elements;
+  const details = { isAwaited: awaited !== 0, tags: tags?.map(String) };
+  return { status: status.toString(), value, token: token?.toString() ?? null, ms, ...details };
 }
 
-export function replyOfRow(value: Buffer | null): Reply {
-  return { status: value === null ? "null" : "hit", value, token: null, ms: 0 };
+export function replyOfRow(value: Buffer | null, tags?: string[]): Reply {
+  return { status: value === null ? "null" : "hit", value, token: null, ms: 0, tags };
 }
 
 export function isFresh({ status }: Reply): boolean {

@@ -67,7 +67,7 @@ export class MergedWaits {
   /** Those that it has no answer for stay for the next round. */
   async #runRound(key: string, first: Member, others: Member[]): Promise<void> {
     const deadline = others.reduce((last, each) => Math.max(last, each.deadline), first.deadline);
-    const reply = parseReply(await this.router.send([...first.command, "RELAY"], { deadline }));
+    const reply = parseReply(await this.router.send(first.command, { deadline }));
     if (reply.status === "wait") {
       if (performance.now() < deadline) await sleep(POLL_MS);
     } else if (reply.status === "denied") {
@@ -79,16 +79,9 @@ export class MergedWaits {
       // It was asked for in the first caller's name.
       if (!first.verdict.settle(load)) this.giveBack([load]);
       else if (reply.status === "refresh") tell(others, { ...reply, status: "stale", token: null });
-      else if (others.length > 0) {
-        // If the last result couldn't be shared, waiting for this one would most likely be in vain.
-        tell(others, (await this.#isPassing(key)) ? "alone" : { follow: load });
-      }
+      // If the last result couldn't be shared, waiting for this one would most likely be in vain.
+      else tell(others, reply.isAwaited ? { follow: load } : "alone");
     }
-  }
-
-  async #isPassing(key: string): Promise<boolean> {
-    const fields = await this.router.send(["CACHE.INSPECT", key], { asText: true }).catch(() => []);
-    return (fields as unknown[]).includes("passing");
   }
 }
 

@@ -1,12 +1,14 @@
-// Puts and invalidations, in Redis and in this process's local levels.
+// Puts and invalidations that don't wait for a commit.
 
 import type { Words } from "../transport/commands.js";
 import type { Client } from "./client.js";
 import { keyLetter } from "./letters.js";
 import type { Delivery, Letter } from "./outbox.js";
+import { currentUnit } from "./unit.js";
 
 /** A value that can't be written leaves an old one, which must go when Redis is back. */
-export async function put(client: Client, key: string, write: Words): Promise<Delivery> {
+export async function putNow(client: Client, key: string, write: Words): Promise<Delivery> {
+  currentUnit()?.wrote();
   try {
     if (client.outbox.size > 0) await client.outbox.sendFor(key);
     await client.router.send(write);
@@ -18,11 +20,13 @@ export async function put(client: Client, key: string, write: Words): Promise<De
   }
 }
 
-/** The local levels don't know their values' tags, so a letter for many keys empties them. */
-export async function invalidate(client: Client, letters: Letter[]): Promise<Delivery> {
-  const posted = letters.map((letter) => client.outbox.post(letter));
-  await Promise.allSettled(posted);
-  // Afterwards, since a read that was under way could otherwise bring the old value back.
-  for (const { key } of letters) client.forget(key);
-  return (await Promise.all(posted)).includes("queued") ? "queued" : "sent";
+export function invalidateNow(client: Client, keys: string[], how: string[]): Promise<Delivery> {
+  currentUnit()?.wrote();
+  return client.post(keys.map((key) => keyLetter("CACHE.INVALIDATE", key, ...how)));
+}
+
+/** For a tag or a prefix. In a transaction it is sent again at the end. */
+export function invalidateBroadly(client: Client, letter: () => Letter): Promise<Delivery> {
+  currentUnit()?.repeatAtEnd(client, letter);
+  return client.post([letter()]);
 }

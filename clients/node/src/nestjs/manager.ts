@@ -12,7 +12,7 @@ import { readFresh } from "../core/page.js";
 import { currentLoad, running } from "../core/query.js";
 import { isFresh } from "../core/reply.js";
 import type { Stats } from "../core/stats.js";
-import { invalidate, put } from "../core/writes.js";
+import { invalidateBroadly, invalidateNow, putNow } from "../core/writes.js";
 import { SelfRead } from "../errors.js";
 import { isDatabaseFault } from "./faults.js";
 
@@ -42,8 +42,8 @@ export interface CacheManagerOptions extends Omit<CacheOptions, "ttlMs" | "codec
   keyPrefix?: string;
 }
 
-// cache-manager would run the query, however long that takes and whether or not Redis is up.
-const DEFAULTS = { waitMs: 30_000, onOutage: "load" as const, isFailure: isDatabaseFault };
+// cache-manager would run the query, whether or not Redis is up.
+const DEFAULTS = { onOutage: "load" as const, isFailure: isDatabaseFault };
 
 const KEYV: Codec<Stored> = {
   encode: (stored) => defaultSerialize(stored),
@@ -123,7 +123,7 @@ export class CacheManager {
     const load = async () => {
       own.hasRun = true;
       const value = await fnc();
-      const chosenMs = running.get()?.controlOf(undefined).ttlMs;
+      const chosenMs = running.get()?.controls.all.ttlMs;
       const givenMs = typeof ttl === "function" ? ttl(value) : ttl;
       const ttlMs = wholeMs(chosenMs ?? givenMs ?? this.#options.ttl);
       if ((value as unknown) === undefined || !ttlMs) currentLoad().doNotCache();
@@ -181,7 +181,7 @@ export class CacheManager {
     const data = Buffer.from(KEYV.encode(stored(value, ttlMs)));
     const exact = { ...core.options, jitterPercent: 0, staleMs: 0 };
     const write = writeCommand(exact, name, data, ttlMs, new Set());
-    await core.client.awaitWrite(put(core.client, name, write));
+    await core.client.awaitWrite(putNow(core.client, name, write));
     return value;
   }
 
@@ -196,7 +196,9 @@ export class CacheManager {
   }
 
   async mdel(keys: string[]): Promise<boolean> {
-    await this.#cache.invalidate(keys.map((key) => this.#name(key)));
+    const { client, options } = this.#cache.core;
+    const names = keys.map((key) => this.#name(key));
+    await client.awaitWrite(invalidateNow(client, names, invalidationWords(options, {})));
     return true;
   }
 
@@ -209,13 +211,14 @@ export class CacheManager {
     const { client, options } = this.#cache.core;
     const { keyPrefix = "" } = this.#options;
     const how = invalidationWords(options, { softMs: 0 });
-    const letter = prefixLetter(
-      keyPrefix,
-      how,
-      (key, start) =>
-        (keyPrefix !== "" || !key.includes("::")) && (!start || start.startsWith('{"value":')),
-    );
-    await client.awaitWrite(invalidate(client, [letter]));
+    const letter = () =>
+      prefixLetter(
+        keyPrefix,
+        how,
+        (key, start) =>
+          (keyPrefix !== "" || !key.includes("::")) && (!start || start.startsWith('{"value":')),
+      );
+    await client.awaitWrite(invalidateBroadly(client, letter));
     return true;
   }
 

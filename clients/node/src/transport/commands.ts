@@ -28,7 +28,7 @@ export function isOutage(error: unknown): boolean {
 /** Says how to mend a mistake in the set-up. */
 export function explained(error: unknown): unknown {
   if (!(error instanceof ErrorReply)) return error;
-  if (/^ERR unknown command '(cache|lock)\./i.test(error.message)) {
+  if (/^ERR unknown (command '(cache|lock)\.|option '(id|details)')/i.test(error.message)) {
     return new ModuleMissing(
       "This Redis lacks the cacheguard module, or has an older one. " +
         "Add 'loadmodule /path/to/libcacheguard.so' to redis.conf on every node",

@@ -6,15 +6,25 @@ from ._core.stats import Stats
 from .cache import Cache
 from .codecs import BYTES, JSON, TEXT, Codec
 from .connections import Connections
-from .errors import CodecError, LockBusy, LockLost, ModuleMissing, SelfRead, Unavailable
+from .errors import (
+    CacheguardError,
+    CodecError,
+    LockBusy,
+    LockLost,
+    ModuleMissing,
+    SelfRead,
+    Unavailable,
+)
 from .gate import Gate
 from .lock import Lock, hold_lock
+from .transactions import Transaction, transaction
 
 __all__ = [
     "BYTES",
     "JSON",
     "TEXT",
     "Cache",
+    "CacheguardError",
     "Codec",
     "CodecError",
     "Connections",
@@ -27,7 +37,9 @@ __all__ = [
     "ModuleMissing",
     "SelfRead",
     "Stats",
+    "Transaction",
     "Unavailable",
     "current_load",
     "hold_lock",
+    "transaction",
 ]

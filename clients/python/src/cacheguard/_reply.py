@@ -1,6 +1,6 @@
-"""The four elements of a read's reply."""
+"""A read's reply."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 
@@ -9,15 +9,21 @@ class Reply(NamedTuple):
     value: bytes | None
     token: bytes | None
     ms: int
+    #: Only with DETAILS: whether others would wait for this lease, and the value's tags.
+    is_awaited: bool = True
+    tags: Collection[str] = ()
 
     @classmethod
     def parse(cls, elements: Sequence[Any]) -> Self:
-        status, value, token, ms = elements
-        return cls(status.decode(), value, token, ms)
+        status, value, token, ms, *details = elements
+        if not details:
+            return cls(status.decode(), value, token, ms)
+        tags = [tag.decode(errors="surrogateescape") for tag in details[1]]
+        return cls(status.decode(), value, token, ms, bool(details[0]), tags)
 
     @classmethod
-    def of_row(cls, value: bytes | None) -> Self:
-        return cls("null" if value is None else "hit", value, None, 0)
+    def of_row(cls, value: bytes | None, tags: Collection[str] = ()) -> Self:
+        return cls("null" if value is None else "hit", value, None, 0, tags=tags)
 
     @property
     def is_fresh(self) -> bool:
@@ -38,6 +44,6 @@ class Reply(NamedTuple):
         return self.status not in ("hit", "null", "stale", "lease", "refresh")
 
 
-#: For a caller that loads without the server's leave: in an outage, or in passive mode.
+#: For a caller that loads without the server's leave: in an outage, or after its own change.
 NO_LEASE = Reply("lease", None, None, 0)
 NO_ROW = Reply.of_row(None)

@@ -50,9 +50,9 @@ class Cache(BaseCache[V]):
     def invalidate(
         self, *keys: str, soft_ms: int | None = None, lag_ms: int | None = None
     ) -> Delivery:
-        """Call it after the change is committed. A load that is under way can't undo it."""
+        """Call it after the commit, or inside `transaction()`. No load under way can undo it."""
         options = self.of_invalidation(soft_ms, lag_ms)
-        return drive(writes.invalidate(BLOCKING, self._core.client, keys, options))
+        return drive(writes.invalidate(BLOCKING, self._core, keys, options))
 
     def invalidate_tag(
         self, tag: str, *, soft_ms: int | None = None, lag_ms: int | None = None

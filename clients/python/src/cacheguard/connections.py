@@ -1,6 +1,5 @@
 """The way to one server, a cluster or a Sentinel's primary. Share one in each process."""
 
-import time
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -28,19 +27,10 @@ class Connections(BaseConnections):
         """Pipelines the commands. One that fails has its exception in place of a reply."""
         return list(self._pipeline(commands).execute(raise_on_error=False))
 
-    def send_blocking(self, *command: Argument, deadline: float) -> Any:
-        """Sends the command with a BLOCK that ends at `deadline`, a time.monotonic() value."""
-        places = self._client.router.blocking_places
-        has_place = places.acquire(timeout=max(0, deadline - time.monotonic()))
-        with self._block_ms(deadline, has_place) as block_ms:
-            if block_ms:
-                return self._plain(blocking=True).execute_command(*command, "BLOCK", block_ms)
-        return self.send(*command)
-
     def close(self) -> None:
         """First waits up to `timeout_ms` for background refreshes, then for queued writes."""
         drive(self._client.close(BLOCKING))
-        for client in self._plain_clients.values():
+        for client in self._plain_clients:
             client.close()
 
     def __enter__(self) -> Self:

@@ -7,7 +7,11 @@ from redis.exceptions import ResponseError
 from ._reply import Reply
 
 
-class Unavailable(Exception):
+class CacheguardError(Exception):
+    """The base of them all."""
+
+
+class Unavailable(CacheguardError):
     """There is no value, and this caller may not query: degrade, or refuse if `denied`."""
 
     def __init__(self, key: str, reply: Reply) -> None:
@@ -24,21 +28,21 @@ class Unavailable(Exception):
         return type(self), (self.key, Reply(self.status, self.fallback, None, self.retry_ms))
 
 
-class SelfRead(RuntimeError):
+class SelfRead(CacheguardError, RuntimeError):
     """A loader read the key that it is loading, and would have waited for itself."""
 
 
-class CodecError(ValueError):
+class CodecError(CacheguardError, ValueError):
     """A row can't be stored in a form that a hit would give back."""
 
 
-class ModuleMissing(ResponseError):
+class ModuleMissing(ResponseError, CacheguardError):
     """The server doesn't know cacheguard's commands."""
 
 
-class LockBusy(Exception):
+class LockBusy(CacheguardError):
     """Someone else held the lock for the whole wait."""
 
 
-class LockLost(Exception):
+class LockLost(CacheguardError):
     """The lock ended, or may have, before the work did."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from ._core.checks import check_whole
 from ._core.lock import Hold
 from ._io.runtime import BLOCKING, drive
 from .connections import Connections
@@ -28,7 +29,7 @@ def hold_lock(
 
     With `reentrant`, a thread that holds the lock already goes straight in.
     """
-    redis.check_wait(wait_ms)
+    check_whole(0, wait_ms=wait_ms)
     held, holder = redis._client.held, (key, BLOCKING.identity())
     if reentrant and holder in held:
         hold, lock = held[holder]

@@ -70,7 +70,7 @@ def random_call(dice):
 
 @pytest.mark.parametrize(
     "options",
-    [{}, {"passive": True}, dict.fromkeys(["stale_ms", "lag_ms", "local_entries"], 600_000)],
+    [{}, dict.fromkeys(["stale_ms", "lag_ms", "local_entries"], 600_000)],
     ids=str,
 )
 def test_random_calls_give_what_the_stock_back_end_gives(configure, server, options):
@@ -161,9 +161,8 @@ def test_a_query_set_is_a_loader_too(cache):
     assert "k" not in cache
 
 
-@pytest.mark.parametrize("passive", [False, True])
-def test_async_methods_store_a_value_that_queries_when_it_is_pickled(configure, passive):
-    cache, rows = configure(CACHEGUARD={"passive": passive}), LazyRows(lambda: [1])
+def test_async_methods_store_a_value_that_queries_when_it_is_pickled(configure):
+    cache, rows = configure(), LazyRows(lambda: [1])
 
     async def store():
         await cache.aset("a", rows)
@@ -175,9 +174,8 @@ def test_async_methods_store_a_value_that_queries_when_it_is_pickled(configure, 
     assert cache.get_many("abcde") == {key: [1] for key in "abcde"}
 
 
-@pytest.mark.parametrize("passive", [False, True])
-def test_a_loader_says_whether_and_how_long_its_result_is_kept(configure, server, passive):
-    cache, secret = configure(CACHEGUARD={"passive": passive}), threading.Lock()
+def test_a_loader_says_whether_and_how_long_its_result_is_kept(configure, server):
+    cache, secret = configure(), threading.Lock()
     assert cache.get_or_set("k", lambda: current_load().do_not_cache() or secret) is secret
     assert cache.get_or_set("k", lambda: current_load().set_ttl(LONG_MS) or 1, None) == 1
     assert 0 < server.send("PTTL", ":1:k") <= 2 * LONG_MS
@@ -200,7 +198,7 @@ def test_a_blocking_call_does_not_wait_for_a_task_of_the_loop_that_it_holds_up(c
         may_end.set()
         return own, await task, cache.get_or_set("k", no_query)
 
-    assert asyncio.run(both()) == ("own", "task's", "task's")
+    assert asyncio.run(both()) == ("own",) * 3
 
 
 @pytest.mark.parametrize("keys", [["k"], {"k": 1}.keys(), iter("k")], ids=type)
@@ -246,26 +244,21 @@ def test_invalidation_waits_for_the_commit(cache):
     assert cache.get_many(["key", "listing"]) == {}
 
 
-def test_a_passive_instance_shares_cold_keys_with_a_stock_one_and_then_a_protected_one(
-    configure, server, threads
-):
-    passive, stock = configure(CACHEGUARD={"passive": True, "lag_ms": LONG_MS}), caches["stock"]
-    protected = configure(CACHEGUARD={"stale_ms": LONG_MS})
-    for step, pair in enumerate([(stock, passive), (passive, protected)]):
+def test_cold_keys_are_shared_with_a_stock_instance(configure, server, threads):
+    pair = configure(CACHEGUARD={"stale_ms": LONG_MS, "lag_ms": LONG_MS}), caches["stock"]
 
-        def request(number, pair=pair, step=step):
-            cache, key = pair[number % 2], f"{step}:{number // 8}"
-            other = pair[1 - number % 2]
+    def request(number):
+        cache, other, key = pair[number % 2], pair[1 - number % 2], str(number // 8)
 
-            def load():
-                current_load().tag("t")
-                return other.get(key, "row")
+        def load():
+            current_load().tag("t")
+            return other.get(key, "row")
 
-            if number % 8 == 7:
-                cache.delete(key)
-            return cache.get_or_set(key, load)
+        if number % 8 == 7:
+            cache.delete(key)
+        return cache.get_or_set(key, load)
 
-        assert set(threads.map(request, range(400))) == {"row"}
+    assert set(threads.map(request, range(400))) == {"row"}
     assert "errorstat_WRONGTYPE" not in server.client.info("errorstats")
 
 
@@ -317,7 +310,7 @@ def test_a_cluster_is_a_setting(configure, cluster):
     [
         ({"CACHEGUARD": {"stale": 1}}, "'stale', which is not one of.*stale_ms"),
         ({"CACHEGUARD": {"stale_ms": "1"}}, "whole number"),
-        ({"CACHEGUARD": {"passive": "false"}}, "True or False"),
+        ({"CACHEGUARD": {"refresh_in_background": "false"}}, "True or False"),
         ({"CACHEGUARD": {"wait_ms": "1"}}, "whole number"),
         ({"OPTIONS": {"decode_responses": True}}, "not text"),
         ({"OPTIONS": {"db": 1}, "CACHEGUARD": {"sentinel": "main"}}, "db.*LOCATION"),

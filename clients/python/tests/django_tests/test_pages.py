@@ -171,26 +171,24 @@ def test_a_client_that_hangs_up_under_asgi_leaves_no_lease(configure, standalone
     wait_until(lambda: standalone.leases() == 0, seconds=10)
 
 
-@pytest.mark.parametrize("passive", [False, True])
-def test_a_page_is_replaced_once_its_list_of_headers_is_gone(configure, passive):
-    cache = configure(CACHEGUARD={"passive": passive})
+def test_a_page_is_replaced_once_its_list_of_headers_is_gone(configure):
+    cache = configure()
     view = cache_page(60)(counting())
     call(view)
     assert cache.delete(_generate_cache_header_key("", RequestFactory().get("/page")))
     assert [call(view).content for _ in range(2)] == [b"2", b"2"]
 
 
-def test_a_passive_cache_keeps_only_the_pages_that_it_may(configure, server):
+def test_a_view_can_keep_its_page_out_of_the_cache(configure):
     def respond(text):
         current_load().tag("goods")
         if text == "1":
             current_load().do_not_cache()
         return HttpResponse(text)
 
-    configure(CACHEGUARD={"passive": True, "stale_ms": LONG_MS})
+    configure(CACHEGUARD={"stale_ms": LONG_MS})
     view = cache_page(60)(counting(respond))
     assert [call(view).content for _ in range(3)] == [b"1", b"2", b"2"]
-    assert [server.send("TYPE", key) for key in server.send("KEYS", "*")] == [b"string"] * 2
 
 
 def test_layers_with_keys_of_their_own_each_keep_a_template_response(cache, standalone):

@@ -10,14 +10,16 @@ from redis import exceptions
 from .._io.background import log
 from .._io.runtime import Runtime
 from .._reply import NO_LEASE, Reply
-from ..errors import CodecError, Unavailable
+from ..errors import Unavailable
 from .client import Client
-from .load import RUNNING, Load, Query
+from .load import Grant, Load
 from .local import LocalLevel
 from .options import Options, V
-from .reader import Answer, Reader, answer_of
+from .patience import NEVER_WAITING
+from .query import RUNNING, Query
+from .reader import Answer, Ask, Reader, answer_of
 from .stats import Stats
-from .waits import Grant
+from .unit import UNIT, current_unit
 
 #: In place of a value, since None is "no such row".
 NOTHING: Any = object()
@@ -43,17 +45,8 @@ class CacheCore(Generic[V]):
         self.reader = Reader(client, options, self.local)
         self._decode = options.codec.decode
 
-    def round_trip(self, key: str, row: V | None) -> tuple[bytes | None, V | None]:
-        """The row's bytes, and what a hit will make of them."""
-        if row is None:
-            return None, None
-        try:
-            data = self.options.codec.encode(row)
-            if not isinstance(data, bytes):
-                raise TypeError(f"the codec gave a {type(data).__name__} in place of bytes")
-            return data, self._decode(data)
-        except Exception as error:
-            raise CodecError(f"The value of {key} can't be encoded: {error}") from error
+    def query(self, loads: list[Load], ttl_ms: int | None) -> Query:
+        return Query(self.client, self.options, self.stats, loads, ttl_ms)
 
     def decode(self, status: str, data: bytes | None) -> Any:
         """NOTHING if it can't be decoded. Otherwise the read is counted."""
@@ -66,7 +59,7 @@ class CacheCore(Generic[V]):
 
     def find_locally(self, key: str) -> Any:
         kept = self.local.get(key) if self.local else None
-        return NOTHING if kept is None else self.decode("local", kept[0])
+        return self.decode("local", kept[0]) if kept and takes_any_hit() else NOTHING
 
     async def get(
         self,
@@ -76,7 +69,7 @@ class CacheCore(Generic[V]):
         caller: str | None,
         ttl_ms: int | None,
     ) -> Any:
-        lookup = await self.look_up(io, key, caller)
+        lookup = await self.look_up(io, key, caller, ttl_ms)
         if lookup.load is None:
             return lookup.value
 
@@ -86,46 +79,70 @@ class CacheCore(Generic[V]):
         return (await self.finish(io, {key: lookup}, load_one, ttl_ms))[key]
 
     async def look_up(
-        self, io: Runtime, key: str, caller: str | None, waits: bool = True
+        self,
+        io: Runtime,
+        key: str,
+        caller: str | None,
+        ttl_ms: int | None = None,
+        waits: bool = True,
+        discard: bytes | None = None,
     ) -> Lookup:
-        if (parent := RUNNING.get()) is not None:
-            parent.check_is_not_loading(self, key)
+        """`discard` is the key's value, if the caller has found that it can't decode it."""
         client, reader = self.client, self.reader
-        if self.local or self.options.passive or client.outbox.size:
-            answer = await reader.ask_one(io, key, caller)
-        else:
+        answer: Answer | Exception | None = None
+        if not (self.local or client.outbox.size) and discard is None and takes_any_hit():
             # A hit is most of the work, so it takes the shortest way.
+            is_bare = caller is None and not self.options.refresh_ms
             try:
-                sent = await client.router.send(
-                    io, reader.command(key, caller), client.give_back_orphan
-                )
+                if is_bare:
+                    sent = await client.router.send(io, (b"CACHE.READ", key))
+                else:
+                    command = reader.command(key, Ask(caller, ttl_ms))
+                    sent = await client.router.send(io, command, client.give_back_orphan)
             except exceptions.RedisError as error:
                 sent = error
-            else:
-                if sent[0] == b"hit" and (value := self.decode("hit", sent[1])) is not NOTHING:
+            if type(sent) is bytes:
+                if (value := self.decode("hit", sent)) is not NOTHING:
                     return Lookup(value)
-            answer = await reader.complete(io, key, answer_of(key, sent))
-        wait_ms = self.options.wait_ms if waits else 0
-        deadline, may_discard = time.monotonic() + wait_ms / 1000, True
+                discard = sent
+            elif not is_bare or isinstance(sent, Exception) or sent[0] == b"null":
+                answer = await reader.complete(io, key, answer_of(key, sent))
+        elif (parent := RUNNING.get()) is not None:
+            parent.check_is_not_loading(client, key)
+        return await self._settle(io, key, Ask(caller, ttl_ms), waits, discard, answer)
+
+    async def _settle(
+        self,
+        io: Runtime,
+        key: str,
+        ask: Ask,
+        waits: bool,
+        discard: bytes | None,
+        answer: Answer | Exception | None,
+    ) -> Lookup:
+        reader = self.reader
+        patience = reader.patience(key) if waits else NEVER_WAITING
+        deadline = time.monotonic() + patience.total_ms / 1000
         while True:
-            if wait_ms and isinstance(answer, Reply) and answer.is_worth_a_wait:
-                answer = await reader.wait(io, key, caller, deadline)
-            if reader.loads_despite(answer):
-                deadline = time.monotonic() + wait_ms / 1000
-                answer = (await client.outage_loads.take(io, [key], deadline))[key]
+            if answer is None:
+                first = ask if discard is None else ask._replace(discards={key: discard})
+                answer = (await reader.ask(io, [key], first))[key]
+            if isinstance(answer, Reply) and answer.is_worth_a_wait:
+                answer = await reader.wait(io, key, ask, answer, patience, deadline)
+            if isinstance(answer, Exception):
+                answer = (await reader.despite_outage(io, {key: answer}, patience))[key]
             if isinstance(answer, Exception):
                 raise answer
-            lookup = self.lookup_of(key, answer, may_discard)
+            lookup = self.lookup_of(key, answer, discard is None)
             if isinstance(lookup, Unavailable):
                 raise lookup
             if isinstance(lookup, Lookup):
                 return lookup
-            await reader.discard(io, key, lookup)
-            answer, may_discard = await reader.ask_one(io, key, caller), False
+            answer, discard = None, lookup
 
     def lookup_of(
         self, key: str, answer: Answer, may_discard: bool
-    ) -> Lookup | Unavailable | bytes | None:
+    ) -> Lookup | Unavailable | bytes:
         """Gives the value's bytes if they can't be decoded, and are to be discarded."""
         reply, load = (answer.reply, answer.load) if isinstance(answer, Grant) else (answer, None)
         if reply.is_refusal:
@@ -133,8 +150,10 @@ class CacheCore(Generic[V]):
             return Unavailable(key, reply)
         value = NOTHING if reply.status == "lease" else self.decode(reply.status, reply.value)
         if value is not NOTHING:
+            if reply.tags and (parent := RUNNING.get()) is not None:
+                parent.inherit(reply.tags)
             return Lookup(value, load)
-        if load is None and may_discard:
+        if load is None and may_discard and reply.value is not None:
             return reply.value
         # If it is undecodable once more, another version of the application keeps writing it.
         self.stats.reads["lease"] += 1
@@ -153,10 +172,11 @@ class CacheCore(Generic[V]):
         if not loads:
             return rows
         has_every_row = all(row is not NOTHING for row in rows.values())
-        if has_every_row and self.options.refresh_in_background:
+        # A transaction's loader uses its connection, which another thread or task mustn't.
+        if has_every_row and self.options.refresh_in_background and current_unit() is None:
             self._refresh_in_background(io, loads, loader, ttl_ms)
             return rows
-        query = Query(self, loads, ttl_ms)
+        query = self.query(loads, ttl_ms)
         try:
             return rows | await _run(io, query, loader)
         except Exception as error:
@@ -173,7 +193,7 @@ class CacheCore(Generic[V]):
             # A later read tries again.
             self.client.give_back(loads)
             return
-        query = Query(self, loads, ttl_ms)
+        query = self.query(loads, ttl_ms)
         query.is_awaited = False
 
         async def refresh() -> None:
@@ -183,6 +203,12 @@ class CacheCore(Generic[V]):
                 log.exception("Could not refresh %r", list(query.loads))
 
         io.spawn(refresh(), ended)
+
+
+def takes_any_hit() -> bool:
+    """False within a load, which needs a value's tags, and where a transaction knows better."""
+    unit = UNIT.get()
+    return RUNNING.get() is None and (unit is None or unit.sees_the_cache)
 
 
 async def _run(io: Runtime, query: Query, loader: Callable[[list[str]], Any]) -> dict[str, Any]:

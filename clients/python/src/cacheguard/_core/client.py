@@ -1,11 +1,13 @@
 """What the caches, gates and locks of one Connections share."""
 
 import atexit
+import itertools
 import os
 import threading
 import time
+import uuid
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
@@ -23,7 +25,7 @@ from .._reply import Reply
 from .load import Load
 from .local import LocalLevel
 from .outage import OutageLoads
-from .outbox import Outbox
+from .outbox import Delivery, Letter, Outbox
 from .waits import MergedWaits
 
 _AT_EXIT_S = 1
@@ -46,6 +48,8 @@ class Limits:
 class Client:
     def __init__(self, target: Target, limits: Limits) -> None:
         self.target = target
+        #: The same for two clients of one database.
+        self.place = target.seeds, target.sentinel, target.login.settings.get("db", 0)
         self.limits = limits
         self.is_closed = False
         # Replaced and never changed, so that other threads can go through it.
@@ -56,6 +60,7 @@ class Client:
     def _start(self) -> None:
         limits, timeout = self.limits, self.limits.timeout_ms / 1000
         self._mutex = threading.Lock()
+        self._ids = map(f"{uuid.uuid4().hex}{{:x}}".format, itertools.count())
         self.timers = Timers()
         self.chores = Chores()
         settings = NodeSettings(self.target.login, timeout, self.forget)
@@ -81,6 +86,10 @@ class Client:
     def _live_levels(self) -> list[LocalLevel]:
         return [level for reference in self._levels if (level := reference())]
 
+    def new_id(self) -> str:
+        """Unique among all processes."""
+        return next(self._ids)
+
     def register(self, level: LocalLevel) -> LocalLevel:
         with self._mutex:
             self._levels = [weakref.ref(each) for each in (*self._live_levels(), level)]
@@ -90,6 +99,15 @@ class Client:
         """In every local level. None is every key."""
         for level in self._live_levels():
             level.forget(key)
+
+    async def post(self, io: Runtime, letters: Sequence[Letter]) -> Delivery:
+        """Invalidates. The local levels don't know their values' tags, so a tag empties them."""
+        try:
+            return await self.outbox.post(io, *letters)
+        finally:
+            # Afterwards, since a read that was under way could otherwise bring the old value back.
+            for letter in letters:
+                self.forget(letter.key)
 
     def give_back(self, loads: Iterable[Load]) -> None:
         """Hands loads that won't run to the next waiters, without waiting for anything."""

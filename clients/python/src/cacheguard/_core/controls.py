@@ -1,6 +1,6 @@
 """A loader's say in how its result is cached."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -43,6 +43,10 @@ class Controls:
             yield
         finally:
             _CURRENT.reset(before)
+
+    def inherit(self, tags: Iterable[str]) -> None:
+        """A value that is made of cached parts must end when one of them does."""
+        self.control._tags.update(tags)
 
     def tags_of(self, key: str) -> set[str]:
         return self.control._tags | self.controls.get(key, self.control)._tags

@@ -3,22 +3,23 @@
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from itertools import islice
+
+from redis import exceptions
 
 from .._io.background import log, start_thread
 from .._io.commands import Argument, Command, is_outage
 from .._io.runtime import BLOCKING, Runtime, drive
-from ..errors import LockBusy
 from .checks import check_whole
 from .client import Client
-from .lock import Hold
 from .outbox import Delivery, KeyLetter
 
 _ERROR_RATE = "0.01"
 _CHECK_S = 1
 # A build reads every id, so one that keeps failing is tried less and less often.
 _LONGEST_PAUSE_S = 300
-_BUILDER_LOCK_MS = 10_000
+_CLAIM_MS = 10_000
 _IDS_A_COMMAND = 1000
 
 
@@ -37,7 +38,7 @@ class GateCore:
         self.name = name
         self._client = client
         self._list_ids = list_ids
-        self._expected_ids = expected_ids
+        self._size = b"CAPACITY", expected_ids, b"ERROR", _ERROR_RATE
         self._id_of = id_of
         self._start()
 
@@ -72,8 +73,7 @@ class GateCore:
         return await self._client.outbox.post(io, KeyLetter(self.name, self._insert(ids)))
 
     def _insert(self, ids: Iterable[object]) -> Command:
-        options = (b"CAPACITY", self._expected_ids, b"ERROR", _ERROR_RATE)
-        return b"CACHE.BF.INSERT", self.name, *options, b"ITEMS", *map(_item, ids)
+        return b"CACHE.BF.INSERT", self.name, *self._size, b"ITEMS", *map(_item, ids)
 
     def _keep_built(self) -> None:
         pause_s = 0
@@ -83,31 +83,35 @@ class GateCore:
                 pause_s = _CHECK_S
             except Exception as error:
                 pause_s = max(pause_s, _CHECK_S)
-                if not is_outage(error) and not isinstance(error, LockBusy):
+                if not is_outage(error):
                     log.exception("Could not build the gate %r, so it passes every id", self.name)
                     pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     async def _build_if_first(self) -> None:
-        if await self.is_ready(BLOCKING):
-            return
-        lock = Hold(self._client, f"{self.name}:builder", _BUILDER_LOCK_MS, lambda: None)
-        await lock.acquire(BLOCKING, 0)
-        try:
-            if not await self.is_ready(BLOCKING):
-                await self._build()
-        finally:
-            await lock.release(BLOCKING)
-
-    async def _build(self) -> None:
         send = self._client.router.send
-        # This makes the filter if it is missing. The empty id costs at most one query.
-        await send(BLOCKING, self._insert([""]))
-        token = await send(BLOCKING, (b"CACHE.BF.BUILD", self.name))
-        ids = iter(self._list_ids())
-        while some := list(islice(ids, _IDS_A_COMMAND)):
-            await send(BLOCKING, self._insert(some))
-        # If it is refused, an add may have been lost, and the next check builds again.
-        await send(BLOCKING, (b"CACHE.BF.READY", self.name, b"TOKEN", token))
+        token = await send(
+            BLOCKING, (b"CACHE.BF.BUILD", self.name, *self._size, b"CLAIM", _CLAIM_MS)
+        )
+        if token is None:
+            return
+        is_over = threading.Event()
+        start_thread(lambda: self._keep_claim(token, is_over))
+        try:
+            ids = iter(self._list_ids())
+            while some := list(islice(ids, _IDS_A_COMMAND)):
+                await send(BLOCKING, self._insert(some))
+            # If it is refused, an add may have been lost, and the next check builds again.
+            await send(BLOCKING, (b"CACHE.BF.READY", self.name, b"TOKEN", token))
+        finally:
+            is_over.set()
+
+    def _keep_claim(self, token: bytes, is_over: threading.Event) -> None:
+        claim_ms = _CLAIM_MS
+        while claim_ms:
+            claim_ms = 0 if is_over.wait(_CLAIM_MS / 3000) else _CLAIM_MS
+            command = b"CACHE.BF.BUILD", self.name, b"CLAIM", claim_ms, b"TOKEN", token
+            with suppress(exceptions.RedisError):  # At worst, another process builds too.
+                drive(self._client.router.send(BLOCKING, command))
 
 
 def _item(id_: object) -> Argument:

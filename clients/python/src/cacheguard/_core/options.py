@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from .._io.commands import Argument, Command
 from ..codecs import BYTES, Codec
+from ..errors import CodecError
 from .checks import check_whole
 
 if TYPE_CHECKING:
@@ -18,13 +19,8 @@ else:
 #: Gives, for a cache key, the gate's key and the item to look for in it; None if it has no gate.
 GateOf = Callable[[str], tuple[str, Argument] | None]
 
-SERVER_LEASE_MS = 3_000
 _JITTER_PERCENT = 10
 _DEFAULT_CODEC: Codec[Any] = BYTES
-
-
-class DefaultWait(int):
-    """It is shorter than a lease, so unlike a wait that was chosen it may outlast a dead loader."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +31,14 @@ class Options(Generic[V]):
     stale_ms: int = 0
     #: Reload once this little fresh time is left.
     refresh_ms: int = 0
-    #: The longest wait for another caller's load, or for a permit.
-    wait_ms: int = DefaultWait(2_000)
-    #: The lease, extended every third of it.
-    lease_ms: int = SERVER_LEASE_MS
+    #: Raise Unavailable after waiting this long for another's load. With None the caller loads.
+    wait_ms: int | None = None
+    #: The lease, extended every third of it. None leaves it to the server.
+    lease_ms: int | None = None
     #: When extending stops, so that a hung loader frees its keys.
     max_load_ms: int = 30_000
-    #: The back-off after a failed load; 0 is none.
-    retry_ms: int = 1_000
+    #: Raise Unavailable for this long after a failed load. With None, a few retry at a time.
+    retry_ms: int | None = None
     gate: GateOf | None = None
     codec: Codec[V] = _DEFAULT_CODEC
     #: How long "no such row" is kept. None leaves it to the server.
@@ -54,8 +50,6 @@ class Options(Generic[V]):
     lag_ms: int = 0
     #: With "load", a read runs its loader while Redis is down, a few at a time.
     on_outage: Literal["raise", "load"] = "raise"
-    #: Write only plain strings, to share keys with code that uses GET and SET.
-    passive: bool = False
     #: Also keep this many values in memory, each for at most so long.
     local_entries: int = 0
     local_max_age_ms: int = 60_000
@@ -65,43 +59,55 @@ class Options(Generic[V]):
     refresh_in_background: bool = True
 
     def check(self) -> None:
-        optional = {name: getattr(self, name) for name in ("ttl_ms", "null_ttl_ms")}
-        check_whole(1, **{name: value for name, value in optional.items() if value is not None})
-        check_whole(1, lease_ms=self.lease_ms, max_load_ms=self.max_load_ms)
-        check_whole(1, local_max_age_ms=self.local_max_age_ms)
-        check_whole(0, stale_ms=self.stale_ms, refresh_ms=self.refresh_ms, retry_ms=self.retry_ms)
+        for least, names in enumerate(
+            [("wait_ms", "retry_ms"), ("ttl_ms", "null_ttl_ms", "lease_ms")]
+        ):
+            given = {name: value for name in names if (value := getattr(self, name)) is not None}
+            check_whole(least, **given)
+        check_whole(1, max_load_ms=self.max_load_ms, local_max_age_ms=self.local_max_age_ms)
+        check_whole(0, stale_ms=self.stale_ms, refresh_ms=self.refresh_ms)
         check_whole(0, soft_ms=self.soft_ms, lag_ms=self.lag_ms, local_entries=self.local_entries)
         check_whole(0, jitter_percent=self.jitter_percent or 0)
         if (self.jitter_percent or 0) > 100:
             raise ValueError("jitter_percent must be from 0 to 100")
-        for name in ("passive", "refresh_in_background"):
-            # The text "false", as from the environment, would count as true.
-            if not isinstance(getattr(self, name), int):
-                raise ValueError(f"{name} must be True or False")
+        if self.ttl_ms is not None and self.refresh_ms >= self.ttl_ms:
+            raise ValueError("refresh_ms must be shorter than ttl_ms, or every read would reload")
+        # The text "false", as from the environment, would count as true.
+        if not isinstance(self.refresh_in_background, int):
+            raise ValueError("refresh_in_background must be True or False")
         if self.on_outage not in ("raise", "load"):
             raise ValueError('on_outage must be "raise" or "load"')
         if not (hasattr(self.codec, "encode") and hasattr(self.codec, "decode")):
             raise TypeError("codec must have an encode and a decode method, as cacheguard.JSON has")
 
-    def of_read(self) -> tuple[Argument, ...]:
-        lease = () if self.lease_ms == SERVER_LEASE_MS else (b"LEASE", self.lease_ms)
-        return lease + ((b"REFRESH", self.refresh_ms) if self.refresh_ms else ())
+    def of_read(self, ttl_ms: int | None) -> tuple[Argument, ...]:
+        lease = () if self.lease_ms is None else (b"LEASE", self.lease_ms)
+        # With a TTL as short as that, every read would reload.
+        refreshes = self.refresh_ms and (ttl_ms is None or self.refresh_ms < ttl_ms)
+        return lease + ((b"REFRESH", self.refresh_ms) if refreshes else ())
 
     def of_invalidation(self, soft_ms: int | None, lag_ms: int | None) -> tuple[Argument, ...]:
-        """A passive cache has none, since they would leave entries behind."""
         soft_ms = self.soft_ms if soft_ms is None else soft_ms
         lag_ms = self.lag_ms if lag_ms is None else lag_ms
         check_whole(0, soft_ms=soft_ms, lag_ms=lag_ms)
-        if self.passive:
-            return ()
         return ((b"SOFT", soft_ms) if soft_ms else ()) + ((b"LAG", lag_ms) if lag_ms else ())
+
+    def round_trip(self, key: str, row: V | None) -> tuple[bytes | None, V | None]:
+        """The row's bytes, and what a hit will make of them."""
+        if row is None:
+            return None, None
+        try:
+            data = self.codec.encode(row)
+            if not isinstance(data, bytes):
+                raise TypeError(f"the codec gave a {type(data).__name__} in place of bytes")
+            return data, self.codec.decode(data)
+        except Exception as error:
+            raise CodecError(f"The value of {key} can't be encoded: {error}") from error
 
     def write(
         self, key: str, data: bytes | None, ttl_ms: int | None, tags: Collection[str]
     ) -> Command:
         """`ttl_ms` is None for a value without end, or a null that lasts as the server says."""
-        if data is None and self.passive:
-            return b"CACHE.INVALIDATE", key
         command: list[Argument]
         command = [b"CACHE.SETNULL", key] if data is None else [b"CACHE.SETJ", key, data]
         if ttl_ms is not None:
@@ -109,10 +115,10 @@ class Options(Generic[V]):
             # The server adds its jitter, and a value mustn't outlast the TTL that it was given.
             spread_ms = min(ttl_ms * percent // 100, ttl_ms - 1)
             command += b"PX", ttl_ms - spread_ms, b"JITTER", spread_ms
-            if data is not None and self.stale_ms and not self.passive:
+            if data is not None and self.stale_ms:
                 command += b"STALE", self.stale_ms
         elif data is not None:
             command.append(b"PERSIST")
-        if tags and not self.passive:
-            command += b"TAGS", len(tags), *tags
+        if tags:
+            command += b"TAGS", len(tags), *(tag.encode(errors="surrogateescape") for tag in tags)
         return command

@@ -7,11 +7,7 @@ from dataclasses import dataclass, field
 
 from .._io.runtime import Runtime, settle
 from .._reply import NO_LEASE, Reply
-from .load import RUNNING, Load
-from .waits import Grant
-
-#: For a caller whose turn didn't come in time.
-_BUSY = Reply("shed", None, None, 1000)
+from .load import Grant, Load
 
 
 @dataclass(eq=False)
@@ -29,27 +25,23 @@ class OutageLoads:
         self._queued: dict[tuple[str, ...], _Turn] = {}
         self._running: set[tuple[str, ...]] = set()
 
-    async def take(self, io: Runtime, keys: list[str], deadline: float) -> dict[str, Reply | Grant]:
-        """The keys are one query."""
+    async def take(
+        self, io: Runtime, keys: list[str], deadline: float
+    ) -> dict[str, Reply | Grant] | None:
+        """The keys are one query. None if its turn didn't come in time."""
         turn = _Turn([Load(key, NO_LEASE) for key in keys])
         own: dict[str, Reply | Grant] = {load.key: Grant(NO_LEASE, load) for load in turn.loads}
-        parent = RUNNING.get()
-        # Otherwise outer loads could hold every place while each waits for one more.
-        if parent is not None and parent.is_awaited and not parent.has_ended:
-            return own
         while True:
             with self._mutex:
                 first = self._queued.setdefault(tuple(keys), turn)
                 self._begin_next()
             if first is turn:
-                if await self._await_turn(io, tuple(keys), turn, deadline):
-                    return own
-                return dict.fromkeys(keys, _BUSY)
+                return own if await self._await_turn(io, tuple(keys), turn, deadline) else None
             shared: dict[str, Reply | Grant] = {}
             for load in first.loads:
                 await io.wait(load.outcome, deadline - time.monotonic())
                 if not load.outcome.done():
-                    return dict.fromkeys(keys, _BUSY)
+                    return None
                 if isinstance(outcome := load.outcome.result(), Reply):
                     shared[load.key] = outcome
             if len(shared) == len(keys):

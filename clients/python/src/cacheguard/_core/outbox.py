@@ -63,16 +63,33 @@ class Outbox:
         self.size = 0
         self.is_closed = False
 
-    async def post(self, io: Runtime, letter: Letter) -> Delivery:
+    async def post(self, io: Runtime, *letters: Letter) -> Delivery:
+        """Each is tried, whatever becomes of the others. Those to keys go in one pipeline."""
+        to_keys = [letter for letter in letters if isinstance(letter, KeyLetter)]
         try:
-            await letter.send(io, self._router)
-        except Exception as error:
-            return self.keep_despite(error, letter)
+            replies = await self._router.send_all(io, [letter.command for letter in to_keys])
+            outcomes: list[tuple[Letter, object]] = list(zip(to_keys, replies, strict=True))
+            for letter in letters:
+                if not isinstance(letter, KeyLetter):
+                    try:
+                        await letter.send(io, self._router)
+                    except Exception as error:
+                        outcomes.append((letter, error))
         except BaseException:
-            # The change that it follows is committed, whatever became of the caller.
-            self.keep(letter)
+            # The change that they follow is committed, whatever became of the caller.
+            for letter in letters:
+                self.keep(letter)
             raise
-        return Delivery.SENT
+        delivery, failure = Delivery.SENT, None
+        for letter, outcome in outcomes:
+            try:
+                if isinstance(outcome, Exception):
+                    delivery = self.keep_despite(outcome, letter)
+            except Exception as error:
+                failure = error
+        if failure is not None:
+            raise failure
+        return delivery
 
     def keep_despite(self, error: Exception, letter: Letter) -> Delivery:
         """Raises the error, unless it is an outage and there is room for the letter."""

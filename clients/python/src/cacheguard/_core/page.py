@@ -1,7 +1,6 @@
 """Reads several keys, with one query for those that the caller is to load."""
 
 import time
-import uuid
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -10,11 +9,11 @@ from .._io.runtime import Runtime
 from .._io.topology import slot_of
 from .._reply import Reply
 from ..errors import Unavailable
-from .cache import NOTHING, CacheCore, Lookup
+from .cache import NOTHING, CacheCore, Lookup, takes_any_hit
 from .checks import check_several
-from .load import RUNNING
-from .reader import Answer
-from .waits import Grant
+from .load import Grant
+from .query import RUNNING
+from .reader import Answers, Ask, is_worth_a_wait
 
 
 async def read_page(
@@ -28,14 +27,15 @@ async def read_page(
     rows: dict[str, Any] = dict.fromkeys(keys, NOTHING)
     if (parent := RUNNING.get()) is not None:
         for key in rows:
-            parent.check_is_not_loading(cache, key)
+            parent.check_is_not_loading(cache.client, key)
+    is_bare = caller is None and not cache.options.refresh_ms
     if cache.local:
         rows = {key: cache.find_locally(key) for key in rows}
-    elif rows and caller is None and not cache.options.refresh_ms and not cache.client.outbox.size:
+    elif rows and is_bare and not cache.client.outbox.size and takes_any_hit():
         await read_fresh(io, cache, rows)
     missing = [key for key, row in rows.items() if row is NOTHING]
     if missing:
-        rows |= await _Misses(io, cache, loader, caller).resolve(missing)
+        rows |= await _Misses(io, cache, loader, caller, missing).resolve()
     return rows
 
 
@@ -73,55 +73,70 @@ class _Misses:
         cache: CacheCore[Any],
         loader: Callable[[list[str]], Any],
         caller: str | None,
+        keys: list[str],
     ) -> None:
         self._io = io
         self._cache = cache
         self._loader = loader
         self._caller = caller
+        self._keys = keys
+        self._patience = min(map(cache.reader.patience, keys))
         self._rows: dict[str, Any] = {}
         self._discarded: set[str] = set()
 
-    async def resolve(self, keys: list[str]) -> dict[str, Any]:
-        io, reader, caller = self._io, self._cache.reader, self._caller
-        wait_ms = self._cache.options.wait_ms
-        answers = await reader.ask(io, keys, caller, _new_group())
-        keys = await self._settle(answers, may_wait=wait_ms > 0)
-        deadline = time.monotonic() + wait_ms / 1000
-        while keys:
-            group, first = _new_group(), keys[0]
-            waited = await reader.wait(io, first, caller, deadline, group)
+    async def resolve(self) -> dict[str, Any]:
+        io, reader, patience = self._io, self._cache.reader, self._patience
+        ask = self._in_new_group()
+        answers = await reader.ask(io, self._keys, ask)
+        pending = await self._settle(answers, ask, may_wait=patience.total_ms > 0)
+        deadline = time.monotonic() + patience.total_ms / 1000
+        while pending:
+            ask, (first, *others) = self._in_new_group(), pending
+            waited = await reader.wait(io, first, ask, pending[first], patience, deadline)
             try:
                 # If a query is now owed, it can fetch the others too.
-                answers = {first: waited} | await reader.ask(io, keys[1:], caller, group)
+                answers = await reader.ask(io, others, ask)
             except BaseException:
-                self._cache.client.give_back([waited.load] if isinstance(waited, Grant) else [])
+                reader.give_back({first: waited})
                 raise
             # What refused this key would refuse each of the others in turn.
-            is_over = isinstance(waited, Reply) and waited.is_worth_a_wait
-            is_over = is_over and (time.monotonic() >= deadline or not _any_loading(answers))
-            keys = await self._settle(answers, may_wait=not is_over, waited_for=first)
+            is_over = is_worth_a_wait(waited) and not _any_loading(answers)
+            is_over |= time.monotonic() >= deadline or (
+                patience.hedges and isinstance(waited, Grant)
+            )
+            pending = await self._settle(answers, ask, not is_over, {first: waited})
         return self._rows
 
+    def _in_new_group(self) -> Ask:
+        """A group's leases count as one load, so one query must fill them all."""
+        return Ask(self._caller, self._cache.options.ttl_ms, self._cache.client.new_id())
+
     async def _settle(
-        self, answers: dict[str, Answer | Exception], may_wait: bool, waited_for: str | None = None
-    ) -> list[str]:
-        """Gives the keys that have no outcome yet."""
-        io, cache = self._io, self._cache
+        self, answers: Answers, ask: Ask, may_wait: bool, waited: Answers | None = None
+    ) -> dict[str, Reply]:
+        """Gives the refusals that are worth a wait."""
+        io, cache, waited = self._io, self._cache, waited or {}
+        pending: dict[str, Reply] = {}
+        if may_wait:
+            pending = {
+                key: each
+                for key, each in answers.items()
+                if isinstance(each, Reply) and each.is_worth_a_wait
+            }
+        else:
+            try:
+                answers = await cache.reader.insist(io, answers, ask, self._patience)
+            except BaseException:
+                cache.reader.give_back(waited)
+                raise
+        answers = await cache.reader.despite_outage(io, waited | answers, self._patience)
         lookups: dict[str, Lookup] = {}
-        undecodable: dict[str, bytes | None] = {}
-        pending, errors = [], []
-        await self._load_despite_outage(answers)
+        undecodable: dict[str, bytes] = {}
+        errors = []
         for key, answer in answers.items():
             if isinstance(answer, Exception):
                 errors.append(answer)
-            elif (
-                may_wait
-                and key != waited_for
-                and isinstance(answer, Reply)
-                and answer.is_worth_a_wait
-            ):
-                pending.append(key)
-            else:
+            elif key not in pending:
                 lookup = cache.lookup_of(key, answer, key not in self._discarded)
                 if isinstance(lookup, Lookup):
                     lookups[key] = lookup
@@ -132,27 +147,14 @@ class _Misses:
         self._rows |= await cache.finish(io, lookups, self._query, cache.options.ttl_ms)
         if errors:
             raise errors[0]
-        for key, data in undecodable.items():
-            self._discarded.add(key)
-            await cache.reader.discard(io, key, data)
         if undecodable:
-            answers = await cache.reader.ask(io, list(undecodable), self._caller, _new_group())
-            pending += await self._settle(answers, may_wait)
-        return pending
-
-    async def _load_despite_outage(self, answers: dict[str, Answer | Exception]) -> None:
-        cache = self._cache
-        down = [key for key, answer in answers.items() if cache.reader.loads_despite(answer)]
-        if not down:
-            return
-        deadline = time.monotonic() + cache.options.wait_ms / 1000
-        try:
-            answers |= await cache.client.outage_loads.take(self._io, down, deadline)
-        except BaseException:
-            cache.client.give_back(
-                each.load for each in answers.values() if isinstance(each, Grant)
+            self._discarded.update(undecodable)
+            ask = self._in_new_group()
+            again = await cache.reader.ask(
+                io, list(undecodable), ask._replace(discards=undecodable)
             )
-            raise
+            pending |= await self._settle(again, ask, may_wait)
+        return pending
 
     async def _query(self, keys: list[str]) -> Mapping[str, Any]:
         rows = await self._io.call(self._loader, keys)
@@ -161,9 +163,5 @@ class _Misses:
         return rows
 
 
-def _new_group() -> str:
-    return uuid.uuid4().hex
-
-
-def _any_loading(answers: dict[str, Answer | Exception]) -> bool:
+def _any_loading(answers: Answers) -> bool:
     return any(isinstance(each, Reply) and each.status == "wait" for each in answers.values())

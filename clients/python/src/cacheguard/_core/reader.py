@@ -1,29 +1,41 @@
 """Asks for keys until there is something to serve, something to load, or a final refusal."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import exceptions
 
 from .._io.commands import Argument, Command, is_outage, refuses_writes
 from .._io.runtime import Runtime
 from .._io.topology import slot_of
-from .._reply import NO_LEASE, NO_ROW, Reply
+from .._reply import NO_ROW, Reply
 from .client import Client
-from .load import RUNNING, Load, Retry
+from .load import Grant, Load, Retry, without_lease
 from .local import LocalLevel
-from .options import DefaultWait, Options
-from .waits import POLL_S, Grant, Verdict
+from .options import Options
+from .patience import PATIENT, Patience
+from .query import RUNNING
+from .unit import current_unit
+from .waits import POLL_S, Verdict
 
 Answer = Reply | Grant
+Answers = dict[str, Answer | Exception]
 
-# Longer than any fresh time, so that it wins a refresh lease if anyone can.
-_ANY_FRESH_TIME_MS = 2**59
-_MOST_POLLS = 8
 _LONGEST_POLL_S = 0.2
+#: For a caller whose turn to load didn't come in time, while Redis is down.
+_BUSY = Reply("shed", None, None, 1000)
+
+
+class Ask(NamedTuple):
+    """What one call adds to its cache's options."""
+
+    caller: str | None
+    ttl_ms: int | None
+    group: str | None = None
+    #: For each key, a value that can't be decoded, and is to be loaded again.
+    discards: Mapping[str, bytes] = {}
 
 
 class Reader:
@@ -33,21 +45,28 @@ class Reader:
         self._client = client
         self._options = options
         self._local = local
-        self._arguments = options.of_read()
 
-    def command(self, key: str, caller: str | None, group: str | None = None) -> Command:
+    def patience(self, key: str) -> Patience:
+        unit = current_unit()
+        return (unit.patience(self._client, key) if unit else PATIENT).under(self._options)
+
+    def command(self, key: str, ask: Ask, *more: Argument) -> Command:
         gate = self._options.gate and self._gate_of(key)
         command: tuple[Argument, ...]
         if gate and self._shares_slot(key, gate[0]):
-            command = (b"CACHE.GETORMARKIF", key, *gate, *self._arguments)
+            command = (b"CACHE.GETORMARKIF", key, *gate)
         else:
-            command = (b"CACHE.GETORMARK", key, *self._arguments)
-        if caller is not None:
-            command += b"CALLER", caller
-        if group is not None:
-            command += b"GROUP", group
-        parent = RUNNING.get()
-        if parent is not None and (token := parent.token_near(key)):
+            command = (b"CACHE.GETORMARK", key)
+        command += *self._options.of_read(ask.ttl_ms), b"ID", self._client.new_id(), *more
+        if ask.caller is not None:
+            command += b"CALLER", ask.caller
+        if ask.group is not None:
+            command += b"GROUP", ask.group
+        if key in ask.discards:
+            command += b"DISCARD", ask.discards[key]
+        if RUNNING.get() is not None and b"DETAILS" not in more:
+            command += (b"DETAILS",)
+        if token := _parent_token(key):
             command += b"PARENT", token
         return command
 
@@ -66,39 +85,46 @@ class Reader:
                 return reply
         return Reply.parse(await self._client.router.send(io, (b"CACHE.GET", key)))
 
-    async def ask(
-        self, io: Runtime, keys: Sequence[str], caller: str | None, group: str | None = None
-    ) -> dict[str, Answer | Exception]:
+    async def ask(self, io: Runtime, keys: Sequence[str], ask: Ask, *more: Argument) -> Answers:
         """Doesn't wait. An error is returned, so that the other keys' leases aren't abandoned."""
-        client, answers = self._client, await self._ask_locally(io, keys)
+        client, answers = self._client, await self._ask_locally(io, keys, ask)
         keys = [key for key in keys if key not in answers]
-        if self._options.passive:
-            peeks = await client.router.send_all(io, [(b"CACHE.GET", key) for key in keys])
-            return answers | dict(zip(keys, map(_passively, keys, peeks), strict=True))
-        commands = [self.command(key, caller, group) for key in keys]
+        commands = [self.command(key, ask, *more) for key in keys]
         replies = await client.router.send_all(io, commands, client.give_back_orphan)
         answers |= zip(keys, map(answer_of, keys, replies), strict=True)
         try:
             for key in keys:
                 answers[key] = await self.complete(io, key, answers.pop(key))
         except BaseException:
-            client.give_back(each.load for each in answers.values() if isinstance(each, Grant))
+            self.give_back(answers)
             raise
         return answers
 
-    async def _ask_locally(self, io: Runtime, keys: Sequence[str]) -> dict[str, Answer | Exception]:
-        client = self._client
-        answers: dict[str, Answer | Exception] = {}
-        for key in keys if client.outbox.size else ():
+    def give_back(self, answers: Answers) -> None:
+        self._client.give_back(each.load for each in answers.values() if isinstance(each, Grant))
+
+    async def _ask_locally(self, io: Runtime, keys: Sequence[str], ask: Ask) -> Answers:
+        client, unit = self._client, current_unit()
+        answers: Answers = {}
+        for key in keys if unit is not None else ():
+            if unit and key not in ask.discards and (row := unit.own_row(client, key)):
+                answers[key] = row
+            elif unit and unit.has_changed(client, key):
+                answers[key] = without_lease(key)
+        has_failed = False
+        for key in [key for key in keys if key not in answers] if client.outbox.size else ():
             try:
-                if not answers:
+                if not has_failed:
                     await client.outbox.send_for(io, key)
                 elif client.outbox.has_any_for(key):
                     raise client.outbox.failure()
             except exceptions.RedisError as error:
-                answers[key] = error
-        if self._local is not None:
-            rest = [key for key in keys if key not in answers]
+                answers[key], has_failed = error, True
+        # A read within a load needs the value's tags, which only the server knows.
+        if self._local is not None and RUNNING.get() is None:
+            for key in ask.discards:
+                self._local.forget(key)
+            rest = [key for key in keys if key not in answers and key not in ask.discards]
             answers |= await self._local.fetch(io, client.router, rest)
         return answers
 
@@ -111,7 +137,7 @@ class Reader:
                 reply = Reply.parse(await self._client.router.send(io, (b"CACHE.GET", key)))
             except exceptions.RedisError as error:
                 return error
-            return answer if reply.status == "miss" and self._options.on_outage == "load" else reply
+            return answer if reply.status == "miss" else reply
         if self._options.gate and isinstance(answer, Grant) and answer.reply.status == "lease":
             is_ruled_out = True
             try:
@@ -127,66 +153,37 @@ class Reader:
         gate = self._gate_of(key)
         if gate is None or self._shares_slot(key, gate[0]):
             return False
-        # It must be ready on both sides of the question, or the answer could be a half-built one's.
-        is_ready = (b"CACHE.BF.ISREADY", gate[0])
-        questions = [is_ready, (b"CACHE.BF.EXISTS", *gate), is_ready]
-        return await self._client.router.send_all(io, questions) == [1, 0, 1]
-
-    async def ask_one(
-        self, io: Runtime, key: str, caller: str | None, group: str | None = None
-    ) -> Answer | Exception:
-        return (await self.ask(io, [key], caller, group))[key]
+        return await self._client.router.send_all(io, [(b"CACHE.GATE", *gate)]) == [b"absent"]
 
     async def wait(
-        self,
-        io: Runtime,
-        key: str,
-        caller: str | None,
-        deadline: float,
-        group: str | None = None,
+        self, io: Runtime, key: str, ask: Ask, refusal: Reply, patience: Patience, deadline: float
     ) -> Answer | Exception:
         """Follows a `wait` or a `shed`."""
-        answer = await self._wait_until(io, key, caller, deadline, group)
-        if not isinstance(self._options.wait_ms, DefaultWait):
-            return answer
-        # A lease is extended every third of it. One that is overdue has most likely lost its
-        # loader, and whoever inherits it then needs time to load.
-        overdue_ms, was_overdue = self._options.lease_ms * 2 / 3, False
-        while isinstance(answer, Reply) and answer.status == "wait" and answer.ms < overdue_ms:
-            pause_s, last_ms = 4 * POLL_S, answer.ms
-            answer = await self._wait_until(io, key, caller, time.monotonic() + pause_s, group)
-            if isinstance(answer, Reply) and answer.status == "wait" and answer.ms > last_ms:
-                was_overdue = last_ms <= 2000 * pause_s
-                break
-        if not was_overdue:
-            return answer
-        deadline = time.monotonic() + self._options.wait_ms / 1000
-        return await self._wait_until(io, key, caller, deadline, group)
-
-    async def _wait_until(
-        self, io: Runtime, key: str, caller: str | None, deadline: float, group: str | None
-    ) -> Answer | Exception:
+        terms = (b"DETAILS", b"HEDGE", patience.hedge_ms) if patience.hedges else (b"DETAILS",)
         # A nested read can pass a queue for permits, so it mustn't stand behind one that can't.
-        parent, pause_s = RUNNING.get(), POLL_S
-        line = key, self._arguments, parent and parent.token_near(key)
-        while True:
+        line = key, self._options.of_read(ask.ttl_ms), terms, _parent_token(key)
+        answer: Answer | Exception = refusal
+        pause_s = POLL_S
+        while is_worth_a_wait(answer) and (seconds := deadline - time.monotonic()) > 0:
             verdict: Verdict = Retry.ALONE
-            if (seconds := deadline - time.monotonic()) > 0:
-                turn = self._client.waits.join(line, self.command(key, caller, group), deadline)
-                if turn is None:
-                    await io.sleep(min(pause_s, seconds))
-                    pause_s = min(2 * pause_s, _LONGEST_POLL_S)
-                else:
-                    verdict = await self._await_verdict(io, turn, deadline)
+            turn = self._client.waits.join(line, self.command(key, ask, *terms), deadline)
+            if turn is None:
+                await io.sleep(min(pause_s, seconds))
+                pause_s = min(2 * pause_s, _LONGEST_POLL_S)
+            else:
+                verdict = await self._await_verdict(io, turn, patience, deadline)
             if verdict is Retry.ALONE:
-                answer = await self.ask_one(io, key, caller, group)
-                is_final = not (isinstance(answer, Reply) and answer.is_worth_a_wait)
-                if is_final or time.monotonic() >= deadline:
-                    return answer
+                answer = (await self.ask(io, [key], ask))[key]
             elif isinstance(verdict, Reply | Grant | Exception):
-                return await self.complete(io, key, verdict)
+                answer = await self.complete(io, key, verdict)
+                if patience.hedges:
+                    return answer
+                break
+        return (await self.insist(io, {key: answer}, ask, patience))[key]
 
-    async def _await_verdict(self, io: Runtime, turn: Future[Verdict], deadline: float) -> Verdict:
+    async def _await_verdict(
+        self, io: Runtime, turn: Future[Verdict], patience: Patience, deadline: float
+    ) -> Verdict:
         try:
             await io.wait(turn, deadline - time.monotonic())
         except BaseException:
@@ -196,40 +193,56 @@ class Reader:
         verdict = Retry.ALONE if turn.cancel() else turn.result()
         if not isinstance(verdict, Load):
             return verdict
-        await io.wait(verdict.outcome, deadline - time.monotonic())
-        return verdict.outcome.result() if verdict.outcome.done() else Retry.ALONE
+        # That loader may be stuck like any other, and only the server can let a second one in.
+        seconds = deadline - time.monotonic()
+        is_cut_short = patience.hedges and patience.hedge_ms / 1000 < seconds
+        await io.wait(verdict.outcome, patience.hedge_ms / 1000 if is_cut_short else seconds)
+        if verdict.outcome.done():
+            return verdict.outcome.result()
+        return Retry.TOGETHER if is_cut_short else Retry.ALONE
+
+    async def insist(self, io: Runtime, answers: Answers, ask: Ask, patience: Patience) -> Answers:
+        """Turns each refusal that the user hasn't chosen into a load, without waiting."""
+        keys = [key for key, answer in answers.items() if patience.overrules(answer)]
+        if not keys:
+            return answers
+        try:
+            return answers | await self.ask(io, keys, ask, b"HEDGE", patience.hedge_ms)
+        except BaseException:
+            self.give_back(answers)
+            raise
 
     def loads_despite(self, answer: object) -> bool:
         return (
             self._options.on_outage == "load" and is_outage(answer) and not self._client.is_closed
         )
 
-    async def discard(self, io: Runtime, key: str, data: bytes | None) -> None:
-        """Removes a value that can't be decoded.
+    async def despite_outage(self, io: Runtime, answers: Answers, patience: Patience) -> Answers:
+        """Makes one query of the keys that Redis is down for, if this cache loads then."""
+        down = [key for key, answer in answers.items() if self.loads_despite(answer)]
+        if not down:
+            return answers
+        parent, turn = RUNNING.get(), None
+        # Otherwise outer loads could hold every place while each waits for one more.
+        if parent is None or not parent.is_awaited or parent.has_ended:
+            deadline = time.monotonic() + patience.total_ms / 1000
+            try:
+                turn = await self._client.outage_loads.take(io, down, deadline)
+            except BaseException:
+                self.give_back(answers)
+                raise
+            if turn is None and "wait" in patience.accepts:
+                turn = dict.fromkeys(down, _BUSY)
+        return {**answers, **(turn or {key: without_lease(key) for key in down})}
 
-        Many callers find it at once, and if each invalidated the key they would void each other's
-        loads. So the one that wins a refresh lease on those very bytes drops them.
-        """
-        client = self._client
-        send, read = client.router.send, (b"CACHE.GETORMARK", key, b"REFRESH", _ANY_FRESH_TIME_MS)
-        # The read that follows meets the same fault.
-        with suppress(exceptions.RedisError):
-            for _ in range(0 if self._options.passive else _MOST_POLLS):
-                if Reply.parse(await send(io, (b"CACHE.GET", key))).value != data:
-                    break
-                reply = Reply.parse(await send(io, read, client.give_back_orphan))
-                if reply.token is not None:
-                    how = (b"PASS", 0) if reply.value == data else ()
-                    await send(io, (b"CACHE.ABORT", key, reply.token, *how))
-                    break
-                if reply.ms < 0 and reply.value == data:
-                    # A value without end is never due for a refresh.
-                    await send(io, (b"CACHE.EXPIREJ", key, b"EX", 60))
-                else:
-                    await io.sleep(POLL_S)
-            else:
-                await send(io, (b"CACHE.INVALIDATE", key))
-        client.forget(key)
+
+def _parent_token(key: str) -> bytes | None:
+    parent, unit = RUNNING.get(), current_unit()
+    return (parent and parent.token_near(key)) or (unit.token_near(key) if unit else None)
+
+
+def is_worth_a_wait(answer: object) -> bool:
+    return isinstance(answer, Reply) and answer.is_worth_a_wait
 
 
 def answer_of(key: str, elements: Any) -> Answer | Exception:
@@ -237,11 +250,3 @@ def answer_of(key: str, elements: Any) -> Answer | Exception:
         return elements
     reply = Reply.parse(elements)
     return Grant(reply, Load(key, reply)) if reply.is_grant else reply
-
-
-def _passively(key: str, elements: Any) -> Answer | Exception:
-    answer = answer_of(key, elements)
-    # Nobody may be there to reload a stale value.
-    if isinstance(answer, Reply) and not answer.is_fresh:
-        return Grant(NO_LEASE, Load(key, NO_LEASE))
-    return answer

@@ -9,28 +9,19 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import cast
-
-from redis import exceptions
 
 from .._io.background import start_thread
 from .._io.commands import Command
 from .._io.node import Wait
 from .._io.router import Router
-from .._io.runtime import BLOCKING, drive, settle
+from .._io.runtime import settle
 from .._reply import Reply
-from .load import Load, Retry
+from .load import Grant, Load, Retry
 
 #: Between two questions, where the server could not be asked to wait.
 POLL_S = 0.025
-
-
-@dataclass(frozen=True)
-class Grant:
-    reply: Reply
-    load: Load
 
 
 #: A final reply, a load of the caller's own, another caller's load to follow, or a new start.
@@ -90,8 +81,8 @@ class MergedWaits:
     def _run_round(self, members: list[_Member]) -> list[_Member]:
         """Gives those that it has no answer for."""
         first, *others = members
-        command, deadline = (*first.command, b"RELAY"), max(each.deadline for each in members)
-        reply = Reply.parse(self._router.send_blocking(command, deadline, Wait()))
+        deadline = max(each.deadline for each in members)
+        reply = Reply.parse(self._router.send_blocking(first.command, deadline, Wait()))
         if reply.status == "wait":
             if time.monotonic() < deadline:
                 time.sleep(POLL_S)
@@ -109,13 +100,7 @@ class MergedWaits:
         if reply.status == "refresh":
             return _tell(others, Reply("stale", reply.value, None, 0))
         # If the last result couldn't be shared, waiting for this one would most likely be in vain.
-        return _tell(others, Retry.ALONE if others and self._is_passing(load.key) else load)
-
-    def _is_passing(self, key: str) -> bool:
-        with suppress(exceptions.RedisError):
-            state = drive(self._router.send(BLOCKING, (b"CACHE.INSPECT", key)))[b"state"]
-            return bool(state == b"passing")
-        return False
+        return _tell(others, load if reply.is_awaited else Retry.ALONE)
 
 
 def _tell(members: list[_Member], verdict: Verdict) -> list[_Member]:

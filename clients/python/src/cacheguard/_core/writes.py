@@ -1,15 +1,17 @@
-"""Puts and invalidations, in Redis and in this process's local levels."""
+"""Puts and invalidations: at once, or as part of the transaction that is open."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from .._io.commands import Argument
 from .._io.runtime import Runtime
+from .._reply import Reply
 from .cache import CacheCore
 from .checks import check_several, check_tag, check_whole
 from .client import Client
 from .invalidation import PrefixLetter, TagLetter
 from .outbox import Delivery, KeyLetter, Letter
+from .unit import current_unit
 
 
 async def put(
@@ -20,7 +22,12 @@ async def put(
         check_whole(1, ttl_ms=ttl_ms)
     client, options = cache.client, cache.options
     ttl_ms = ttl_ms or (options.null_ttl_ms if row is None else options.ttl_ms)
-    write = options.write(key, cache.round_trip(key, row)[0], ttl_ms, set(map(check_tag, tags)))
+    data, checked = options.round_trip(key, row)[0], set(map(check_tag, tags))
+    write = options.write(key, data, ttl_ms, checked)
+    if (unit := current_unit()) is not None:
+        delivery = await invalidate(io, cache, [key], options.of_invalidation(0, None))
+        unit.write_through(client, key, write, Reply.of_row(data, checked))
+        return delivery
     # A value that can't be written leaves an old one, which must go when Redis is back.
     letter = KeyLetter(key, (b"CACHE.INVALIDATE", key))
     try:
@@ -38,38 +45,28 @@ async def put(
 
 
 async def invalidate(
-    io: Runtime, client: Client, keys: Sequence[str], options: tuple[Argument, ...]
+    io: Runtime, cache: CacheCore[Any], keys: Sequence[str], options: tuple[Argument, ...]
 ) -> Delivery:
     if not all(isinstance(key, str) for key in keys):
         raise TypeError("give each key as a string of its own: invalidate(*keys)")
+    if (unit := current_unit()) is not None:
+        needs_redis = cache.options.on_outage == "raise"
+        return await unit.change(io, cache.client, keys, options, needs_redis)
+    return await invalidate_now(io, cache.client, keys, options)
+
+
+async def invalidate_now(
+    io: Runtime, client: Client, keys: Sequence[str], options: tuple[Argument, ...]
+) -> Delivery:
     letters = [KeyLetter(key, (b"CACHE.INVALIDATE", key, *options)) for key in keys]
-    delivery, failure = Delivery.SENT, None
-    try:
-        replies = await client.router.send_all(io, [letter.command for letter in letters])
-        for letter, reply in zip(letters, replies, strict=True):
-            try:
-                if isinstance(reply, Exception):
-                    delivery = client.outbox.keep_despite(reply, letter)
-            except Exception as error:
-                failure = error
-    except BaseException:
-        # The change that it follows is committed, whatever became of the caller.
-        for letter in letters:
-            client.outbox.keep(letter)
-        raise
-    finally:
-        # Afterwards, since a read that was under way could otherwise bring the old value back.
-        for key in keys:
-            client.forget(key)
-    if failure is not None:
-        raise failure
-    return delivery
+    return await client.post(io, letters)
 
 
 async def invalidate_tag(
     io: Runtime, client: Client, tag: str, options: tuple[Argument, ...]
 ) -> Delivery:
-    return await post_to_all(io, client, TagLetter(check_tag(tag), options))
+    check_tag(tag)
+    return await _post_to_all(io, client, lambda: TagLetter(tag, options))
 
 
 async def invalidate_prefix(
@@ -77,12 +74,10 @@ async def invalidate_prefix(
 ) -> Delivery:
     if not prefix:
         raise ValueError("the prefix is empty, which would remove every key")
-    return await post_to_all(io, client, PrefixLetter(prefix, options))
+    return await _post_to_all(io, client, lambda: PrefixLetter(prefix, options))
 
 
-async def post_to_all(io: Runtime, client: Client, letter: Letter) -> Delivery:
-    """The local levels don't know their values' tags, so they forget everything."""
-    try:
-        return await client.outbox.post(io, letter)
-    finally:
-        client.forget(None)
+async def _post_to_all(io: Runtime, client: Client, letter: Callable[[], Letter]) -> Delivery:
+    if (unit := current_unit()) is not None:
+        unit.repeat_at_end(client, letter)
+    return await client.post(io, [letter()])

@@ -1,5 +1,6 @@
 """Commands, and what their errors mean."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ Orphan = Callable[[Command, Any], None]
 
 _WRITES_REFUSED = {"READONLY", "MISCONF", "NOREPLICAS", "OOM"}
 _CANT_SERVE = {"CLUSTERDOWN", "MASTERDOWN", "BUSY", "TRYAGAIN", "UNBLOCKED", "ASK"}
+_UNKNOWN_TO_SERVER = re.compile(r"unknown (command '(CACHE|LOCK)\.|option '(ID|DETAILS)')", re.I)
 _BAD_CREDENTIALS = (exceptions.AuthenticationError, exceptions.AuthorizationError)
 
 
@@ -41,9 +43,7 @@ def is_outage(error: object) -> bool:
 
 def explained(error: Exception) -> Exception:
     """Says how to mend a mistake in the set-up."""
-    if code_of(error) == "ERR" and str(error).upper().startswith(
-        ("UNKNOWN COMMAND 'CACHE.", "UNKNOWN COMMAND 'LOCK.")
-    ):
+    if code_of(error) == "ERR" and _UNKNOWN_TO_SERVER.match(str(error)):
         return ModuleMissing(
             "This Redis lacks the cacheguard module, or has an older one. Add "
             "'loadmodule /path/to/libcacheguard.so' to redis.conf on every node",

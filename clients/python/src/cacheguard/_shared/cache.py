@@ -24,7 +24,6 @@ class BaseCache(Options[V]):
     def __post_init__(self) -> None:
         if not isinstance(self.redis, BaseConnections):
             raise TypeError("a cache takes a Connections: use Cache(Connections(your_client), ...)")
-        self.redis.check_wait(self.wait_ms)
         self.check()
         object.__setattr__(self, "_core", CacheCore(self.redis._client, self))
 

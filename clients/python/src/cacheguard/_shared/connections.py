@@ -1,9 +1,6 @@
 """The settings of a Connections, and the redis-py client behind its `send`."""
 
-import math
-import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import redis.asyncio
@@ -28,7 +25,6 @@ class BaseConnections:
         cluster: bool = False,
         sentinel: str | None = None,
         timeout_ms: int = 5_000,
-        max_wait_ms: int = 30_000,
         max_waiters: int = 100,
         max_refreshes: int = 8,
         max_outage_loads: int = 4,
@@ -40,37 +36,31 @@ class BaseConnections:
             cluster or Sentinel, several URLs may be given, apart by spaces.
         sentinel: the primary's name. The URLs then name the Sentinels.
         timeout_ms: how long Redis may be silent before it counts as down.
-        max_wait_ms: the longest `wait_ms` that a cache or lock may ask for.
         max_waiters: the most connections that wait at once. Further callers poll.
         max_refreshes: the most background refreshes at once.
         max_outage_loads: the most loads at once while Redis is down, with `on_outage="load"`.
         max_queued: the most invalidations that are kept while Redis is down.
         """
         check_whole(1, timeout_ms=timeout_ms, max_outage_loads=max_outage_loads)
-        check_whole(0, max_wait_ms=max_wait_ms, max_waiters=max_waiters)
+        check_whole(0, max_waiters=max_waiters)
         check_whole(0, max_refreshes=max_refreshes, max_queued=max_queued)
         limits = Limits(timeout_ms, max_waiters, max_refreshes, max_outage_loads, max_queued)
         self._client = Client(target_of(url, cluster, sentinel), limits)
         self._url = url.split()[0].rstrip(",") if isinstance(url, str) and not sentinel else None
-        self._max_wait_ms = max_wait_ms
-        self._plain_clients: dict[bool, Any] = {}
+        #: Threads that race to make the first may each add one.
+        self._plain_clients: list[Any] = []
 
-    def check_wait(self, wait_ms: int) -> None:
-        if not 0 <= wait_ms <= self._max_wait_ms:
-            raise ValueError(f"wait_ms must be from 0 to max_wait_ms ({self._max_wait_ms})")
-
-    def _plain(self, *, blocking: bool = False) -> Any:
-        if blocking not in self._plain_clients:
-            timeout = self._client.router.timeout
+    def _plain(self) -> Any:
+        if not self._plain_clients:
             options = {
-                # With a socket timeout shorter than BLOCK, a waiter would lose its place.
-                "socket_timeout": timeout + blocking * min(self._max_wait_ms / 1000, 2_000_000),
-                "socket_connect_timeout": timeout,
+                "socket_timeout": self._client.router.timeout,
+                "socket_connect_timeout": self._client.router.timeout,
                 "max_connections": _MOST_CONNECTIONS,
             }
-            client = _connect(self._face, self._url, self._client.target, options)
-            self._plain_clients.setdefault(blocking, client)
-        return self._plain_clients[blocking]
+            self._plain_clients.append(
+                _connect(self._face, self._url, self._client.target, options)
+            )
+        return self._plain_clients[0]
 
     def _route(self, command: Sequence[Argument]) -> dict[str, Any]:
         """redis-py can't find the node for a name with two dots, such as CACHE.BF.ADD."""
@@ -86,15 +76,6 @@ class BaseConnections:
         for command in commands:
             pipeline.execute_command(*command)
         return pipeline
-
-    @contextmanager
-    def _block_ms(self, deadline: float, has_place: bool) -> Iterator[int]:
-        """Gives the place back. With 0 the command goes without BLOCK, which would never end."""
-        try:
-            yield max(0, math.floor((deadline - time.monotonic()) * 1000)) if has_place else 0
-        finally:
-            if has_place:
-                self._client.router.blocking_places.release()
 
 
 def _connect(face: Any, url: str | None, target: Target, options: dict[str, Any]) -> Any:

@@ -51,7 +51,7 @@ def decorate(
 
     def invalidate(io: Runtime, /, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Delivery]:
         options = cache.options.of_invalidation(None, None)
-        return writes.invalidate(io, cache.client, [key_of(*args, **kwargs)], options)
+        return writes.invalidate(io, cache, [key_of(*args, **kwargs)], options)
 
     def call(*args: Any, **kwargs: Any) -> Any:
         name = key_of(*args, **kwargs)

@@ -4,7 +4,16 @@ from .._core.controls import LoadControl, current_load
 from .._core.outbox import Delivery
 from .._core.stats import Stats
 from ..codecs import BYTES, JSON, TEXT, Codec
-from ..errors import CodecError, LockBusy, LockLost, ModuleMissing, SelfRead, Unavailable
+from ..errors import (
+    CacheguardError,
+    CodecError,
+    LockBusy,
+    LockLost,
+    ModuleMissing,
+    SelfRead,
+    Unavailable,
+)
+from ..transactions import Transaction, transaction
 from .cache import Cache
 from .connections import Connections
 from .gate import Gate
@@ -15,6 +24,7 @@ __all__ = [
     "JSON",
     "TEXT",
     "Cache",
+    "CacheguardError",
     "Codec",
     "CodecError",
     "Connections",
@@ -27,7 +37,9 @@ __all__ = [
     "ModuleMissing",
     "SelfRead",
     "Stats",
+    "Transaction",
     "Unavailable",
     "current_load",
     "hold_lock",
+    "transaction",
 ]

@@ -48,9 +48,9 @@ class Cache(BaseCache[V]):
     async def invalidate(
         self, *keys: str, soft_ms: int | None = None, lag_ms: int | None = None
     ) -> Delivery:
-        """Call it after the change is committed. A load that is under way can't undo it."""
+        """Call it after the commit, or inside `transaction()`. No load under way can undo it."""
         options = self.of_invalidation(soft_ms, lag_ms)
-        return await writes.invalidate(ASYNCIO, self._core.client, keys, options)
+        return await writes.invalidate(ASYNCIO, self._core, keys, options)
 
     async def invalidate_tag(
         self, tag: str, *, soft_ms: int | None = None, lag_ms: int | None = None

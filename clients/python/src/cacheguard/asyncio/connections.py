@@ -1,13 +1,11 @@
 """The way to one server, a cluster or a Sentinel's primary. Share one in each process."""
 
 import asyncio
-import time
 from collections.abc import Sequence
 from typing import Any, Self
 
 import redis.asyncio
 
-from .._core.waits import POLL_S
 from .._io.commands import Argument
 from .._io.runtime import ASYNCIO
 from .._shared.connections import BaseConnections
@@ -28,23 +26,13 @@ class Connections(BaseConnections):
         """Pipelines the commands. One that fails has its exception in place of a reply."""
         return list(await self._pipeline(commands).execute(raise_on_error=False))
 
-    async def send_blocking(self, *command: Argument, deadline: float) -> Any:
-        """Sends the command with a BLOCK that ends at `deadline`, a time.monotonic() value."""
-        places = self._client.router.blocking_places
-        while not (has_place := places.acquire(blocking=False)) and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_S)
-        with self._block_ms(deadline, has_place) as block_ms:
-            if block_ms:
-                return await self._plain(blocking=True).execute_command(*command, "BLOCK", block_ms)
-        return await self.send(*command)
-
     async def close(self) -> None:
         """First waits up to `timeout_ms` for background refreshes, then for queued writes."""
         loop = asyncio.get_running_loop()
         ending = [link.task for link in await self._client.close(ASYNCIO) if link.loop is loop]
         if ending:
             await asyncio.wait(ending, timeout=self._client.router.timeout)
-        for client in self._plain_clients.values():
+        for client in self._plain_clients:
             await client.aclose()
 
     #: For contextlib.aclosing.

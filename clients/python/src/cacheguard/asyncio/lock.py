@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field
 
+from .._core.checks import check_whole
 from .._core.lock import Hold
 from .._io.runtime import ASYNCIO
 from .connections import Connections
@@ -25,7 +26,7 @@ async def hold_lock(
 
     With `reentrant`, a task that holds the lock already goes straight in.
     """
-    redis.check_wait(wait_ms)
+    check_whole(0, wait_ms=wait_ms)
     held, holder = redis._client.held, (key, ASYNCIO.identity())
     if reentrant and holder in held:
         hold, lock = held[holder]

@@ -13,7 +13,7 @@ from django.core.cache.backends.redis import RedisCacheClient, RedisSerializer
 from django.core.exceptions import SynchronousOnlyOperation
 
 from .._core.cache import NOTHING
-from .._core.load import RUNNING
+from .._core.query import RUNNING
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
 from ..codecs import BYTES
 from ._settings import store_for
@@ -59,8 +59,9 @@ class ProtectedClient(RedisCacheClient):
             data: bytes = await self._serializing(io, self.encode, value)
             return data
 
+        undecodable = None
         for _ in range(2):
-            found = await self.store.read_through(io, key, load, timeout)
+            found = await self.store.read_through(io, key, load, timeout, undecodable)
             if found is NOTHING:
                 break
             if not isinstance(found, bytes):
@@ -71,7 +72,7 @@ class ProtectedClient(RedisCacheClient):
             except Exception:
                 if has_run:
                     raise
-            await self.store.core.reader.discard(io, key, found)
+            undecodable = found
         # If it is undecodable once more, another version of the application keeps writing it.
         return await io.call(default)
 

@@ -12,15 +12,12 @@ from django.core.exceptions import ImproperlyConfigured
 from django.utils.module_loading import import_string
 
 from .._core.cache import CacheCore
-from .._core.checks import check_whole
 from .._core.options import Options
 from .._io.target import Login
 from ..connections import Connections
 from ._store import Store
 
-# A stock back end would run the query, however long that takes.
-_WAIT_MS = 30_000
-_OF_CONNECTIONS = set(inspect.signature(Connections).parameters) - {"url", "max_wait_ms"}
+_OF_CONNECTIONS = set(inspect.signature(Connections).parameters) - {"url"}
 _OF_CACHE = {field.name for field in fields(Options)} - {"ttl_ms", "null_ttl_ms", "codec"}
 _DATABASE_FAULTS = (db.OperationalError, db.InterfaceError, ConnectionError, TimeoutError)
 _REDIS_PYS: dict[str, tuple[type, ...]] = {
@@ -66,7 +63,6 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
     if stock._pool_options.get("decode_responses"):
         raise ValueError("decode_responses is set, but pickled values are not text")
     defaults: dict[str, Any] = {
-        "wait_ms": _WAIT_MS,
         "is_failure": lambda error: isinstance(error, _DATABASE_FAULTS),
         # Another thread would open a database connection that Django never closes.
         "refresh_in_background": False,
@@ -74,7 +70,6 @@ def _store(stock: Any, settings: Mapping[str, Any]) -> Store:
     chosen = {name: settings[name] for name in settings.keys() & _OF_CACHE}
     options: Options[bytes] = Options(ttl_ms=None, **defaults | chosen)
     options.check()
-    check_whole(0, wait_ms=options.wait_ms)
 
     limits = {name: settings[name] for name in settings.keys() & _OF_CONNECTIONS}
     if seconds := stock._pool_options.get("socket_timeout"):

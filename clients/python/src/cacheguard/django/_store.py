@@ -17,30 +17,10 @@ from .._core.cache import NOTHING, CacheCore
 from .._core.invalidation import PrefixLetter
 from .._core.outbox import Delivery, KeyLetter
 from .._core.page import read_fresh
+from .._core.unit import current_unit
 from .._io.commands import Argument, Command, code_of
 from .._io.runtime import ASYNCIO, Runtime
-from ..errors import SelfRead, Unavailable
-
-_ENTRY = b"CGentry--"
-# Only for a key that holds an entry, which SET NX can't look into.
-_ADD = """
-if redis.call('CACHE.GET', KEYS[1])[1] == 'hit' then return 0 end
-redis.call('SET', KEYS[1], unpack(ARGV))
-return 1
-"""
-# In one step, or a key that expired in between would come back without its TTL. Lua's own numbers
-# would round a large count.
-_INCR = """
-if redis.call('TYPE', KEYS[1]).ok ~= 'string' then
-    local read = redis.call('CACHE.GET', KEYS[1])
-    if read[1] ~= 'hit' then return false end
-    if not read[2]:match('^-?%d+$') then return redis.error_reply('ERR value is not an integer') end
-    local life = read[4] < 0 and {} or {'PX', math.max(read[4], 1)}
-    redis.call('SET', KEYS[1], read[2], unpack(life))
-end
-redis.call('INCRBY', KEYS[1], ARGV[1])
-return redis.call('GET', KEYS[1])
-"""
+from ..errors import SelfRead
 
 
 class Store:
@@ -55,52 +35,45 @@ class Store:
         self._awaited: Counter[tuple[object, str]] = Counter()
 
     async def read_through(
-        self, io: Runtime, key: str, load: Callable[[], Awaitable[Any]], timeout: int | None
-    ) -> Any:
-        """The stored bytes, None if a gate rules the key out, or what `load` gave.
-
-        NOTHING if the caller must load without a lease, and store nothing.
-        """
-        found = self.core.find_locally(key)
-        if found is not NOTHING:
-            return found
-        if io is not ASYNCIO:
-            # The lease may be with a task that can't go on until this call returns.
-            waits = not self._awaited or (_running_loop(), key) not in self._awaited
-            return await self._ask_or_load(io, key, load, timeout, waits)
-        place = asyncio.get_running_loop(), key
-        self._awaited[place] += 1
-        try:
-            return await self._ask_or_load(io, key, load, timeout, waits=True)
-        finally:
-            self._awaited[place] -= 1
-            if not self._awaited[place]:
-                del self._awaited[place]
-
-    async def _ask_or_load(
         self,
         io: Runtime,
         key: str,
         load: Callable[[], Awaitable[Any]],
         timeout: int | None,
-        waits: bool,
+        undecodable: bytes | None,
     ) -> Any:
+        """The stored bytes, None if a gate rules the key out, or what `load` gave.
+
+        NOTHING if the caller must load without a lease, and store nothing.
+        """
+        if undecodable is None and (found := self.core.find_locally(key)) is not NOTHING:
+            return found
+        ttl_ms = None if timeout is None else timeout * 1000
+
         async def rows(_: list[str]) -> dict[str, Any]:
             return {key: await load()}
 
+        async def read(waits: bool) -> Any:
+            try:
+                lookup = await self.core.look_up(io, key, None, ttl_ms, waits, undecodable)
+            except SelfRead:
+                # Two layers cache under one key, as the stock back end allows. The outer stores.
+                return NOTHING
+            if lookup.load is None:
+                return lookup.value
+            return (await self.core.finish(io, {key: lookup}, rows, ttl_ms))[key]
+
+        if io is not ASYNCIO:
+            # The lease may be with a task that can't go on until this call returns.
+            return await read(not self._awaited or (_running_loop(), key) not in self._awaited)
+        place = asyncio.get_running_loop(), key
+        self._awaited[place] += 1
         try:
-            lookup = await self.core.look_up(io, key, None, waits)
-        except Unavailable as refusal:
-            if waits or refusal.status != "wait":
-                raise
-            return NOTHING
-        except SelfRead:
-            # Two layers cache under one key, as the stock back end lets them. The outer one stores.
-            return NOTHING
-        if lookup.load is None:
-            return lookup.value
-        ttl_ms = None if timeout is None else timeout * 1000
-        return (await self.core.finish(io, {key: lookup}, rows, ttl_ms))[key]
+            return await read(waits=True)
+        finally:
+            self._awaited[place] -= 1
+            if not self._awaited[place]:
+                del self._awaited[place]
 
     def _reader(self) -> CacheCore[bytes]:
         if not self._replicas or self._client.outbox.size or self.core.local:
@@ -145,7 +118,11 @@ class Store:
                 await self._client.outbox.send_for(io, key)
             return await self._client.router.send(io, command, once=once, key=key)
         finally:
-            self._client.forget(key)
+            self._forget(key)
+
+    def _forget(self, key: str) -> None:
+        _note_write()
+        self._client.forget(key)
 
     async def set_many(self, io: Runtime, values: Mapping[str, bytes], timeout: int | None) -> bool:
         """False if Redis is down, and the cache is to do without it."""
@@ -168,7 +145,7 @@ class Store:
             return False
         finally:
             for key in values:
-                self._client.forget(key)
+                self._forget(key)
         return True
 
     async def _send_together(self, io: Runtime, commands: Sequence[Command]) -> list[Any]:
@@ -181,26 +158,18 @@ class Store:
     async def add(self, io: Runtime, key: str, data: bytes, timeout: int | None) -> bool:
         if timeout == 0:
             return not await self.has_key(io, key)
-        arguments = (data, *_life(timeout))
-        if await self._send(io, key, b"SET", key, *arguments, b"NX", once=True):
-            return True
-        if await self._send(io, key, b"TYPE", key) != _ENTRY:
-            return False
-        return bool(await self._send(io, key, b"EVAL", _ADD, 1, key, *arguments, once=True))
+        command = b"SET", key, data, *_life(timeout), b"NX"
+        return bool(await self._send(io, key, *command, once=True))
 
     async def incr(self, io: Runtime, key: str, delta: int) -> int:
-        try:
-            count = await self._send(io, key, b"EVAL", _INCR, 1, key, delta, once=True)
-        except exceptions.ResponseError as error:
-            if not _forbids_scripts(error):
-                raise
-            # Django's own two steps, which is all that a user without scripts ever had.
-            count = None
-            if await self.has_key(io, key):
-                count = await self._send(io, key, b"INCRBY", key, delta, once=True)
-        if count is None:
+        left_ms = await self._send(io, key, b"PTTL", key)
+        if left_ms == -2:
             raise ValueError(f"Key '{key}' not found.")
-        return int(count)
+        count = int(await self._send(io, key, b"INCRBY", key, delta, once=True))
+        if count == delta and left_ms >= 0:
+            # It may have expired in between, and so have come back without its TTL.
+            await self._send(io, key, b"PEXPIRE", key, max(left_ms, 1), b"NX")
+        return count
 
     async def touch(self, io: Runtime, key: str, timeout: int | None) -> bool:
         if timeout == 0:
@@ -218,7 +187,7 @@ class Store:
             client.outbox.keep(KeyLetter(key, command))
             raise
         finally:
-            client.forget(key)
+            self._forget(key)
         if code_of(held) == "WRONGTYPE":
             return bool(await self._send(io, key, b"DEL", key))
         if isinstance(held, Exception):
@@ -230,16 +199,18 @@ class Store:
         self, io: Runtime, keys: Sequence[str], options: tuple[Argument, ...] | None = None
     ) -> None:
         options = self._invalidation if options is None else options
-        self._check(await writes.invalidate(io, self._client, keys, options))
+        _note_write()
+        self._check(await writes.invalidate_now(io, self._client, keys, options))
 
     async def clear(self, io: Runtime, prefix: str) -> bool:
         letter = PrefixLetter(prefix, self.core.options.of_invalidation(0, None))
-        self._check(await writes.post_to_all(io, self._client, letter))
+        _note_write()
+        self._check(await self._client.post(io, [letter]))
         return True
 
     async def invalidate(self, io: Runtime, keys: Sequence[str], tags: Sequence[str]) -> Delivery:
         client, options = self._client, self._invalidation
-        deliveries = [await writes.invalidate(io, client, keys, options)]
+        deliveries = [await writes.invalidate(io, self.core, keys, options)]
         deliveries += [await writes.invalidate_tag(io, client, tag, options) for tag in tags]
         return Delivery.QUEUED if Delivery.QUEUED in deliveries else Delivery.SENT
 
@@ -249,8 +220,10 @@ class Store:
             raise self._client.outbox.failure()
 
 
-def _forbids_scripts(error: Exception) -> bool:
-    return isinstance(error, exceptions.NoPermissionError) or "unknown command 'EVAL'" in str(error)
+def _note_write() -> None:
+    """Django's writes may be of locks, so they never wait for a commit. But it must see them."""
+    if unit := current_unit():
+        unit.wrote()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

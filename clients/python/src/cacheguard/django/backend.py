@@ -111,7 +111,7 @@ class CacheguardCache(RedisCache):
         self, io: Runtime, key: Any, default: Any, timeout: Any, version: int | None
     ) -> Any:
         client, has_query = self._guarded, callable(default) or isinstance(default, QuerySet)
-        if client is None or not has_query or client.store.core.options.passive:
+        if client is None or not has_query:
             return await self._get_or_add(io, key, default, timeout, version)
 
         def place() -> tuple[str, Any]:

@@ -25,7 +25,8 @@ from redis import exceptions
 
 from .._core.cache import NOTHING
 from .._core.controls import Controls
-from .._core.load import Load, Query
+from .._core.load import Load
+from .._core.query import Query
 from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
 from .._reply import NO_LEASE
 from ..errors import SelfRead, Unavailable
@@ -212,19 +213,19 @@ class _Page:
             else:
                 read[name], load = await self._read(io, key)
                 if load is not None:
-                    query = Query(self._core, [load], None)
+                    query = self._core.query([load], None)
 
     async def _read(self, io: Runtime, key: str) -> tuple[Any, Load | None]:
         """The value, or else the duty to load it."""
-        for _ in range(2):
-            if (data := self._core.find_locally(key)) is NOTHING:
-                lookup = await self._core.look_up(io, key, None)
+        data = self._core.find_locally(key)
+        for is_again in (False, True):
+            if data is NOTHING or is_again:
+                lookup = await self._core.look_up(io, key, None, discard=data if is_again else None)
                 if lookup.load is not None:
                     return None, lookup.load
                 data = lookup.value
             with suppress(Exception):
                 return None if data is None else self._client.decode(data), None
-            await self._core.reader.discard(io, key, data)
         # Another version of the application keeps writing what this one can't decode.
         return None, Load(key, NO_LEASE)
 
@@ -289,7 +290,7 @@ class _Page:
         if load is None:
             await query.store(io, rows)
             return
-        page_query = Query(self._core, [load], ttl_ms)
+        page_query = self._core.query([load], ttl_ms)
         try:
             page_query.control.tag(*query.tags_of(*rows))
             if (await query.store(io, rows))[1]:

@@ -6,30 +6,60 @@ import java.util.concurrent.CompletableFuture;
 /**
  * One caller's request for one key.
  *
- * @param parent the load within which it asks, or null
- * @param caller who asks, or null
+ * @param context what it has from its caller's thread
  * @param deadlineNanos when it stops waiting
  * @param group the batch that it is part of, or null
- * @param call completes when the caller is done or has given up
+ * @param discard the key's value, if it can't be decoded and is to be loaded again
  * @param sent the reply to its first question, if that is already on its way
  */
 record Ask(
         String key,
-        Load<?> parent,
-        String caller,
+        Context context,
+        Patience patience,
         long deadlineNanos,
         String group,
-        CompletableFuture<?> call,
+        byte[] discard,
         CompletableFuture<List<Object>> sent) {
+    /**
+     * Each but {@code call} may be null.
+     *
+     * @param parent the load within which it asks
+     * @param caller who asks
+     * @param call completes when the caller is done or has given up
+     */
+    record Context(Load<?> parent, UnitOfWork unit, String caller, CompletableFuture<?> call) {}
+
+    Load<?> parent() {
+        return context.parent;
+    }
+
+    UnitOfWork unit() {
+        return context.unit;
+    }
+
+    /** For {@code PARENT}, or null. */
+    byte[] parentToken() {
+        byte[] token = Load.tokenOf(parent());
+        return token == null && unit() != null ? unit().heldToken() : token;
+    }
+
     Ask until(long deadline) {
-        return new Ask(key, parent, caller, deadline, group, call, sent);
+        return new Ask(key, context, patience, deadline, group, discard, sent);
+    }
+
+    Ask onlyTrying() {
+        return new Ask(key, context, Patience.ONLY_TRYING, System.nanoTime(), group, discard, sent);
     }
 
     Ask inGroup(String id) {
-        return new Ask(key, parent, caller, deadlineNanos, id, call, sent);
+        return new Ask(key, context, patience, deadlineNanos, id, discard, sent);
+    }
+
+    Ask discarding(byte[] value) {
+        return new Ask(key, context, patience, deadlineNanos, group, value, null);
     }
 
     Ask sentAs(CompletableFuture<List<Object>> reply) {
-        return new Ask(key, parent, caller, deadlineNanos, group, call, reply);
+        return new Ask(key, context, patience, deadlineNanos, group, discard, reply);
     }
 }

@@ -19,15 +19,14 @@ public final class CacheBuilder<V> {
     private Duration nullTtl;
     private Duration stale = Duration.ZERO;
     private Duration refresh = Duration.ZERO;
-    private Duration maxWait = Duration.ofSeconds(10);
+    private Duration maxWait;
     private Duration lease;
     private Duration maxLoad = Duration.ofSeconds(30);
-    private Duration retry = Duration.ofSeconds(1);
+    private Duration retry;
     private int jitterPercent = 10;
     private boolean hasExactPuts;
     private Invalidation invalidation = Invalidation.HARD;
     private OnOutage onOutage = OnOutage.RAISE;
-    private boolean passive;
     private Function<Throwable, ErrorKind> errors = error -> ErrorKind.FAILURE;
     private Supplier<String> caller = () -> null;
     private Gate gate;
@@ -89,7 +88,8 @@ public final class CacheBuilder<V> {
     }
 
     /**
-     * The longest wait for another caller's load or for a permit. The default of 10 s outlasts a dead loader's lease.
+     * Throws {@link UnavailableException} after waiting this long for another caller's load. By default the caller
+     * loads instead.
      */
     public CacheBuilder<V> maxWait(Duration time) {
         maxWait = Checks.notNegative("maxWait", time);
@@ -112,7 +112,7 @@ public final class CacheBuilder<V> {
     }
 
     /**
-     * How long a key backs off after a failed load; with zero, the next caller loads at once. The default is a second.
+     * Throws {@link UnavailableException} for this long after a failed load. By default, callers retry a few at a time.
      */
     public CacheBuilder<V> retry(Duration time) {
         retry = Checks.notNegative("retry", time);
@@ -128,15 +128,6 @@ public final class CacheBuilder<V> {
     /** What a read does while Redis is down. The default is to raise. */
     public CacheBuilder<V> onOutage(OnOutage choice) {
         onOutage = Objects.requireNonNull(choice, "onOutage");
-        return this;
-    }
-
-    /**
-     * Writes only plain strings and takes no leases, so that code which reads the same keys with {@code GET} can run
-     * beside it. It protects nothing, and stores no nulls, tags or stale values.
-     */
-    public CacheBuilder<V> passive(boolean isPassive) {
-        passive = isPassive;
         return this;
     }
 
@@ -202,7 +193,6 @@ public final class CacheBuilder<V> {
                 hasExactPuts,
                 invalidation,
                 onOutage,
-                passive,
                 errors,
                 caller,
                 gate,

@@ -1,6 +1,5 @@
 package cacheguard;
 
-import cacheguard.transport.Futures;
 import cacheguard.transport.Request;
 import cacheguard.transport.Router;
 import cacheguard.transport.Threads;
@@ -63,8 +62,15 @@ final class CacheCore<V> {
         if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
             throw new SelfReadException(key);
         }
-        long deadline = System.nanoTime() + Futures.nanos(options.maxWait());
-        return new Ask(key, parent, options.caller().get(), deadline, null, call, null);
+        UnitOfWork unit = UnitOfWork.current();
+        Patience patience = (unit == null ? Patience.PATIENT : unit.patience(client, key)).under(options);
+        Ask.Context context = new Ask.Context(parent, unit, options.caller().get(), call);
+        return new Ask(key, context, patience, System.nanoTime() + patience.totalNanos(), null, null, null);
+    }
+
+    /** False within a load, which needs a value's tags, and where a transaction knows better. */
+    static boolean takesAnyHit(Load<?> parent, UnitOfWork unit) {
+        return parent == null && (unit == null || unit.seesTheCache());
     }
 
     byte[] encode(String key, V value) {
@@ -98,7 +104,7 @@ final class CacheCore<V> {
     @SuppressWarnings("unchecked")
     Lookup<V> findLocally(String key) {
         LocalLevel.Kept kept = local == null ? null : local.get(key);
-        if (kept == null) {
+        if (kept == null || !takesAnyHit(Load.running(), UnitOfWork.current())) {
             return null;
         }
         if (kept.shared != null) {
@@ -132,7 +138,7 @@ final class CacheCore<V> {
     }
 
     /** Decodes on {@code executor}. */
-    CompletableFuture<Lookup<V>> lookUp(Ask ask, Executor executor, boolean mayDiscard) {
+    CompletableFuture<Lookup<V>> lookUp(Ask ask, Executor executor) {
         return reader.read(ask)
                 .thenComposeAsync(
                         answer -> {
@@ -140,23 +146,25 @@ final class CacheCore<V> {
                                 stats.countRead(answer.reply().status());
                                 throw new UnavailableException(ask.key(), answer.reply());
                             }
-                            Lookup<V> lookup = lookupOf(ask, answer, mayDiscard);
+                            Lookup<V> lookup = lookupOf(ask, answer);
                             return lookup != null
                                     ? CompletableFuture.completedFuture(lookup)
-                                    : discard(ask.key(), answer.reply())
-                                            .thenCompose(done -> lookUp(ask.sentAs(null), executor, false));
+                                    : lookUp(ask.discarding(answer.reply().value()), executor);
                         },
                         executor);
     }
 
     /** For an answer that is no refusal. Null if its value can't be decoded, and is to be discarded. */
-    Lookup<V> lookupOf(Ask ask, Answer<V> answer, boolean mayDiscard) {
+    Lookup<V> lookupOf(Ask ask, Answer<V> answer) {
         Load<V> load = answer.load();
         Lookup<V> found = answer.reply().status() == ReadStatus.LEASE ? null : tryDecode(ask.key(), answer.reply());
         if (found != null) {
+            if (ask.parent() != null) {
+                ask.parent().inherit(answer.reply().tags());
+            }
             return load == null ? found : new Lookup<>(true, found.value(), load);
         }
-        if (load == null && mayDiscard) {
+        if (load == null && ask.discard() == null) {
             return null;
         }
         // If it is undecodable once more, another version of the application keeps writing it.
@@ -167,21 +175,8 @@ final class CacheCore<V> {
                 load != null ? load : reader.granted(ask, Reply.NO_LEASE).load());
     }
 
-    /** Never fails: the read that follows meets the same fault. */
-    CompletableFuture<?> discard(String key, Reply undecodable) {
-        return reader.discard(key, undecodable.value(), 0).handle((done, error) -> {
-            if (local != null) {
-                local.forget(key);
-            }
-            return null;
-        });
-    }
-
-    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. {@code token} may be null. */
-    Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags, byte[] token) {
-        if (bytes == null && options.passive()) {
-            return Request.on("CACHE.INVALIDATE", key);
-        }
+    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. */
+    Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags) {
         stats.countWrite();
         Request write = bytes == null
                 ? Request.on("CACHE.SETNULL", key)
@@ -192,16 +187,16 @@ final class CacheCore<V> {
             long ms = Checks.millis(time);
             long spreadMs = isExact ? 0 : Math.min(ms * options.jitterPercent() / 100, ms - 1);
             write.with("PX", ms - spreadMs, "JITTER", spreadMs);
-            if (bytes != null && !options.stale().isZero() && !options.passive()) {
+            if (bytes != null && !options.stale().isZero()) {
                 write.with("STALE", Checks.millis(options.stale()));
             }
         } else if (bytes != null) {
             write.with("PERSIST");
         }
-        if (!tags.isEmpty() && !options.passive()) {
+        if (!tags.isEmpty()) {
             List<String> copy = List.copyOf(tags);
             write.with("TAGS", copy.size()).withAll(copy);
         }
-        return token == null ? write : write.with("TOKEN", token);
+        return write;
     }
 }

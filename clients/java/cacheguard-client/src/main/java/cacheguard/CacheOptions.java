@@ -19,7 +19,6 @@ record CacheOptions(
         boolean hasExactPuts,
         Invalidation invalidation,
         OnOutage onOutage,
-        boolean passive,
         Function<Throwable, ErrorKind> errors,
         Supplier<String> caller,
         Gate gate,

@@ -18,12 +18,15 @@ import io.lettuce.core.protocol.ProtocolVersion;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.List;
+import java.util.Optional;
+import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
 import java.util.function.Supplier;
 
@@ -50,6 +53,8 @@ public final class Cacheguard implements AutoCloseable {
     private final Invalidator invalidator;
     private final Permits outagePermits;
     private final Refreshes refreshes;
+    private final String idPrefix = UUID.randomUUID().toString();
+    private final AtomicLong ids = new AtomicLong();
     private final AtomicBoolean isClosed = new AtomicBoolean();
 
     Cacheguard(CacheguardBuilder options) {
@@ -105,26 +110,26 @@ public final class Cacheguard implements AutoCloseable {
         return new Gate(this, name, expectedIds, ids);
     }
 
-    /** Removes the keys' values, and voids their loads. Call it after the change to their rows is committed. */
+    /** Removes the keys' values, and voids their loads. Call it after the commit, or inside a {@link UnitOfWork}. */
     public Delivery invalidate(Collection<String> keys, Invalidation options) {
-        return Futures.join(invalidator.keys(keys, options));
+        return Futures.join(declare(keys, options, OnOutage.RAISE));
     }
 
     /** As {@link #invalidate}, without blocking. */
     public CompletableFuture<Delivery> invalidateAsync(Collection<String> keys, Invalidation options) {
-        return offNetty(invalidator.keys(keys, options));
+        return offNetty(declare(keys, options, OnOutage.RAISE));
     }
 
     /**
      * Invalidates the values and loads that carry the tag, on every primary. This process's local levels are emptied.
      */
     public Delivery invalidateTag(String tag, Invalidation options) {
-        return Futures.join(invalidator.tag(tag, options));
+        return Futures.join(broadly(() -> invalidator.tag(tag, options)));
     }
 
     /** As {@link #invalidateTag}, without blocking. */
     public CompletableFuture<Delivery> invalidateTagAsync(String tag, Invalidation options) {
-        return offNetty(invalidator.tag(tag, options));
+        return offNetty(broadly(() -> invalidator.tag(tag, options)));
     }
 
     /**
@@ -133,12 +138,12 @@ public final class Cacheguard implements AutoCloseable {
      * ones too.
      */
     public Delivery invalidatePrefix(String prefix, Invalidation options) {
-        return Futures.join(invalidator.prefix(prefix, options));
+        return Futures.join(broadly(() -> invalidator.prefix(prefix, options)));
     }
 
     /** As {@link #invalidatePrefix}, without blocking. */
     public CompletableFuture<Delivery> invalidatePrefixAsync(String prefix, Invalidation options) {
-        return offNetty(invalidator.prefix(prefix, options));
+        return offNetty(broadly(() -> invalidator.prefix(prefix, options)));
     }
 
     /** How many invalidations wait for Redis to come back. */
@@ -152,14 +157,8 @@ public final class Cacheguard implements AutoCloseable {
      * @throws CacheguardException if not; an {@link OutageException} if one is down
      */
     public void check() {
-        // The server knows whether it has a command before it asks whether the user may run it.
         Function<Node, CompletableFuture<List<Object>>> probe =
-                node -> router.sendTo(node, Request.keyless("CACHE.MGET")).exceptionally(error -> {
-                    if (!String.valueOf(error.getMessage()).startsWith("ERR wrong number")) {
-                        throw Futures.rethrow(error);
-                    }
-                    return List.of();
-                });
+                node -> router.sendTo(node, Request.keyless("CACHE.HELLO"));
         Futures.join(router.topology()
                 .primaries()
                 .thenCompose(nodes -> Futures.all(nodes.stream().map(probe).toList())));
@@ -189,6 +188,38 @@ public final class Cacheguard implements AutoCloseable {
     /** So that a key can't forge a line of the log. */
     static String printable(String text) {
         return text.replaceAll("\\p{Cntrl}", "?");
+    }
+
+    /** Unique among all processes. */
+    String newId() {
+        return idPrefix + ids.incrementAndGet();
+    }
+
+    /** For the end of a load. It gives null in place of an error, since a lease ends by itself. */
+    CompletableFuture<List<Object>> tell(String key, Request request) {
+        return router.send(request).exceptionally(error -> {
+            if (!(Futures.cause(error) instanceof OutageException)) {
+                LOG.log(WARNING, "Could not end the load of " + printable(key), error);
+            }
+            return null;
+        });
+    }
+
+    /** Invalidates at once, or as part of this thread's transaction. */
+    CompletableFuture<Delivery> declare(Collection<String> keys, Invalidation options, OnOutage onOutage) {
+        UnitOfWork unit = UnitOfWork.current();
+        return unit == null
+                ? invalidator.keys(keys, options)
+                : Invalidator.slowest(keys.stream()
+                        .map(key -> unit.change(this, key, options, onOutage, null, null))
+                        .toList());
+    }
+
+    /** In a transaction it is sent again at the end. */
+    private static CompletableFuture<Delivery> broadly(Supplier<CompletableFuture<Delivery>> invalidation) {
+        CompletableFuture<Delivery> sent = invalidation.get();
+        Optional.ofNullable(UnitOfWork.current()).ifPresent(unit -> unit.repeatAtEnd(invalidation));
+        return sent;
     }
 
     <T> CompletableFuture<T> offNetty(CompletableFuture<T> future) {

@@ -10,8 +10,8 @@ import java.util.concurrent.TimeUnit;
 import java.util.function.ToLongFunction;
 
 /**
- * Micrometer's cache metrics, and besides them {@code cacheguard.reads} by status and {@code cacheguard.loads} with
- * their time. It needs Micrometer on the class path.
+ * Micrometer's cache metrics, and besides them {@code cacheguard.client.reads} by status and
+ * {@code cacheguard.client.load} with their time. It needs Micrometer on the class path.
  */
 public final class CacheguardMetrics extends CacheMeterBinder<GuardedCache<?>> {
     /** Makes a binder, whose meters last as long as the cache does. */
@@ -53,7 +53,7 @@ public final class CacheguardMetrics extends CacheMeterBinder<GuardedCache<?>> {
     protected void bindImplementationSpecificMetrics(MeterRegistry registry) {
         for (ReadStatus status : ReadStatus.values()) {
             FunctionCounter.builder(
-                            "cacheguard.reads",
+                            "cacheguard.client.reads",
                             getCache(),
                             cache -> cache.stats().reads(status))
                     .tags(getTagsWithCacheName())
@@ -61,7 +61,7 @@ public final class CacheguardMetrics extends CacheMeterBinder<GuardedCache<?>> {
                     .register(registry);
         }
         FunctionTimer.builder(
-                        "cacheguard.loads",
+                        "cacheguard.client.load",
                         getCache(),
                         cache -> cache.stats().loads(),
                         cache -> cache.stats().loadTime().toNanos(),
@@ -69,7 +69,7 @@ public final class CacheguardMetrics extends CacheMeterBinder<GuardedCache<?>> {
                 .tags(getTagsWithCacheName())
                 .register(registry);
         FunctionCounter.builder(
-                        "cacheguard.loads.failed",
+                        "cacheguard.client.failed.loads",
                         getCache(),
                         cache -> cache.stats().failedLoads())
                 .tags(getTagsWithCacheName())

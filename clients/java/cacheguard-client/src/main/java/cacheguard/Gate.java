@@ -10,6 +10,7 @@ import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
 import java.util.function.Supplier;
@@ -24,6 +25,7 @@ public final class Gate implements AutoCloseable {
     /** A build reads every id, so one that keeps failing is tried less and less often. */
     private static final long LONGEST_PAUSE_MS = 300_000;
 
+    private static final long CLAIM_MS = 10_000;
     private static final int IDS_A_COMMAND = 1000;
 
     private final Cacheguard client;
@@ -58,7 +60,9 @@ public final class Gate implements AutoCloseable {
 
     /** Whether it is built, and rules ids out. */
     public boolean isReady() {
-        return Futures.join(isTrue(Request.on("CACHE.BF.ISREADY", name)));
+        return Futures.join(client.router().send(Request.on("CACHE.BF.ISREADY", name)))
+                .get(0)
+                .equals(1L);
     }
 
     /**
@@ -112,20 +116,13 @@ public final class Gate implements AutoCloseable {
         return unsent == 0 || client.outbox().size() == 0 && unsentAdds.compareAndSet(unsent, 0);
     }
 
-    /** It must be ready on both sides of the question, or the answer could be an unfinished build's. */
     CompletableFuture<Boolean> rulesOut(String id) {
         if (!isCurrent()) {
             return CompletableFuture.completedFuture(false);
         }
-        List<CompletableFuture<Boolean>> answers = List.of(
-                isTrue(Request.on("CACHE.BF.ISREADY", name)),
-                isTrue(Request.on("CACHE.BF.EXISTS", name).with(id)),
-                isTrue(Request.on("CACHE.BF.ISREADY", name)));
-        return Futures.all(answers).thenApply(List.of(true, false, true)::equals);
-    }
-
-    private CompletableFuture<Boolean> isTrue(Request request) {
-        return client.router().send(request).thenApply(reply -> reply.get(0).equals(1L));
+        return client.router()
+                .send(Request.on("CACHE.GATE", name).with(id))
+                .thenApply(reply -> Request.text(reply.get(0)).equals("absent"));
     }
 
     private Request insert(List<String> ids) {
@@ -137,9 +134,7 @@ public final class Gate implements AutoCloseable {
     private void keepBuilt(long lastPauseMs) {
         long pauseMs = CHECK_MS;
         try {
-            if (!isReady()) {
-                buildIfFirst();
-            }
+            buildIfFirst();
         } catch (OutageException down) {
             pauseMs = lastPauseMs;
         } catch (Exception error) {
@@ -158,25 +153,28 @@ public final class Gate implements AutoCloseable {
     }
 
     private void buildIfFirst() throws Exception {
-        FencedLock lock = client.lock(name + ":builder");
-        if (!lock.tryLock()) {
+        Request claim =
+                Request.on("CACHE.BF.BUILD", name).with("CAPACITY", capacity, "ERROR", ERROR_RATE, "CLAIM", CLAIM_MS);
+        Object token = Futures.join(client.router().send(claim)).get(0);
+        if (token == null) {
             return;
         }
+        Future<?> renewer = client.threads().every(CLAIM_MS / 3, () -> keepClaim(token, CLAIM_MS));
         try {
-            if (!isReady()) {
-                build();
-            }
+            build(token);
         } finally {
-            lock.unlock();
+            renewer.cancel(false);
+            keepClaim(token, 0);
         }
     }
 
-    private void build() throws Exception {
+    /** If it fails, another process may build too. */
+    private void keepClaim(Object token, long ms) {
+        client.router().send(Request.on("CACHE.BF.BUILD", name).with("CLAIM", ms, "TOKEN", token));
+    }
+
+    private void build(Object token) throws Exception {
         Router router = client.router();
-        // This makes the filter if it is missing. The empty id costs at most one query.
-        Futures.join(router.send(insert(List.of(""))));
-        Object token =
-                Futures.join(router.send(Request.on("CACHE.BF.BUILD", name))).get(0);
         List<String> ids = new ArrayList<>();
         Runnable flush = () -> {
             Futures.join(router.send(insert(ids)));

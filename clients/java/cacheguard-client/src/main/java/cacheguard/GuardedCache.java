@@ -8,6 +8,7 @@ import java.util.Collections;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.Executor;
@@ -23,11 +24,6 @@ import java.util.function.UnaryOperator;
  * @param <V> the type of the values
  */
 public final class GuardedCache<V> {
-    private static final String WRITE_UNLESS_FRESH = """
-            local status = redis.call('CACHE.GET', KEYS[1])[1]
-            return status ~= 'hit' and status ~= 'null' and redis.call('CACHE.SETJ', KEYS[1], unpack(ARGV)) or nil
-            """;
-
     private final CacheCore<V> core;
 
     GuardedCache(CacheCore<V> core) {
@@ -83,7 +79,7 @@ public final class GuardedCache<V> {
         BatchLoader<CompletionStage<Map<String, V>>> ofOne =
                 keys -> loader.load(keys.get(key)).thenApply(row -> Collections.singletonMap(key, row));
         ReadCall<V, V> call = new ReadCall<>(core, result, executor, ofOne, background);
-        CompletableFuture<V> value = core.lookUp(ask, executor, true)
+        CompletableFuture<V> value = core.lookUp(ask, executor)
                 .thenCompose(lookup -> lookup.load() == null
                         ? CompletableFuture.completedFuture(lookup.value())
                         : CompletableFuture.supplyAsync(() -> call.finish(Map.of(key, lookup)), executor)
@@ -168,7 +164,7 @@ public final class GuardedCache<V> {
         CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
         CallingThread thread = new CallingThread(core.threads());
         try {
-            return thread.await(lookUp(core.ask(key, result).until(System.nanoTime()), result, thread));
+            return thread.await(lookUp(core.ask(key, result).onlyTrying(), result, thread));
         } catch (UnavailableException refusal) {
             return Lookup.miss();
         }
@@ -184,11 +180,11 @@ public final class GuardedCache<V> {
     private CompletableFuture<Lookup<V>> lookUpAsync(String key, boolean waits) {
         CompletableFuture<Lookup<V>> result = new CompletableFuture<>();
         Ask ask = core.ask(key, result);
-        return lookUp(waits ? ask : ask.until(System.nanoTime()), result, core.threads());
+        return lookUp(waits ? ask : ask.onlyTrying(), result, core.threads());
     }
 
     private CompletableFuture<Lookup<V>> lookUp(Ask ask, CompletableFuture<Lookup<V>> result, Executor executor) {
-        core.lookUp(ask, executor, true).whenComplete((lookup, error) -> {
+        core.lookUp(ask, executor).whenComplete((lookup, error) -> {
             if (error != null) {
                 executor.execute(() -> result.completeExceptionally(Futures.cause(error)));
             } else if (!result.complete(lookup) && lookup.load() != null) {
@@ -210,6 +206,11 @@ public final class GuardedCache<V> {
     }
 
     private CompletableFuture<Reply> peekBytes(String key) {
+        UnitOfWork unit = UnitOfWork.current();
+        Reply own = unit == null ? null : unit.answer(core.client(), key, true);
+        if (own != null) {
+            return CompletableFuture.completedFuture(own);
+        }
         return core.reader().peek(key).exceptionally(error -> {
             if (!core.reader().loadsDespite(error)) {
                 throw Futures.rethrow(error);
@@ -246,14 +247,23 @@ public final class GuardedCache<V> {
 
     private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
         tags.forEach(Checks::tag);
+        byte[] bytes = core.encode(key, value);
         Request write = core.writeOf(
                 key,
-                core.encode(key, value),
+                bytes,
                 ttl == null ? null : Checks.positive("ttl", ttl),
                 core.options().hasExactPuts(),
-                tags,
-                null);
-        return core.client().invalidator().overwrite(key, write);
+                tags);
+        UnitOfWork unit = UnitOfWork.current();
+        return unit == null
+                ? core.client().invalidator().overwrite(key, write)
+                : unit.change(
+                        core.client(),
+                        key,
+                        invalidation().withSoft(Duration.ZERO),
+                        core.options().onOutage(),
+                        write,
+                        Reply.ofRow(bytes, tags));
     }
 
     /**
@@ -264,21 +274,22 @@ public final class GuardedCache<V> {
         return offNetty(PendingPut.prepare(core, key));
     }
 
-    /**
-     * Stores a value, without jitter, unless the key has a fresh value or null. Returns whether it did. Over a lease or
-     * a stale value, it needs the right to run {@code EVAL}.
-     */
+    /** Stores a value at once, without jitter, unless the key has a fresh value or null. Returns whether it did. */
     public boolean putIfAbsent(String key, V value, Duration ttl) {
-        Request write =
-                core.writeOf(key, core.encode(key, Objects.requireNonNull(value, "value")), ttl, true, List.of(), null);
-        Request unlessFresh = write.asScript(WRITE_UNLESS_FRESH);
-        if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write.with("NX"))))
+        byte[] bytes = core.encode(key, Objects.requireNonNull(value, "value"));
+        Optional.ofNullable(UnitOfWork.current()).ifPresent(UnitOfWork::wrote);
+        Request write = core.writeOf(key, bytes, ttl, true, List.of()).with("NX");
+        if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write)))
                         .get(0)
                 != null) {
             return true;
         }
+        // A plain command takes a lease or a stale value for a missing key, but a null too.
+        Request plain = Request.on("SET", key).with(bytes, "NX");
+        Optional.ofNullable(ttl == null ? core.options().ttl() : ttl)
+                .ifPresent(it -> plain.with("PX", Checks.millis(it)));
         return !Futures.join(core.reader().peek(key)).isFresh()
-                && Futures.join(core.router().send(unlessFresh)).get(0) != null;
+                && Futures.join(core.router().send(plain)).get(0) != null;
     }
 
     /** Gives a fresh value a new fresh time. The result says whether there was one. */
@@ -288,9 +299,10 @@ public final class GuardedCache<V> {
         return offNetty(core.router().send(touch).thenApply(reply -> reply.get(0) != null));
     }
 
-    /** Invalidates keys with this cache's options. Call it after the change to their rows is committed. */
+    /** Invalidates keys with this cache's options. Call it after the commit, or inside a {@link UnitOfWork}. */
     public Delivery invalidate(String... keys) {
-        return core.client().invalidate(List.of(keys), invalidation());
+        return Futures.join(core.client()
+                .declare(List.of(keys), invalidation(), core.options().onOutage()));
     }
 
     /** Invalidates whatever carries the tag, in any cache, with this cache's options. */
@@ -298,9 +310,9 @@ public final class GuardedCache<V> {
         return core.client().invalidateTag(tag, invalidation());
     }
 
-    /** The options of this cache's invalidations. A passive cache has none, since they would leave entries behind. */
+    /** The options of this cache's invalidations. */
     public Invalidation invalidation() {
-        return core.options().passive() ? Invalidation.HARD : core.options().invalidation();
+        return core.options().invalidation();
     }
 
     /** Its counters, which go on counting. */

@@ -25,10 +25,18 @@ final class Invalidator {
     }
 
     CompletableFuture<Delivery> keys(Collection<String> keys, Invalidation options) {
-        return Futures.all(keys.stream()
-                        .map(key -> post(new OfKey(router, key, options), key))
-                        .toList())
+        return slowest(keys.stream()
+                .map(key -> post(new OfKey(router, key, options), key))
+                .toList());
+    }
+
+    static CompletableFuture<Delivery> slowest(List<CompletableFuture<Delivery>> deliveries) {
+        return Futures.all(deliveries)
                 .thenApply(all -> all.contains(Delivery.QUEUED) ? Delivery.QUEUED : Delivery.SENT);
+    }
+
+    CompletableFuture<Delivery> changed(String key, byte[] token) {
+        return post(new Changed(router, key, token), key);
     }
 
     /** The local levels don't know their values' tags, so they forget everything. */
@@ -70,6 +78,18 @@ final class Invalidator {
         @Override
         public CompletableFuture<?> send() {
             return router.send(options.addTo(Request.on("CACHE.INVALIDATE", key)));
+        }
+
+        @Override
+        public boolean outdates(String other, Node node) {
+            return key.equals(other);
+        }
+    }
+
+    private record Changed(Router router, String key, byte[] token) implements Outbox.Letter {
+        @Override
+        public CompletableFuture<?> send() {
+            return router.send(Request.on("CACHE.CHANGED", key).with(token));
         }
 
         @Override

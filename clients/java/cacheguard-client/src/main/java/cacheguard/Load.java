@@ -1,11 +1,10 @@
 package cacheguard;
 
-import static java.lang.System.Logger.Level.WARNING;
-
 import cacheguard.transport.Futures;
 import cacheguard.transport.Request;
 import java.time.Duration;
 import java.util.Arrays;
+import java.util.Collection;
 import java.util.List;
 import java.util.Objects;
 import java.util.Optional;
@@ -30,10 +29,16 @@ public final class Load<V> implements LoadContext {
     /** Long enough for every waiter to be given a lease of its own. */
     private static final long PASS_MS = 1000;
 
+    private static final Duration BACK_OFF = Duration.ofSeconds(1);
+    /** How long others wait for a row that is to be stored at a commit. */
+    private static final long GRACE_MS = 250;
+
     private final CacheCore<V> cache;
     private final String key;
     private final byte[] token;
     private final Load<?> parent;
+    private final UnitOfWork unit;
+    private final UnitOfWork.Progress progress;
     private final long startedNanos = System.nanoTime();
     private final Set<String> tags = ConcurrentHashMap.newKeySet();
     private final AtomicBoolean hasEnded = new AtomicBoolean();
@@ -45,12 +50,16 @@ public final class Load<V> implements LoadContext {
     private volatile List<? extends Load<?>> batch = List.of(this);
     private volatile Duration ttl;
     private volatile boolean isUncacheable;
+    private volatile boolean isOverdue;
+    private volatile boolean hasItsRow;
     private final AtomicBoolean hasReleasedWaiters = new AtomicBoolean();
 
-    Load(CacheCore<V> cache, String key, Reply grant, Load<?> parent) {
+    Load(CacheCore<V> cache, Ask ask, Reply grant) {
         this.cache = cache;
-        this.key = key;
-        this.parent = parent;
+        key = ask.key();
+        parent = ask.parent();
+        unit = ask.unit();
+        progress = unit == null ? null : unit.beginLoad(cache.client(), key);
         token = grant.token();
         leaseMs = grant.ms();
         extender = token == null
@@ -81,15 +90,27 @@ public final class Load<V> implements LoadContext {
         batch = loads;
     }
 
+    UnitOfWork unit() {
+        return unit;
+    }
+
+    /** A value that is made of cached parts must end when one of them does. */
+    void inherit(Collection<String> more) {
+        if (!hasItsRow) {
+            batch.forEach(load -> ((Load<?>) load).tags.addAll(more));
+        }
+    }
+
     CompletableFuture<Optional<Reply>> outcome() {
         return outcome;
     }
 
     private void extend() {
-        // Without a limit, a loader that hangs would keep everyone else from loading the key.
+        // Without a limit, a loader that hangs would keep its key and its permit for ever.
         if (System.nanoTime() - startedNanos < Futures.nanos(cache.options().maxLoad())) {
             isCurrent();
         } else {
+            isOverdue = true;
             extender.cancel(false);
             outcome.complete(Optional.empty());
         }
@@ -136,6 +157,9 @@ public final class Load<V> implements LoadContext {
 
     /** Gives the bytes that later reads will see, unless it stores none. */
     CompletableFuture<byte[]> completeWith(V value) {
+        if (parent != null) {
+            parent.inherit(tags);
+        }
         if (isUncacheable || tags.size() > MAX_TAGS) {
             return pass().thenApply(done -> null);
         }
@@ -145,9 +169,61 @@ public final class Load<V> implements LoadContext {
         } catch (CacheguardException error) {
             return pass().thenCompose(done -> CompletableFuture.failedFuture(error));
         }
-        boolean stores = token != null || cache.options().passive();
-        Request fill = stores ? cache.writeOf(key, bytes, ttl, false, tags, token) : null;
-        return end(fill, true, Optional.of(Reply.ofRow(bytes))).thenApply(done -> bytes);
+        Reply row = Reply.ofRow(bytes, tags);
+        if (!claimEnd(true)) {
+            return CompletableFuture.completedFuture(bytes);
+        }
+        if (unit != null && unit.mayWrite()) {
+            hold(row);
+            outcome.complete(Optional.empty());
+            return CompletableFuture.completedFuture(bytes);
+        }
+        return share(row).thenApply(kept -> {
+            outcome.complete(Optional.of(kept));
+            return kept.value();
+        });
+    }
+
+    private Fill fillOf(Reply row) {
+        Request write = cache.writeOf(key, row.value(), ttl, false, row.tags());
+        return new Fill(
+                cache.client(), key, write, unit == null ? startedNanos : unit.startedNanos(), unit != null, isOverdue);
+    }
+
+    /** Without a lease nothing shows that the row is still current, so it isn't stored. */
+    private CompletableFuture<Reply> share(Reply row) {
+        if (token == null) {
+            return CompletableFuture.completedFuture(row);
+        }
+        Fill fill = fillOf(row);
+        return fill.send(token, startedNanos)
+                .thenCompose(
+                        isRefused -> isRefused ? fill.storedInPlaceOf(row) : CompletableFuture.completedFuture(row))
+                .thenApply(kept -> {
+                    if (kept != row && parent != null) {
+                        // Its tags are unknown.
+                        parent.batch.forEach(Load::doNotCache);
+                    }
+                    return kept;
+                });
+    }
+
+    /** The transaction may have read its own writes, and may yet roll them back. */
+    private void hold(Reply row) {
+        CacheOptions options = cache.options();
+        Duration life = ttl != null ? ttl : row.value() == null ? options.nullTtl() : options.ttl();
+        unit.reuse(cache.client(), key, row, life, progress);
+        if (token != null) {
+            // A token still fills after its pass.
+            Future<?> pass =
+                    cache.threads().after(GRACE_MS, () -> cache.client().tell(key, abort("PASS", PASS_MS)));
+            unit.hold(token, progress, commits -> {
+                pass.cancel(false);
+                return commits
+                        ? fillOf(row).send(token, startedNanos)
+                        : cache.client().tell(key, abort());
+            });
+        }
     }
 
     /** Ends it as the cache's classification of errors says. The result never fails. */
@@ -159,7 +235,7 @@ public final class Load<V> implements LoadContext {
         if (error instanceof CacheguardException || cache.options().errors().apply(error) == ErrorKind.ANSWER) {
             return pass();
         }
-        Duration retry = cache.options().retry();
+        Duration retry = Objects.requireNonNullElse(cache.options().retry(), BACK_OFF);
         return end(retry.isZero() ? abort() : abort("RETRY", Checks.millis(retry)), false, Optional.empty());
     }
 
@@ -168,6 +244,7 @@ public final class Load<V> implements LoadContext {
      * the waiters run the query themselves. {@link #complete} still stores the result if nothing has changed meanwhile.
      */
     public void releaseWaitersAfter(Duration grace) {
+        hasItsRow = true;
         cache.threads().after(Checks.millis(grace), () -> {
             if (!hasEnded.get() && !hasReleasedWaiters.getAndSet(true)) {
                 extender.cancel(false);
@@ -215,25 +292,22 @@ public final class Load<V> implements LoadContext {
     }
 
     private CompletableFuture<Void> end(Request request, boolean worked, Optional<Reply> forOthers) {
+        return claimEnd(worked) ? send(request, forOthers) : CompletableFuture.completedFuture(null);
+    }
+
+    private boolean claimEnd(boolean worked) {
         if (hasEnded.getAndSet(true)) {
-            return CompletableFuture.completedFuture(null);
+            return false;
         }
         extender.cancel(false);
         cache.stats().countLoad(worked, System.nanoTime() - startedNanos);
-        return send(request, forOthers);
+        return true;
     }
 
     private CompletableFuture<Void> send(Request request, Optional<Reply> forOthers) {
         CompletableFuture<?> sent = request == null
                 ? CompletableFuture.completedFuture(null)
-                : cache.router().send(request);
-        return sent.handle((reply, error) -> {
-            // The lease ends by itself.
-            if (error != null && !(error instanceof OutageException)) {
-                Cacheguard.LOG.log(WARNING, "Could not end the load of " + Cacheguard.printable(key), error);
-            }
-            outcome.complete(forOthers);
-            return null;
-        });
+                : cache.client().tell(key, request);
+        return sent.thenRun(() -> outcome.complete(forOthers));
     }
 }

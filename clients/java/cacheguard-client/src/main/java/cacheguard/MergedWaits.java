@@ -10,6 +10,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Future;
+import java.util.concurrent.TimeUnit;
 import java.util.function.Function;
 
 /**
@@ -28,35 +29,32 @@ final class MergedWaits<V> {
     private final Threads threads;
     private final Function<Ask, CompletableFuture<Answer<V>>> askAndWait;
     private final Function<Ask, CompletableFuture<Answer<V>>> askAgain;
-    private final Function<String, CompletableFuture<Boolean>> isPassing;
     private final boolean loadsOneAtATime;
     /** For each line that has a round under way, the members of its next. */
     private final Map<Line, Set<Member<V>>> lines = new HashMap<>();
 
     /** A nested read can pass a queue for permits, so it mustn't stand behind one that can't. */
-    private record Line(String key, Load<?> parent) {}
+    private record Line(String key, Patience patience, byte[] parent) {}
 
-    private record Member<V>(Ask ask, CompletableFuture<Answer<V>> answer) {}
+    private record Member<V>(Ask ask, byte[] parent, CompletableFuture<Answer<V>> answer) {}
 
     MergedWaits(
             Threads threads,
             Function<Ask, CompletableFuture<Answer<V>>> askAndWait,
             Function<Ask, CompletableFuture<Answer<V>>> askAgain,
-            Function<String, CompletableFuture<Boolean>> isPassing,
             boolean loadsOneAtATime) {
         this.threads = threads;
         this.askAndWait = askAndWait;
         this.askAgain = askAgain;
-        this.isPassing = isPassing;
         this.loadsOneAtATime = loadsOneAtATime;
     }
 
     /** Gives {@code refusal} if the caller's time runs out. */
     CompletableFuture<Answer<V>> await(Ask ask, Reply refusal) {
-        Member<V> member = new Member<>(ask, new CompletableFuture<>());
+        Member<V> member = new Member<>(ask, ask.parentToken(), new CompletableFuture<>());
         Future<?> deadline = threads.after(
                 Futures.millisUntil(ask.deadlineNanos()), () -> member.answer.complete(Answer.of(refusal)));
-        ask.call().whenComplete((result, error) -> member.answer.cancel(false));
+        ask.context().call().whenComplete((result, error) -> member.answer.cancel(false));
         member.answer.whenComplete((answer, error) -> {
             deadline.cancel(false);
             leave(member);
@@ -66,7 +64,7 @@ final class MergedWaits<V> {
     }
 
     private static Line lineOf(Member<?> member) {
-        return new Line(member.ask.key(), member.ask.parent());
+        return new Line(member.ask.key(), member.ask.patience(), member.parent);
     }
 
     private synchronized void leave(Member<V> member) {
@@ -135,13 +133,13 @@ final class MergedWaits<V> {
                 return CompletableFuture.completedFuture(null);
             }
             CompletableFuture<Optional<Reply>> outcome = load.outcome().copy();
-            if (!others.isEmpty()) {
+            Patience patience = members.get(0).ask.patience();
+            if (!answer.reply().isAwaited()) {
                 // If the last result couldn't be shared, waiting for this one would most likely be in vain.
-                isPassing.apply(load.key()).thenAccept(passes -> {
-                    if (passes) {
-                        outcome.complete(Optional.of(EACH_FOR_ITSELF));
-                    }
-                });
+                outcome.complete(Optional.of(EACH_FOR_ITSELF));
+            } else if (patience.hedges() && !loadsOneAtATime && !others.isEmpty()) {
+                // This loader may be stuck like any other, and only the server can let a second one in.
+                outcome.completeOnTimeout(Optional.empty(), patience.hedgeMs(), TimeUnit.MILLISECONDS);
             }
             CompletableFuture<Void> shared = outcome.thenAccept(it -> share(others, it));
             return loadsOneAtATime ? shared : CompletableFuture.completedFuture(null);

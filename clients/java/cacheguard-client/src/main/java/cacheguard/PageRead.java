@@ -4,13 +4,12 @@ import cacheguard.transport.Futures;
 import cacheguard.transport.Request;
 import java.util.Collection;
 import java.util.Collections;
-import java.util.HashMap;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
-import java.util.UUID;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.atomic.AtomicReference;
 import java.util.function.Function;
@@ -28,8 +27,6 @@ final class PageRead<V> {
 
     private final Map<String, V> rows = new LinkedHashMap<>();
     private final Map<String, UnavailableException> unavailable = new LinkedHashMap<>();
-
-    private final Map<String, CompletableFuture<?>> discards = new HashMap<>();
 
     PageRead(CacheCore<V> cache, ReadCall<V, Page<V>> call) {
         this.cache = cache;
@@ -49,7 +46,8 @@ final class PageRead<V> {
         boolean needsMore = !cache.options().refresh().isZero()
                 || cache.local() != null
                 || ask == null
-                || ask.caller() != null
+                || ask.context().caller() != null
+                || !CacheCore.takesAnyHit(ask.parent(), ask.unit())
                 || cache.client().outbox().size() > 0;
         return (needsMore ? askForTheRest(null) : readFresh().thenCompose(done -> askForTheRest(null)))
                 .thenApply(done -> {
@@ -80,7 +78,7 @@ final class PageRead<V> {
     private void keep(String key, Object element) {
         Lookup<V> found = element == null
                 ? null
-                : cache.tryDecode(key, Reply.ofRow(element instanceof byte[] bytes ? bytes : null));
+                : cache.tryDecode(key, Reply.ofRow(element instanceof byte[] bytes ? bytes : null, List.of()));
         if (found != null) {
             rows.put(key, found.value());
             open.remove(key);
@@ -94,26 +92,44 @@ final class PageRead<V> {
         if (open.isEmpty() || call.result.isDone()) {
             return CompletableFuture.completedFuture(null);
         }
-        String group = UUID.randomUUID().toString();
+        String group = cache.client().newId();
         CompletableFuture<Answer<V>> awaited = first == null
                 ? CompletableFuture.completedFuture(null)
                 : cache.reader().read(first.inGroup(group));
         return awaited.thenComposeAsync(
                         answer -> {
                             List<Ask> asks = List.copyOf(open.values());
+                            Set<Ask> last = asks.stream()
+                                    .filter(ask -> ask == first || waitsNoMore(ask, answer))
+                                    .collect(Collectors.toSet());
                             List<CompletableFuture<Answer<V>>> answers = asks.stream()
-                                    .map(ask -> ask == first
-                                            ? awaited
-                                            : cache.reader().askOnce(ask.inGroup(group)))
+                                    .map(ask ->
+                                            ask == first ? awaited : askOnce(ask.inGroup(group), last.contains(ask)))
                                     .toList();
                             // Whatever ends the call, no lease may be left behind.
                             answers.forEach(each -> each.thenAccept(this::cancelWithCall));
                             return loadDespiteOutage(asks, answers)
-                                    .thenComposeAsync(all -> settle(asks, all, first), call.executor());
+                                    .thenComposeAsync(all -> settle(asks, all, last), call.executor());
                         },
                         call.executor())
                 .thenComposeAsync(
                         done -> askForTheRest(open.values().stream().findFirst().orElse(null)), call.executor());
+    }
+
+    /**
+     * If a limit has shed the key that was waited for, waiting for each of the others in turn would not help. And a
+     * query that is owed can fetch them too.
+     */
+    private static boolean waitsNoMore(Ask ask, Answer<?> waited) {
+        return Futures.millisUntil(ask.deadlineNanos()) <= 0
+                || waited != null
+                        && (waited.reply().status() == ReadStatus.SHED
+                                || waited.load() != null && ask.patience().hedges());
+    }
+
+    private CompletableFuture<Answer<V>> askOnce(Ask ask, boolean isLast) {
+        CompletableFuture<Answer<V>> asked = cache.reader().askOnce(ask);
+        return isLast ? asked.thenCompose(answer -> cache.reader().insist(ask, answer)) : asked;
     }
 
     private void cancelWithCall(Answer<V> answer) {
@@ -149,15 +165,12 @@ final class PageRead<V> {
                 .toList());
     }
 
-    private CompletableFuture<Void> settle(List<Ask> asks, List<Answer<V>> answers, Ask waitedFor) {
+    private CompletableFuture<Void> settle(List<Ask> asks, List<Answer<V>> answers, Set<Ask> last) {
         Map<String, Lookup<V>> lookups = new LinkedHashMap<>();
         for (int index = 0; index < asks.size(); index++) {
             Ask ask = asks.get(index);
             Answer<V> answer = answers.get(index);
-            if (answer.reply().isWorthAWait()
-                    && ask != waitedFor
-                    && Futures.millisUntil(ask.deadlineNanos()) > 0
-                    && !isFinal(answers, waitedFor, asks)) {
+            if (answer.reply().isWorthAWait() && !last.contains(ask)) {
                 continue;
             }
             open.remove(ask.key());
@@ -166,23 +179,13 @@ final class PageRead<V> {
                 unavailable.put(ask.key(), new UnavailableException(ask.key(), answer.reply()));
                 continue;
             }
-            Lookup<V> lookup = cache.lookupOf(ask, answer, !discards.containsKey(ask.key()));
+            Lookup<V> lookup = cache.lookupOf(ask, answer);
             if (lookup == null) {
-                open.put(ask.key(), ask);
-                discards.put(ask.key(), cache.discard(ask.key(), answer.reply()));
+                open.put(ask.key(), ask.discarding(answer.reply().value()));
             } else {
                 lookups.put(ask.key(), lookup);
             }
         }
-        return call.finish(lookups)
-                .thenAccept(rows::putAll)
-                .thenCompose(done -> CompletableFuture.allOf(discards.values().toArray(CompletableFuture<?>[]::new)));
-    }
-
-    /** If a limit has shed the key that was waited for, waiting for each of the others in turn would not help. */
-    private static <V> boolean isFinal(List<Answer<V>> answers, Ask waitedFor, List<Ask> asks) {
-        return waitedFor != null
-                && asks.get(0) == waitedFor
-                && answers.get(0).reply().status() == ReadStatus.SHED;
+        return call.finish(lookups).thenAccept(rows::putAll);
     }
 }

@@ -33,9 +33,6 @@ public final class PendingPut<V> {
     }
 
     static <V> CompletableFuture<PendingPut<V>> prepare(CacheCore<V> cache, String key) {
-        if (cache.options().passive()) {
-            return CompletableFuture.completedFuture(new PendingPut<>(cache, key, Reply.NO_LEASE));
-        }
         return cache.router()
                 .send(Request.on("CACHE.INVALIDATE", key))
                 .thenCompose(done ->
@@ -51,12 +48,13 @@ public final class PendingPut<V> {
         if (!wasOvertaken) {
             // Where a limit refuses the lease, a plain write is still better than a miss that can't be loaded.
             Request write = cache.writeOf(
-                    key, cache.encode(key, value), ttl, cache.options().hasExactPuts(), tags, reply.token());
+                    key, cache.encode(key, value), ttl, cache.options().hasExactPuts(), tags);
             if (reply.token() == null) {
                 return Futures.join(invalidator.overwrite(key, write));
             }
-            if (Futures.join(
-                    cache.router().send(write).handle((stored, error) -> error == null && stored.get(0) != null))) {
+            if (Futures.join(cache.router()
+                    .send(write.with("TOKEN", reply.token()))
+                    .handle((stored, error) -> error == null && stored.get(0) != null))) {
                 release.cancel(false);
                 cache.client().forgetLocally(key);
                 return Delivery.SENT;

@@ -56,7 +56,8 @@ final class ReadCall<V, R> {
         if (loads.isEmpty()) {
             return CompletableFuture.completedFuture(rows);
         }
-        if (hasEveryValue && background != null) {
+        // A transaction's loader uses its connection, which another thread mustn't.
+        if (hasEveryValue && background != null && loads.get(0).unit() == null) {
             cache.client()
                     .refreshes()
                     .start(background, () -> load(loads, cache.threads()), () -> loads.forEach(Load::cancel));

@@ -4,7 +4,6 @@ import cacheguard.transport.Futures;
 import cacheguard.transport.Request;
 import cacheguard.transport.Router;
 import io.lettuce.core.RedisCommandExecutionException;
-import java.util.Arrays;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
@@ -13,10 +12,6 @@ import java.util.function.Supplier;
 final class Reader<V> {
     /** When to retry, for a caller that found no permit during an outage. */
     private static final Reply BUSY = new Reply(ReadStatus.SHED, null, null, 1000);
-    /** Longer than any fresh time, so that it wins a refresh lease if anyone can. */
-    private static final long ANY_FRESH_TIME_MS = 1L << 59;
-
-    private static final int MOST_POLLS = 8;
 
     private final CacheCore<V> cache;
     private final CacheOptions options;
@@ -28,31 +23,71 @@ final class Reader<V> {
         this.cache = cache;
         options = cache.options();
         router = cache.router();
-        waits = new MergedWaits<>(cache.threads(), this::askAndWait, this::askOnce, this::isPassing, false);
-        outageWaits = new MergedWaits<>(
-                cache.threads(),
-                this::takeOutagePermit,
-                this::takeOutagePermit,
-                key -> CompletableFuture.completedFuture(false),
-                true);
+        waits = new MergedWaits<>(cache.threads(), this::askAndWait, this::askOnce, false);
+        outageWaits = new MergedWaits<>(cache.threads(), this::takeOutagePermit, this::takeOutagePermit, true);
     }
 
     /** Sends its first question at once, if that is a single command. */
     Ask start(Ask ask) {
         boolean isSimple = cache.local() == null
-                && !options.passive()
-                && cache.client().outbox().size() == 0;
-        return isSimple ? ask.sentAs(router.send(request(ask))) : ask;
+                && cache.client().outbox().size() == 0
+                && CacheCore.takesAnyHit(ask.parent(), ask.unit());
+        return isSimple
+                ? ask.sentAs(router.send(isBare(ask) ? Request.on("CACHE.READ", ask.key()) : request(ask)))
+                : ask;
     }
 
-    CompletableFuture<Answer<V>> read(Ask started) {
-        Ask ask = started.sentAs(null);
-        return (started.sent() == null ? askOnce(ask) : answerOf(ask, started.sent()))
-                .thenCompose(answer -> answer.reply().isWorthAWait() && Futures.millisUntil(ask.deadlineNanos()) > 0
-                        ? waits.await(ask, answer.reply())
-                        : CompletableFuture.completedFuture(answer))
-                .exceptionallyCompose(error ->
-                        loadsDespite(error) ? outageWaits.await(ask, BUSY) : CompletableFuture.failedFuture(error));
+    /** Whether a hit needs nothing but the value. */
+    private boolean isBare(Ask ask) {
+        return ask.context().caller() == null
+                && options.refresh().isZero()
+                && ask.group() == null
+                && ask.discard() == null;
+    }
+
+    CompletableFuture<Answer<V>> read(Ask first) {
+        Ask ask = first.discarding(null);
+        return firstAnswer(first.sent() == null ? start(first) : first)
+                .thenCompose(answer ->
+                        answer.reply().isWorthAWait() ? await(ask, answer) : CompletableFuture.completedFuture(answer))
+                .exceptionallyCompose(error -> loadsDespite(error)
+                        ? outageWaits
+                                .await(ask, BUSY)
+                                .thenApply(answer -> answer.reply() == BUSY ? withoutPermit(ask) : answer)
+                        : CompletableFuture.failedFuture(error));
+    }
+
+    private CompletableFuture<Answer<V>> firstAnswer(Ask ask) {
+        if (ask.sent() == null) {
+            return askOnce(ask);
+        }
+        if (!isBare(ask)) {
+            return answerOf(ask, ask.sent());
+        }
+        return ask.sent()
+                .thenApply(Reply::of)
+                .thenCompose(
+                        reply -> reply.isFresh() ? CompletableFuture.completedFuture(Answer.of(reply)) : askOnce(ask));
+    }
+
+    private CompletableFuture<Answer<V>> await(Ask ask, Answer<V> refusal) {
+        if (Futures.millisUntil(ask.deadlineNanos()) <= 0) {
+            return insist(ask, refusal);
+        }
+        return waits.await(ask, refusal.reply())
+                .thenCompose(answer ->
+                        answer.reply() != refusal.reply() && ask.patience().hedges()
+                                ? CompletableFuture.completedFuture(answer)
+                                : insist(ask, answer));
+    }
+
+    /** Turns a refusal that the user hasn't chosen into a load, without waiting. */
+    CompletableFuture<Answer<V>> insist(Ask ask, Answer<V> answer) {
+        return ask.patience().overrules(answer.reply())
+                ? answerOf(
+                        ask,
+                        router.send(request(ask).with("HEDGE", ask.patience().hedgeMs())))
+                : CompletableFuture.completedFuture(answer);
     }
 
     boolean loadsDespite(Throwable error) {
@@ -72,9 +107,18 @@ final class Reader<V> {
 
     /** Doesn't wait. */
     CompletableFuture<Answer<V>> askOnce(Ask ask) {
+        Reply own = ask.unit() == null ? null : ask.unit().answer(cache.client(), ask.key(), ask.discard() == null);
+        if (own != null) {
+            return CompletableFuture.completedFuture(own.isGrant() ? granted(ask, own) : Answer.of(own));
+        }
+        if (ask.discard() != null) {
+            cache.client().forgetLocally(ask.key());
+        }
+        // A read within a load needs the value's tags, which only the server knows.
+        boolean mayKeep = cache.local() != null && ask.parent() == null && ask.discard() == null;
         return whenCurrent(
                 ask.key(),
-                () -> cache.local() == null
+                () -> !mayKeep
                         ? askServer(ask)
                         : cache.local()
                                 .fetch(router, ask.key())
@@ -84,22 +128,14 @@ final class Reader<V> {
     }
 
     private CompletableFuture<Answer<V>> askServer(Ask ask) {
-        if (options.passive()) {
-            // Nobody may be there to reload a stale value.
-            return peek(ask.key())
-                    .thenApply(reply -> reply.isFresh() ? Answer.of(reply) : granted(ask, Reply.NO_LEASE));
-        }
         return answerOf(ask, router.send(request(ask)));
     }
 
     private CompletableFuture<Answer<V>> askAndWait(Ask ask) {
-        long blockMs = Futures.millisUntil(ask.deadlineNanos());
-        return answerOf(ask, router.sendBlocking(request(ask).with("RELAY"), blockMs));
-    }
-
-    private CompletableFuture<Boolean> isPassing(String key) {
-        return router.send(Request.on("CACHE.INSPECT", key))
-                .thenApply(fields -> Request.text(fields.get(1)).equals("passing"));
+        Request request = ask.parent() == null ? request(ask).with("DETAILS") : request(ask);
+        Object[] hedge =
+                ask.patience().hedges() ? new Object[] {"HEDGE", ask.patience().hedgeMs()} : new Object[0];
+        return answerOf(ask, router.sendBlocking(request, Futures.millisUntil(ask.deadlineNanos()), hedge));
     }
 
     private boolean isGated(String key) {
@@ -118,19 +154,26 @@ final class Reader<V> {
                 ? Request.on("CACHE.GETORMARKIF", ask.key())
                         .with(options.gate().name(), options.idOfKey().apply(ask.key()))
                 : Request.on("CACHE.GETORMARK", ask.key());
+        request.with("ID", cache.client().newId());
         if (options.lease() != null) {
             request.with("LEASE", Checks.millis(options.lease()));
         }
         if (!options.refresh().isZero()) {
             request.with("REFRESH", Checks.millis(options.refresh()));
         }
-        if (ask.caller() != null) {
-            request.with("CALLER", ask.caller());
+        if (ask.context().caller() != null) {
+            request.with("CALLER", ask.context().caller());
         }
         if (ask.group() != null) {
             request.with("GROUP", ask.group());
         }
-        byte[] parent = Load.tokenOf(ask.parent());
+        if (ask.discard() != null) {
+            request.with("DISCARD", ask.discard());
+        }
+        if (ask.parent() != null) {
+            request.with("DETAILS");
+        }
+        byte[] parent = ask.parentToken();
         return parent == null ? request : request.with("PARENT", parent);
     }
 
@@ -166,7 +209,7 @@ final class Reader<V> {
     }
 
     Answer<V> granted(Ask ask, Reply grant) {
-        return new Answer<>(grant, new Load<>(cache, ask.key(), grant, ask.parent()));
+        return new Answer<>(grant, new Load<>(cache, ask, grant));
     }
 
     /** A nested load needs none, or outer loads could hold them all while each waits for one more. */
@@ -177,7 +220,7 @@ final class Reader<V> {
         Permits permits = cache.client().outagePermits();
         return permits.acquire(ask.deadlineNanos()).handle((done, timeout) -> {
             if (timeout != null) {
-                return Answer.of(BUSY);
+                return withoutPermit(ask);
             }
             Answer<V> answer = granted(ask, Reply.NO_LEASE);
             answer.load().outcome().thenRun(permits::release);
@@ -185,38 +228,7 @@ final class Reader<V> {
         });
     }
 
-    /**
-     * Removes a value that can't be decoded. Many callers find it at once, and if each invalidated the key they would
-     * void each other's loads. So the one that wins a refresh lease on those very bytes drops them, and the rest wait
-     * for that.
-     */
-    CompletableFuture<?> discard(String key, byte[] bytes, int polls) {
-        if (polls >= MOST_POLLS || options.passive()) {
-            return cache.client().invalidator().keys(List.of(key), Invalidation.HARD);
-        }
-        return peek(key)
-                .thenCompose(seen -> !Arrays.equals(seen.value(), bytes)
-                        ? CompletableFuture.completedFuture(null)
-                        : router.send(Request.on("CACHE.GETORMARK", key).with("REFRESH", ANY_FRESH_TIME_MS))
-                                .thenCompose(elements -> {
-                                    Reply reply = Reply.of(elements);
-                                    boolean isStillThere = Arrays.equals(reply.value(), bytes);
-                                    if (reply.isGrant()) {
-                                        Request abort =
-                                                Request.on("CACHE.ABORT", key).with(reply.token());
-                                        return router.send(isStillThere ? abort.with("PASS", 0) : abort)
-                                                .thenRun(() -> {});
-                                    }
-                                    if (!isStillThere) {
-                                        return CompletableFuture.<Void>completedFuture(null);
-                                    }
-                                    // A value without end is never due for a refresh.
-                                    CompletableFuture<?> pause = reply.ms() < 0
-                                            ? router.send(Request.on("CACHE.EXPIREJ", key)
-                                                    .with("EX", 60))
-                                            : cache.threads().pause(MergedWaits.POLL_MS);
-                                    return pause.thenCompose(over -> discard(key, bytes, polls + 1))
-                                            .thenRun(() -> {});
-                                }));
+    private Answer<V> withoutPermit(Ask ask) {
+        return ask.patience().acceptsWait() ? Answer.of(BUSY) : granted(ask, Reply.NO_LEASE);
     }
 }

@@ -1,16 +1,29 @@
 package cacheguard;
 
 import cacheguard.transport.Request;
+import java.util.Collection;
 import java.util.List;
 
-/** The four elements of a read's reply. */
-record Reply(ReadStatus status, byte[] value, byte[] token, long ms) {
-    /** For a caller that loads without the server's leave: in an outage, or in passive mode. */
+/**
+ * A read's reply.
+ *
+ * @param isAwaited whether others would wait for this lease
+ * @param tags the value's, if {@code DETAILS} asked for them
+ */
+record Reply(ReadStatus status, byte[] value, byte[] token, long ms, boolean isAwaited, List<String> tags) {
+    /** For a caller that loads without the server's leave: in an outage, or after its own change. */
     static final Reply NO_LEASE = new Reply(ReadStatus.LEASE, null, null, 0);
 
     static final Reply NO_ROW = new Reply(ReadStatus.NULL, null, null, 0);
 
+    Reply(ReadStatus status, byte[] value, byte[] token, long ms) {
+        this(status, value, token, ms, true, List.of());
+    }
+
     static Reply of(List<Object> elements) {
+        if (elements.size() == 1) {
+            return new Reply(ReadStatus.HIT, (byte[]) elements.get(0), null, 0);
+        }
         ReadStatus status =
                 switch (Request.text(elements.get(0))) {
                     case "hit" -> ReadStatus.HIT;
@@ -24,11 +37,19 @@ record Reply(ReadStatus status, byte[] value, byte[] token, long ms) {
                     // Any status that a later release adds is to be treated like this one.
                     default -> ReadStatus.SHED;
                 };
-        return new Reply(status, (byte[]) elements.get(1), (byte[]) elements.get(2), (Long) elements.get(3));
+        return new Reply(
+                status,
+                (byte[]) elements.get(1),
+                (byte[]) elements.get(2),
+                (Long) elements.get(3),
+                elements.size() == 4 || elements.get(4).equals(1L),
+                elements.size() <= 5
+                        ? List.of()
+                        : elements.stream().skip(5).map(Request::text).toList());
     }
 
-    static Reply ofRow(byte[] value) {
-        return value == null ? NO_ROW : new Reply(ReadStatus.HIT, value, null, 0);
+    static Reply ofRow(byte[] value, Collection<String> tags) {
+        return new Reply(value == null ? ReadStatus.NULL : ReadStatus.HIT, value, null, 0, true, List.copyOf(tags));
     }
 
     boolean isFresh() {

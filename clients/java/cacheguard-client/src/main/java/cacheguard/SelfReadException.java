@@ -1,10 +1,10 @@
 package cacheguard;
 
 /** A loader read the key that it is loading, and would have waited for itself. */
-public final class SelfReadException extends IllegalStateException {
+public final class SelfReadException extends CacheguardException {
     private static final long serialVersionUID = 1;
 
     SelfReadException(String key) {
-        super("The loader of " + key + " reads that same key, and would wait for itself");
+        super("The loader of " + key + " reads that same key, and would wait for itself", null);
     }
 }

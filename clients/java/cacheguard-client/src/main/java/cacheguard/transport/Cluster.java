@@ -11,6 +11,7 @@ import io.lettuce.core.cluster.models.partitions.ClusterPartitionParser;
 import io.lettuce.core.cluster.models.partitions.Partitions;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import io.lettuce.core.codec.ByteArrayCodec;
+import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.HashSet;
@@ -113,9 +114,23 @@ public final class Cluster implements Topology {
                     if (error != null) {
                         throw new OutageException("can't reach the cluster", Futures.cause(error));
                     }
-                    template = partitions.getPartition(0).getUri();
+                    template = firstSeed(seeds.get());
                     return partitions;
                 });
+    }
+
+    /**
+     * Only it has the login and the TLS settings. The addresses that Lettuce finds lack them, and no public method
+     * gives it.
+     */
+    private static RedisURI firstSeed(RedisClusterClient cluster) {
+        try {
+            Method seeds = RedisClusterClient.class.getDeclaredMethod("getInitialUris");
+            seeds.setAccessible(true);
+            return (RedisURI) ((Iterable<?>) seeds.invoke(cluster)).iterator().next();
+        } catch (ReflectiveOperationException error) {
+            throw new IllegalStateException("This version of Lettuce is not supported", error);
+        }
     }
 
     private CompletableFuture<Partitions> fromAnyNode() {

@@ -55,9 +55,8 @@ public final class Request {
         return this;
     }
 
-    /** A script with this request's key, and its other arguments. */
-    public Request asScript(String script) {
-        return new Request("EVAL", key).with(script, 1).withAll(arguments);
+    public Request copy() {
+        return new Request(name.name(), key).withAll(arguments);
     }
 
     String key() {

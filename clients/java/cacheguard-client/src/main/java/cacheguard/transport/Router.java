@@ -64,11 +64,12 @@ public final class Router implements AutoCloseable {
      * Sends it with a {@code BLOCK}, on a connection of its own, which cancelling the result closes. If all of those
      * are in use it is sent without, so the caller must be ready to ask again.
      */
-    public CompletableFuture<List<Object>> sendBlocking(Request request, long blockMs) {
+    public CompletableFuture<List<Object>> sendBlocking(Request request, long blockMs, Object... onlyIfBlocking) {
         if (blockMs <= 0 || !blockingPlaces.tryAcquire()) {
             return send(request);
         }
-        CompletableFuture<List<Object>> result = new Journey(request.with("BLOCK", blockMs), Node.Way.BLOCKING).start();
+        CompletableFuture<List<Object>> result =
+                new Journey(request.with("BLOCK", blockMs).with(onlyIfBlocking), Node.Way.BLOCKING).start();
         result.whenComplete((reply, error) -> blockingPlaces.release());
         return result;
     }
@@ -159,7 +160,7 @@ public final class Router implements AutoCloseable {
             return new OutageException(
                     "the key is on another node; if this is a cluster, say so with cluster(true)", error);
         }
-        if (message.matches("(?s)ERR unknown command .(CACHE|LOCK)\\..*")) {
+        if (message.matches("(?s)ERR unknown (command .(CACHE|LOCK)\\.|option .(ID|DETAILS)\\b).*")) {
             return new ModuleMissingException(error);
         }
         return CANT_SERVE.contains(message.split(" ")[0])

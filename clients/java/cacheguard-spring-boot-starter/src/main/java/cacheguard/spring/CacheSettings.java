@@ -5,12 +5,6 @@ import java.time.Duration;
 
 /** The settings of one cache, or the defaults of all. What a cache leaves unset, it takes from the defaults. */
 public class CacheSettings {
-    /**
-     * Write only plain strings and take no leases, so that instances without cacheguard can share the keys. Deploy this
-     * first.
-     */
-    private Boolean passive;
-
     /** How long past its time-to-live a value is served while one caller reloads it. Default: 0. */
     private Duration stale;
 
@@ -20,10 +14,10 @@ public class CacheSettings {
     /** Repeat each eviction after this long, for a database whose reads lag behind its writes. Default: 0. */
     private Duration lag;
 
-    /** The longest wait for another caller's load, or for a permit. Default: 10s. */
+    /** Fail after waiting this long for another caller's load. Default: run the method instead. */
     private Duration maxWait;
 
-    /** How long a key backs off after its query has failed; 0 lets a retry query at once. Default: 1s. */
+    /** Fail a key's calls for this long after its query has failed. Default: retry, a few calls at a time. */
     private Duration retry;
 
     /** How long others wait for a row that a transaction has loaded, and may yet roll back. Default: 250ms. */
@@ -37,16 +31,6 @@ public class CacheSettings {
 
     /** The longest that a value is kept in memory. Default: 1m. */
     private Duration localMaxAge;
-
-    /** Gets {@link #passive}. */
-    public Boolean getPassive() {
-        return passive;
-    }
-
-    /** Sets {@link #passive}. */
-    public void setPassive(Boolean passive) {
-        this.passive = passive;
-    }
 
     /** Gets {@link #stale}. */
     public Duration getStale() {

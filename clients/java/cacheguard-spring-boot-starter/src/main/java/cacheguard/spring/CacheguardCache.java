@@ -32,7 +32,7 @@ final class CacheguardCache extends RedisCache {
     private final Options options;
     private final Statistics statistics;
 
-    record Options(boolean isPassive, Duration transactionGrace, CacheFallback fallback, GatedKeys gated) {}
+    record Options(Duration transactionGrace, CacheFallback fallback, GatedKeys gated) {}
 
     CacheguardCache(
             RedisCache stock, StockFormat format, Cacheguard client, GuardedCache<Object> guarded, Options options) {
@@ -59,10 +59,6 @@ final class CacheguardCache extends RedisCache {
 
     Options options() {
         return options;
-    }
-
-    boolean isPassive() {
-        return options.isPassive();
     }
 
     /**
@@ -139,9 +135,9 @@ final class CacheguardCache extends RedisCache {
         return transaction == null ? null : transaction.seen(this, name);
     }
 
-    /** Instances without cacheguard know a null only in Spring's form. */
+    /** A loaded null is stored as the server's own. */
     Encoded storable(Encoded value) {
-        return value.isNull() && !isPassive() ? null : value;
+        return value.isNull() ? null : value;
     }
 
     @Override

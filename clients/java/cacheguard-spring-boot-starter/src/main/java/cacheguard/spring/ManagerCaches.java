@@ -151,12 +151,10 @@ public final class ManagerCaches {
             CacheGate gate,
             CacheFallback fallback) {
         StockFormat format = new StockFormat(stock);
-        boolean isPassive = properties.of(names, CacheSettings::getPassive, false);
         // Each write has its own TTL, since Spring's may depend on the key and the value.
         CacheBuilder<Object> builder = client.cache(format)
                 .noTtl()
                 .exactPuts()
-                .passive(isPassive)
                 .errors(DatabaseErrors::kindOf)
                 .stale(properties.of(names, CacheSettings::getStale, Duration.ZERO))
                 .refresh(properties.of(names, CacheSettings::getRefresh, Duration.ZERO))
@@ -171,12 +169,11 @@ public final class ManagerCaches {
         }
         GatedKeys gated = gate == null ? null : new GatedKeys(format);
         if (gate != null) {
-            // A passive cache asks no gate, but must add its ids for the instances that do.
             builder.gate(gate.start(client, gated.prefix()), gated::idOf);
         }
         Duration grace = properties.of(names, CacheSettings::getTransactionGrace, TRANSACTION_GRACE);
         return new CacheguardCache(
-                stock, format, client, builder.build(), new CacheguardCache.Options(isPassive, grace, fallback, gated));
+                stock, format, client, builder.build(), new CacheguardCache.Options(grace, fallback, gated));
     }
 
     private void bindMetrics(CacheguardCache cache) {
@@ -199,12 +196,6 @@ public final class ManagerCaches {
                 .forEach(client -> Stream.of(tags)
                         .forEach(tag -> steps.add(() -> CacheguardCache.translating(
                                 () -> client.invalidateTag(tag, Invalidation.HARD.withLag(lag))))));
-        for (CacheguardCache cache : caches.values()) {
-            if (cache.isPassive()) {
-                TagEvictions.checkHasPrefix(cache);
-                steps.add(cache.clearing());
-            }
-        }
         return steps;
     }
 

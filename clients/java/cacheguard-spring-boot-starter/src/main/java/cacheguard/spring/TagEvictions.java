@@ -21,8 +21,8 @@ public final class TagEvictions {
     }
 
     /**
-     * Within a transaction, it takes effect at the commit. A Redis cache that is passive, or has cacheguard turned off,
-     * stores no tags, and is cleared instead.
+     * Within a transaction, it takes effect at the commit. With cacheguard turned off, a Redis cache stores no tags,
+     * and is cleared instead.
      *
      * @throws IllegalStateException if such a cache has no key prefix, so that clearing it would empty the database
      */
@@ -63,7 +63,7 @@ public final class TagEvictions {
         return () -> steps.forEach(Runnable::run);
     }
 
-    static void checkHasPrefix(Cache cache) {
+    private static void checkHasPrefix(Cache cache) {
         if (Obstacles.undecorated(cache) instanceof RedisCache stock
                 && !(stock.getCacheConfiguration().usePrefix()
                         && !stock.getCacheConfiguration()

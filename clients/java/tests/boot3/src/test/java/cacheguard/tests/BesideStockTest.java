@@ -249,13 +249,11 @@ class BesideStockTest {
 
     @Test
     void aTagNeverEmptiesTheDatabase() {
-        for (String mode : List.of("cacheguard.enabled=false", "cacheguard.passive=true")) {
-            var context = apps.start(mode, "spring.cache.redis.use-key-prefix=false", "spring.cache.cache-names=rows");
-            server.call("SET queue v");
-            assertThatThrownBy(() -> context.getBean(TagEvictions.class).evict("t"))
-                    .hasMessageContaining("no key prefix");
-            assertThat(server.text("DBSIZE")).isEqualTo("1");
-        }
+        var context = apps.start(
+                "cacheguard.enabled=false", "spring.cache.redis.use-key-prefix=false", "spring.cache.cache-names=rows");
+        server.call("SET queue v");
+        assertThatThrownBy(() -> context.getBean(TagEvictions.class).evict("t")).hasMessageContaining("no key prefix");
+        assertThat(server.text("DBSIZE")).isEqualTo("1");
     }
 
     @Import(Tenants.InThePrefix.class)

@@ -86,25 +86,19 @@ class SetupTest {
     }
 
     @Test
-    void aRollOutThroughPassiveShowsNobodyAnErrorAndKeepsTheCachedValues() {
+    void aRollOutShowsNobodyAnErrorAndKeepsTheCachedValues() {
         String[] settings = {"spring.cache.redis.key-prefix=shop:", "cacheguard.stale=1h", "cacheguard.lag=1s"};
         Function<String, Rows> instance =
                 mode -> rows(Stream.concat(Stream.of(mode), Stream.of(settings)).toArray(String[]::new));
         Rows stock = instance.apply("cacheguard.enabled=false");
-        Rows passive = instance.apply("cacheguard.passive=true");
-        Rows guarded = instance.apply("cacheguard.passive=false");
+        Rows guarded = instance.apply("cacheguard.enabled=true");
         Style.SYNC.read(stock, "kept", () -> "v");
         Style.SYNC.read(stock, "none", () -> null);
         assertThat(server.call("KEYS *")).containsOnly("shop:rows::kept", "shop:rows::none");
         assertThat(Stream.of("kept", "none").map(id -> Style.PLAIN.read(guarded, id, Apps.NEVER)))
                 .containsExactly("v", null);
-        server.call("CONFIG SET cacheguard.plain-commands no");
-        runTogether(stock, passive);
-        assertThat(server.stat("lease")).isZero();
-        runTogether(passive, guarded);
-        assertThat(server.stat("lease")).isPositive();
-        server.call("CONFIG SET cacheguard.plain-commands yes");
         runTogether(stock, guarded);
+        assertThat(server.stat("lease")).isPositive();
         server.lease("shop:rows::leased");
         assertThat(Style.PLAIN.read(stock, "leased", () -> "v")).isEqualTo("v");
         assertThat(Style.PLAIN.read(guarded, "leased", Apps.NEVER)).isEqualTo("v");

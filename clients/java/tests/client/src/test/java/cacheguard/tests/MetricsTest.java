@@ -65,11 +65,12 @@ class MetricsTest extends CacheMeterBinderCompatibilityKit<GuardedCache<String>>
         binder().bindTo(registry);
         IntStream.range(0, 3).forEach(turn -> own.get("k", load -> "v"));
         assertThat(Stream.of("lease", "hit")
-                        .map(status -> registry.get("cacheguard.reads")
+                        .map(status -> registry.get("cacheguard.client.reads")
                                 .tag("status", status)
                                 .functionCounter()
                                 .count()))
                 .containsExactly(1.0, 2.0);
-        assertThat(registry.get("cacheguard.loads").functionTimer().count()).isOne();
+        assertThat(registry.get("cacheguard.client.load").functionTimer().count())
+                .isOne();
     }
 }

@@ -164,11 +164,11 @@ class StampedeTest extends WithServer {
                 .ttl(LONG)
                 .build();
         server.call("CACHE.GETORMARK dead");
-        proxy.loseReplyTo("lost");
+        proxy.loseReplyTo("GETORMARK");
         assertThat(cache.get("lost", counting("v"))).isEqualTo("v");
         assertThat(results(startMany(10, number -> cache.get("dead", counting("v")))))
                 .containsOnly("v");
-        assertThat(List.of(queries.get(), (int) server.stat("leases_expired"))).containsExactly(2, 2);
+        assertThat(List.of(queries.get(), (int) server.stat("leases_expired"))).containsExactly(2, 1);
     }
 
     @Test

@@ -39,7 +39,7 @@ class ValuesTest extends WithServer {
         server.call("CONFIG SET slowlog-log-slower-than 0");
         assertThat(Arrays.asList(cache.get("k", NEVER), cache.get("none", NEVER)))
                 .containsExactly("", null);
-        assertThat(server.call("SLOWLOG GET 2").toString()).contains("[CACHE.GETORMARK, k]", "[CACHE.GETORMARK, none]");
+        assertThat(server.call("SLOWLOG GET 2").toString()).contains("[CACHE.READ, k]", "[CACHE.READ, none]");
     }
 
     @Test
@@ -158,26 +158,6 @@ class ValuesTest extends WithServer {
                 .anyMatch(left -> left < 190_000);
         assertThat(texts(client()).jitterPercent(100).build().put("k", "v", Duration.ofNanos(1), List.of()))
                 .isEqualTo(Delivery.SENT);
-    }
-
-    @Test
-    void passiveModeWritesOnlyPlainStringsAndReadsEverything() {
-        GuardedCache<String> passive = texts(client())
-                .passive(true)
-                .stale(LONG)
-                .invalidation(Invalidation.HARD.withLag(LONG))
-                .build();
-        passive.get("k", load -> {
-            load.tag("t");
-            return server.text("DBSIZE");
-        });
-        passive.get("none", counting(null));
-        passive.invalidate("other");
-        assertThat(List.of(server.text("GET k"), server.text("DBSIZE"))).containsExactly("0", "1");
-        server.lease("leased");
-        server.call("CACHE.SETJ entry v EX 600 STALE 1h");
-        assertThat(List.of(passive.get("leased", counting("v")), passive.get("entry", NEVER)))
-                .containsOnly("v");
     }
 
     @Test

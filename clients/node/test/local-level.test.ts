@@ -1,20 +1,20 @@
 import assert from "node:assert/strict";
-import { afterEach, describe, it } from "node:test";
-import { Cache, LocalCache } from "../src/index.js";
+import { describe, it } from "node:test";
+import { Cache } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { noQuery, returning } from "./loaders.js";
 import { waitUntil } from "./servers.js";
 
-describe("LocalCache", () => {
+describe("the local level", () => {
   const servers = new Deployment(false);
-  let local: LocalCache;
-  afterEach(() => {
-    local.close();
-  });
+  let local: Cache;
 
-  async function open(maxEntries = 100) {
-    const cache = new Cache(servers.redis, { ttlMs: LONG_MS });
-    local = await LocalCache.open(servers.redis, cache, { maxEntries, maxAgeMs: 100 * LONG_MS });
+  function open(localEntries = 100) {
+    local = new Cache(servers.redis, {
+      ttlMs: LONG_MS,
+      localEntries,
+      localMaxAgeMs: 100 * LONG_MS,
+    });
   }
 
   async function isKeptLocally(key: string, value: string | null) {
@@ -35,7 +35,7 @@ describe("LocalCache", () => {
   }
 
   it("keeps loaded rows and absences in the process", async () => {
-    await open();
+    open();
     for (const row of ["row", null]) {
       assert.equal(await local.getOrLoad(String(row), returning(row)), row);
       assert(await isKeptLocally(String(row), row));
@@ -49,7 +49,7 @@ describe("LocalCache", () => {
     [["FLUSHALL"], "loaded"],
   ] as const) {
     it(`drops a value after another client's ${change.join(" ")}`, async () => {
-      await open();
+      open();
       await servers.redis.send("SET", "k", "old");
       assert(await isKeptLocally("k", "old"));
       await servers.sendToAll(...change);
@@ -60,7 +60,7 @@ describe("LocalCache", () => {
   // With a stale window the key lives on, so the server sends nothing when its fresh time ends.
   for (const window of [[], ["STALE", "forever"]]) {
     it(`drops a value when it ${window.length ? "turns stale" : "expires"}`, async () => {
-      await open();
+      open();
       await servers.redis.send("CACHE.SETJ", "k", "old", "PX", 2_000, ...window);
       assert(await isKeptLocally("k", "old"));
       await becomes("loaded");
@@ -68,7 +68,7 @@ describe("LocalCache", () => {
   }
 
   it("drops everything with a lost connection, and tracks again on the next", async () => {
-    await open();
+    open();
     await servers.redis.send("SET", "k", "old");
     assert(await isKeptLocally("k", "old"));
     await servers.sendToAll("CLIENT", "KILL", "ID", await trackingClientId());
@@ -81,7 +81,7 @@ describe("LocalCache", () => {
   });
 
   it("doesn't keep a reply that an invalidation follows at once", async () => {
-    await open();
+    open();
     for (let round = 0; round < 200; round++) {
       await servers.redis.send("SET", "k", "old");
       await Promise.all([local.getOrLoad("k", noQuery), servers.redis.send("SET", "k", "new")]);
@@ -89,8 +89,8 @@ describe("LocalCache", () => {
     }
   });
 
-  it("drops the oldest entry past maxEntries", async () => {
-    await open(2);
+  it("drops the oldest entry past localEntries", async () => {
+    open(2);
     await servers.redis.send("MSET", "a", "row", "b", "row", "c", "row");
     for (const key of ["a", "b", "c"]) await local.getOrLoad(key, noQuery);
     await servers.sendToAll("CACHE.RESETSTATS");

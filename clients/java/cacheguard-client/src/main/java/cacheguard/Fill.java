@@ -1,0 +1,53 @@
+package cacheguard;
+
+import cacheguard.transport.Request;
+import java.util.Arrays;
+import java.util.concurrent.CompletableFuture;
+
+/**
+ * A row on its way to Redis under a lease. No result here fails, since the caller has its row.
+ *
+ * @param write without its token
+ * @param readSinceNanos the earliest that the row may have been read
+ * @param isOlderThanLease false if it was read under the lease, as it is outside a unit of work
+ * @param isOverdue whether the lease was left to run out
+ */
+record Fill(
+        Cacheguard client,
+        String key,
+        Request write,
+        long readSinceNanos,
+        boolean isOlderThanLease,
+        boolean isOverdue) {
+    /** Says whether it was refused. */
+    CompletableFuture<Boolean> send(byte[] token, long grantedNanos) {
+        return client.tell(key, under(token, grantedNanos, isOlderThanLease)).thenCompose(reply -> {
+            boolean isRefused = reply != null && reply.get(0) == null;
+            return isRefused && isOverdue
+                    ? sendLate().thenApply(done -> true)
+                    : CompletableFuture.completedFuture(isRefused);
+        });
+    }
+
+    /** Its token may only have run out. A new one will do, with the row's age. */
+    private CompletableFuture<?> sendLate() {
+        return client.tell(key, Request.on("CACHE.GETORMARK", key).with("HEDGE", 1, "GROUP", "cacheguard:late"))
+                .thenCompose(reply -> reply != null && Reply.of(reply).isGrant()
+                        ? client.tell(key, under(Reply.of(reply).token(), System.nanoTime(), true))
+                        : CompletableFuture.completedFuture(null));
+    }
+
+    /** The age is taken after the lease's reply, so that no delay can make it too small. */
+    private Request under(byte[] token, long grantedNanos, boolean hasAge) {
+        Request fill = write.copy().with("TOKEN", token);
+        return hasAge ? fill.with("AGE", (grantedNanos - readSinceNanos) / 1_000_000 + 1) : fill;
+    }
+
+    /** Callers that loaded side by side, as to make a token, must all get the one that stays. */
+    CompletableFuture<Reply> storedInPlaceOf(Reply own) {
+        return client.tell(key, Request.on("CACHE.READ", key)).thenApply(elements -> {
+            Reply stored = elements == null ? own : Reply.of(elements);
+            return stored.status() == ReadStatus.HIT && !Arrays.equals(stored.value(), own.value()) ? stored : own;
+        });
+    }
+}

@@ -1,0 +1,169 @@
+// A unit of work: what one database transaction has done to the caches, until it ends.
+
+import { Ambient } from "../ambient.js";
+import { isOutage, type Words } from "../transport/commands.js";
+import type { Client } from "./client.js";
+import { keyLetter } from "./letters.js";
+import type { Delivery, Letter } from "./outbox.js";
+import { HOLDING_A_CONNECTION, NEVER_WAITING, type Patience } from "./patience.js";
+import type { Reply } from "./reply.js";
+
+// A key heals in this time if its writer dies.
+const CHANGE_MS = "30000";
+const REUSE_MS = 1_000;
+
+/** Rows that were loaded, and that nobody else may see before the commit. */
+export interface Held {
+  tokenNear(key: string): string | undefined;
+  release(commits: boolean): Promise<unknown>;
+}
+
+interface Change {
+  client: Client;
+  key: string;
+  token?: Promise<string>;
+  /** The invalidations that end it, unless `write` is stored. */
+  invalidations: Map<string, Letter>;
+  write?: Words;
+}
+
+export class UnitOfWork {
+  readonly started = performance.now();
+  hasEnded = false;
+  /** A load that overlaps a rise of either may have read what is no longer so. */
+  writes = 0;
+  rollbacks = 0;
+  readonly #changes = new Map<string, Change>();
+  /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
+  readonly #broad: [Client, () => Letter][] = [];
+  readonly #leased = new Set<string>();
+  readonly #held: [rows: Held, rollbacks: number][] = [];
+  /** What only this unit sees, and until when. What it has put has no end. */
+  readonly #rows = new Map<string, [row: Reply, until: number]>();
+
+  constructor(public mayWrite: boolean) {}
+
+  wrote(): void {
+    this.mayWrite = true;
+    this.writes++;
+    for (const [place, [, until]] of this.#rows) if (until < Infinity) this.#rows.delete(place);
+  }
+
+  /** To a savepoint, or all the way. Its invalidations stand. */
+  rolledBack(): void {
+    this.rollbacks++;
+    this.#forgetRows();
+  }
+
+  /** Whether a hit is right for it, whatever the key. */
+  get seesTheCache(): boolean {
+    return this.writes === 0 && this.#rows.size === 0;
+  }
+
+  /** Others may then have cached the row as it was. */
+  hasChanged(client: Client, key: string): boolean {
+    return this.#broad.length > 0 || this.#changes.has(client.place + key);
+  }
+
+  ownRow(client: Client, key: string): Reply | undefined {
+    const [row, until = 0] = this.#rows.get(client.place + key) ?? [];
+    return performance.now() < until ? row : undefined;
+  }
+
+  /** Once it has written, it may hold a row lock that the loader needs. */
+  patience(client: Client, key: string): Patience {
+    const isOwn = this.#leased.has(client.place + key);
+    return this.writes > 0 || isOwn ? NEVER_WAITING : HOLDING_A_CONNECTION;
+  }
+
+  noteLease(client: Client, key: string): void {
+    this.#leased.add(client.place + key);
+  }
+
+  /** For PARENT, or its next load could wait for a permit that it holds itself. */
+  tokenNear(key: string): string | undefined {
+    return this.#held.at(-1)?.[0].tokenNear(key);
+  }
+
+  hold(rows: Held): void {
+    this.#held.push([rows, this.rollbacks]);
+  }
+
+  reuse(client: Client, key: string, row: Reply, ttlMs = REUSE_MS): void {
+    this.#rows.set(client.place + key, [row, performance.now() + Math.min(ttlMs, REUSE_MS)]);
+  }
+
+  /** Opens a change, so that the key heals even if this process dies. `put` is for the commit. */
+  async change(
+    client: Client,
+    key: string,
+    options: string[],
+    needsRedis: boolean,
+    put?: { write: Words; row: Reply },
+  ): Promise<Delivery> {
+    const place = client.place + key;
+    const change: Change = this.#changes.get(place) ?? { client, key, invalidations: new Map() };
+    this.wrote();
+    this.#changes.set(place, change);
+    change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
+    change.write = put?.write;
+    if (put) this.#rows.set(place, [put.row, Infinity]);
+    else this.#rows.delete(place);
+    const soft = options[0] === "SOFT" ? options.slice(0, 2) : [];
+    change.token ??= client.router.send(["CACHE.CHANGING", key, CHANGE_MS, ...soft]).then(String);
+    try {
+      await change.token;
+      return "sent";
+    } catch (error) {
+      change.token = undefined;
+      if (needsRedis || !isOutage(error)) throw error;
+      return "queued";
+    } finally {
+      client.forget(key);
+    }
+  }
+
+  repeatAtEnd(client: Client, letter: () => Letter): void {
+    this.wrote();
+    this.#forgetRows();
+    this.#broad.push([client, letter]);
+  }
+
+  /** It invalidates after a rollback too, since a commit that throws may have happened. */
+  async end(commits: boolean): Promise<void> {
+    if (!commits) this.rolledBack();
+    this.hasEnded = true;
+    const closed = [...this.#changes.values()].map(close);
+    await Promise.allSettled(closed);
+    const repeated = this.#broad.map(([client, letter]) => client.post([letter()]));
+    await Promise.allSettled(repeated);
+    // Last, so that the server refuses a row whose key or tag this unit has invalidated.
+    await Promise.all(this.#held.map(([rows, before]) => rows.release(before === this.rollbacks)));
+    await Promise.all([...closed, ...repeated]);
+  }
+
+  #forgetRows(): void {
+    this.#rows.clear();
+    for (const change of this.#changes.values()) change.write = undefined;
+  }
+}
+
+async function close({ client, key, write, invalidations, ...change }: Change): Promise<unknown> {
+  const token = await change.token?.catch(() => undefined);
+  if (write && token) {
+    const reply = await client.router.send([...write, "TOKEN", token]).catch(() => null);
+    client.forget(key);
+    if (reply !== null) return;
+  }
+  // CHANGED alone would leave a value that somebody has put meanwhile.
+  const changed = token ? [keyLetter("CACHE.CHANGED", key, token)] : [];
+  return client.post([...changed, ...invalidations.values()]);
+}
+
+export const units = new Ambient<UnitOfWork>();
+
+/** A timer or a promise that a transaction started can outlive it. */
+export function currentUnit(): UnitOfWork | undefined {
+  const unit = units.get();
+  return unit?.hasEnded ? undefined : unit;
+}

@@ -1,0 +1,196 @@
+"""A unit of work: what one database transaction has done to the caches, until it ends."""
+
+import math
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from .._io.commands import Argument, Command, is_outage
+from .._io.runtime import Runtime
+from .._reply import Reply
+from .client import Client
+from .outbox import Delivery, KeyLetter, Letter
+from .patience import HOLDING_A_CONNECTION, NEVER_WAITING, Patience
+
+# A key heals in this time if its writer dies.
+_CHANGE_MS = 30_000
+_REUSE_MS = 1_000
+
+_Place = tuple[object, str]
+
+
+class Held(Protocol):
+    """Rows that were loaded, and that nobody else may see before the commit."""
+
+    def token_near(self, key: str) -> bytes | None: ...
+
+    def release(self, io: Runtime, commits: bool) -> Awaitable[object]: ...
+
+
+@dataclass
+class _Change:
+    client: Client
+    token: bytes | None = None
+    #: The options of the invalidations that end it, unless `write` is stored.
+    invalidations: set[tuple[Argument, ...]] = field(default_factory=set)
+    write: Command | None = None
+
+
+class UnitOfWork:
+    def __init__(self, read_only: bool) -> None:
+        self.started = time.monotonic()
+        self.may_write = not read_only
+        self.has_ended = False
+        #: A load that overlaps a rise of either may have read what is no longer so.
+        self.writes = self.rollbacks = 0
+        self._changes: dict[_Place, _Change] = {}
+        #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
+        self._broad: list[tuple[Client, Callable[[], Letter]]] = []
+        self._leased: set[_Place] = set()
+        self._held: list[tuple[Held, int]] = []
+        #: What only this unit sees, and until when. What it has put has no end.
+        self._rows: dict[_Place, tuple[Reply, float]] = {}
+
+    def wrote(self) -> None:
+        self.may_write = True
+        self.writes += 1
+        self._rows = {place: row for place, row in self._rows.items() if row[1] == math.inf}
+
+    def rolled_back(self) -> None:
+        """To a savepoint, or all the way. Its invalidations stand."""
+        self.rollbacks += 1
+        self._forget_rows()
+
+    def _forget_rows(self) -> None:
+        self._rows = {}
+        for change in self._changes.values():
+            change.write = None
+
+    @property
+    def sees_the_cache(self) -> bool:
+        """Whether a hit is right for it, whatever the key."""
+        return not (self.writes or self._rows)
+
+    def has_changed(self, client: Client, key: str) -> bool:
+        """Others may then have cached the row as it was."""
+        return bool(self._broad) or (client.place, key) in self._changes
+
+    def own_row(self, client: Client, key: str) -> Reply | None:
+        row, until = self._rows.get((client.place, key), (None, 0))
+        return row if time.monotonic() < until else None
+
+    def patience(self, client: Client, key: str) -> Patience:
+        """Once it has written, it may hold a row lock that the loader needs."""
+        is_own = (client.place, key) in self._leased
+        return NEVER_WAITING if self.writes or is_own else HOLDING_A_CONNECTION
+
+    def note_lease(self, client: Client, key: str) -> None:
+        self._leased.add((client.place, key))
+
+    def token_near(self, key: str) -> bytes | None:
+        """For PARENT, or its next load could wait for a permit that it holds itself."""
+        return self._held[-1][0].token_near(key) if self._held else None
+
+    def hold(self, rows: Held) -> None:
+        self._held.append((rows, self.rollbacks))
+
+    def reuse(self, client: Client, key: str, row: Reply, ttl_ms: int | None) -> None:
+        seconds = min(ttl_ms or _REUSE_MS, _REUSE_MS) / 1000
+        self._rows[client.place, key] = row, time.monotonic() + seconds
+
+    async def change(
+        self,
+        io: Runtime,
+        client: Client,
+        keys: Sequence[str],
+        options: tuple[Argument, ...],
+        needs_redis: bool,
+    ) -> Delivery:
+        """Opens a change for each key, so that it heals even if this process dies."""
+        self.wrote()
+        unopened: dict[str, _Change] = {}
+        for key in keys:
+            self._rows.pop((client.place, key), None)
+            change = self._changes.setdefault((client.place, key), _Change(client))
+            change.invalidations.add(options)
+            change.write = None
+            if change.token is None:
+                unopened[key] = change
+        soft = options[:2] if options[:1] == (b"SOFT",) else ()
+        commands = [(b"CACHE.CHANGING", key, _CHANGE_MS, *soft) for key in unopened]
+        replies = await client.router.send_all(io, commands)
+        for (key, change), reply in zip(unopened.items(), replies, strict=True):
+            client.forget(key)
+            change.token = reply if isinstance(reply, bytes) else None
+        errors = [reply for reply in replies if isinstance(reply, Exception)]
+        for error in errors:
+            if needs_redis or not is_outage(error):
+                raise error
+        return Delivery.QUEUED if errors else Delivery.SENT
+
+    def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
+        """For a key that it is changing."""
+        self._changes[client.place, key].write = write
+        self._rows[client.place, key] = row, math.inf
+
+    def repeat_at_end(self, client: Client, letter: Callable[[], Letter]) -> None:
+        self.wrote()
+        self._forget_rows()
+        self._broad.append((client, letter))
+
+    async def end(self, io: Runtime, commits: bool) -> None:
+        """It invalidates after a rollback too, since a commit that raises may have happened."""
+        if not commits:
+            self.rolled_back()
+        self.has_ended = True
+        letters: dict[Client, list[Letter]] = {}
+        for client, letter in self._broad:
+            letters.setdefault(client, []).append(letter())
+        changes = dict(self._changes)
+        try:
+            for place, change in self._changes.items():
+                if await _is_written_through(io, place[1], change):
+                    del changes[place]
+        finally:
+            for (_, key), change in changes.items():
+                letters.setdefault(change.client, []).extend(_closing(key, change))
+            await _post(io, list(letters.items()))
+        # Last, so that the server refuses a row whose key or tag this unit has invalidated.
+        for rows, rollbacks in self._held:
+            await rows.release(io, rollbacks == self.rollbacks)
+
+
+async def _is_written_through(io: Runtime, key: str, change: _Change) -> bool:
+    if change.write is None or change.token is None:
+        return False
+    (reply,) = await change.client.router.send_all(io, [(*change.write, b"TOKEN", change.token)])
+    change.client.forget(key)
+    return isinstance(reply, int)
+
+
+def _closing(key: str, change: _Change) -> list[Letter]:
+    """CHANGED alone would leave a value that somebody has put meanwhile."""
+    commands: list[Command] = [(b"CACHE.CHANGED", key, change.token)] if change.token else []
+    commands += [(b"CACHE.INVALIDATE", key, *options) for options in change.invalidations]
+    return [KeyLetter(key, command) for command in commands]
+
+
+async def _post(io: Runtime, letters: list[tuple[Client, list[Letter]]]) -> None:
+    """One server's failure doesn't keep the others from theirs."""
+    if letters:
+        (client, first), *others = letters
+        try:
+            await client.post(io, first)
+        finally:
+            await _post(io, others)
+
+
+UNIT: ContextVar[UnitOfWork | None] = ContextVar("cacheguard unit of work", default=None)
+
+
+def current_unit() -> UnitOfWork | None:
+    """A task that a transaction started can outlive it."""
+    unit = UNIT.get()
+    return None if unit is None or unit.has_ended else unit
