@@ -12,7 +12,7 @@ import { readPage } from "./core/page.js";
 import { replyOfRow } from "./core/reply.js";
 import type { Stats } from "./core/stats.js";
 import { currentUnit } from "./core/unit.js";
-import { invalidateBroadly, invalidateNow, putNow } from "./core/writes.js";
+import { invalidateBroadly, lettersTo, putNow } from "./core/writes.js";
 import type { Unavailable } from "./errors.js";
 import { abortable } from "./waiting.js";
 
@@ -109,7 +109,7 @@ export class Cache<V = string> {
     const names = (typeof keys === "object" ? [...keys] : [keys]).map(checkKey);
     return this.#invalidate(options, async (client, how) => {
       const unit = currentUnit();
-      if (!unit) return invalidateNow(client, names, how);
+      if (!unit) return client.declare(lettersTo(names, how));
       const needsRedis = this.core.options.onOutage !== "load";
       const opened = await Promise.all(
         names.map((key) => unit.change(client, key, how, needsRedis)),
@@ -121,7 +121,7 @@ export class Cache<V = string> {
   async invalidateTag(tag: string, options: InvalidateOptions = {}): Promise<Delivery> {
     checkTag(tag);
     return this.#invalidate(options, (client, how) =>
-      invalidateBroadly(client, () => tagLetter(tag, how)),
+      invalidateBroadly(client, tagLetter(tag, how)),
     );
   }
 
@@ -130,7 +130,7 @@ export class Cache<V = string> {
     if (!checkKey(prefix))
       throw new RangeError("the prefix is empty, which would remove every key");
     return this.#invalidate(options, (client, how) =>
-      invalidateBroadly(client, () => prefixLetter(prefix, how)),
+      invalidateBroadly(client, prefixLetter(prefix, how)),
     );
   }
 

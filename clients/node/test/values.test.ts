@@ -171,7 +171,7 @@ for (const cluster of [false, true]) {
       await cache.getOrLoadMany(["{a}1", "{a}2"], noQuery);
       const logs = (await servers.sendToAll("SLOWLOG", "GET")) as string[][][][];
       const sent = logs.flat().map((entry) => entry[3]?.join(" "));
-      const ours = sent.filter((command) => command?.startsWith("CACHE."));
+      const ours = sent.filter((command) => /^CACHE\.(?!HELLO)/.test(command ?? ""));
       assert.deepEqual(ours, ["CACHE.MGET {a}1 {a}2", "CACHE.READ {a}1"]);
     });
 

@@ -29,6 +29,10 @@ class Proxy:
         """The reply to the next such command is passed on once `delay` has returned."""
         self._doomed, self._delay = command, delay
 
+    def switch_to(self, server_port):
+        self._server_port = server_port
+        self.drop_connections()
+
     def go_down(self):
         self._is_down = True
         self.drop_connections()

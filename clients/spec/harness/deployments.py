@@ -16,6 +16,8 @@ class Deployment:
     primaries: list[Server]
     #: What a driver connects to.
     address: dict
+    #: What the proxy can fail over to.
+    standby: Server | None = None
 
     def send(self, *command):
         """To the primary that has the key."""
@@ -31,6 +33,8 @@ class Deployment:
         return [node.send(*command) for node in self.primaries]
 
     def reset(self):
+        if self.standby:
+            self.standby.send("FLUSHALL")
         self.send_to_all("CONFIG", "SET", "maxmemory", 0, "min-replicas-to-write", 0)
         self.send_to_all("CONFIG", "SET", "cacheguard.policies", "", "cacheguard.deny-callers", "")
         self.send_to_all("CONFIG", "SET", "cacheguard.late-fill-ms", 30_000)
@@ -56,8 +60,8 @@ def _require_login(node, user):
 
 @contextmanager
 def open_server(_certificate):
-    with running_server() as server:
-        yield Deployment([server], {"url": server.url})
+    with running_server() as server, running_server() as standby:
+        yield Deployment([server], {"url": server.url}, standby)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import itertools
 import operator
 import re
+from dataclasses import replace
 
 from local_server import wait_until
 
@@ -61,6 +62,11 @@ class Play:
                 self._deployment.send_to_all(*command)
             case "proxy", ["lose", command]:
                 self._proxy.lose_reply_to(command.encode())
+            case "standby", command:
+                self._deployment.standby.send(*command)
+            case "proxy", ["fail-over"]:
+                self._deployment = replace(self._deployment, primaries=[self._deployment.standby])
+                self._proxy.switch_to(self._deployment.standby.port)
             case "proxy", [event]:
                 {"down": self._proxy.go_down, "up": self._proxy.come_back}[event]()
             case "check", figure:

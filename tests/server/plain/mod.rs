@@ -220,6 +220,14 @@ fn the_setting_turns_them_off_and_on_and_hello_says_which() {
 }
 
 #[test]
+fn hello_tells_one_run_of_a_server_from_another() {
+    let (first, second) = (Server::start(), Server::start());
+    let run = |server: &Server| server.client().run("CACHE.HELLO").field("run").text().to_string();
+    assert_eq!(run(&first), run(&first));
+    assert_ne!(run(&first), run(&second));
+}
+
+#[test]
 fn a_command_that_was_renamed_away_stays_unknown() {
     let server = Server::with("rename-command GET \"\"");
     let mut client = server.client();

@@ -10,6 +10,7 @@ import type { Load } from "./load.js";
 import type { LocalLevel } from "./local.js";
 import { OutageLoads } from "./outage.js";
 import { type Delivery, type Letter, Outbox } from "./outbox.js";
+import { Repeats } from "./repeats.js";
 import { MergedWaits } from "./waits.js";
 
 export interface Limits {
@@ -28,6 +29,7 @@ export class Client {
   readonly outbox: Outbox;
   /** Apart, since a lock ends by itself, and so must never take an invalidation's place. */
   readonly releases: Outbox;
+  readonly repeats: Repeats;
   readonly waits: MergedWaits;
   readonly outageLoads: OutageLoads;
   readonly #closing = new AbortController();
@@ -53,6 +55,11 @@ export class Client {
     this.router = new Router(new Topology(target, settings), timeoutMs, limits.maxWaiters);
     this.outbox = new Outbox(this.router, limits.maxQueued, this.report);
     this.releases = new Outbox(this.router, limits.maxQueued, this.report);
+    this.repeats = new Repeats(
+      this.router,
+      limits.maxQueued,
+      (letters) => void this.chore(this.post(letters)),
+    );
     this.waits = new MergedWaits(this.router, this.giveBack);
     this.outageLoads = new OutageLoads(limits.maxOutageLoads);
   }
@@ -109,6 +116,13 @@ export class Client {
     return (await Promise.all(posted)).includes("queued") ? "queued" : "sent";
   }
 
+  /** For invalidations of cached rows, which unlike a lock's release are safe to repeat. */
+  async declare(letters: Letter[]): Promise<Delivery> {
+    const delivery = await this.post(letters);
+    if (delivery === "sent") this.repeats.note(letters);
+    return delivery;
+  }
+
   /** Work that `close` waits for. If it fails, that is reported and it gives undefined. */
   chore(work: Promise<unknown>): Promise<unknown> {
     const done: Promise<unknown> = work.catch(this.report).finally(() => this.#chores.delete(done));
@@ -152,6 +166,7 @@ export class Client {
     const finish = (work: Iterable<Promise<unknown>>) =>
       until(Promise.all(work), performance.now() + this.limits.timeoutMs, signal);
     this.#closing.abort();
+    this.repeats.isClosed = true;
     if (this.#refreshes.size > 0) await finish(this.#refreshes.keys());
     for (const cancel of this.#refreshes.values()) cancel();
     this.outbox.isClosed = this.releases.isClosed = true;

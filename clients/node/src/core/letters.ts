@@ -13,7 +13,9 @@ export function keyLetter(name: string, key: string, ...rest: string[]): Letter 
     key,
     identity: JSON.stringify([name, rest]),
     send: (router) => router.send([name, key, ...rest]),
-    outdates: () => true,
+    again: () => keyLetter(name, key, ...rest),
+    hasReached: () => false,
+    bearsOn: (other) => other === key,
   };
 }
 
@@ -68,6 +70,8 @@ function toEveryPrimary(
       await Promise.allSettled(sent);
       await Promise.all(sent);
     },
-    outdates: (key, node) => !reached.has(node) && key.startsWith(prefix),
+    again: () => toEveryPrimary(identity, prefix, sendTo),
+    hasReached: (node) => reached.has(node),
+    bearsOn: (key) => key.startsWith(prefix),
   };
 }

@@ -18,14 +18,18 @@ export interface Letter {
   /** Tells it from others with that key. */
   identity: string;
   send(router: Router): Promise<unknown>;
-  /** Whether, until it is sent, this key on this node may hold an old value. */
-  outdates(key: string, node: Node | undefined): boolean;
+  /** The same, yet to be sent. */
+  again(): Letter;
+  hasReached(node: Node | undefined): boolean;
+  bearsOn(key: string): boolean;
 }
 
 export class Outbox {
   size = 0;
   isClosed = false;
   readonly #letters = new Map<string | null, Map<string, Letter>>();
+  /** For each node, the letters for many keys that may not have reached it. */
+  readonly #owed = new Map<Node | undefined, Map<string, Letter>>();
   #flush: Promise<void> | undefined;
   #isRetryDue = false;
   #why = "";
@@ -58,6 +62,8 @@ export class Outbox {
       this.size++;
     }
     this.#letters.set(letter.key, sameKey.set(letter.identity, letter));
+    if (letter.key === null)
+      for (const owed of this.#owed.values()) owed.set(letter.identity, letter);
     this.#retryLater();
     return "queued";
   }
@@ -88,8 +94,16 @@ export class Outbox {
 
   #hasAnyFor(key: string): boolean {
     const node = this.router.topology.nodeOf(key);
-    const broad = [...(this.#letters.get(null)?.values() ?? [])];
-    return this.#letters.has(key) || broad.some((letter) => letter.outdates(key, node));
+    const broad = this.#letters.get(null);
+    if (this.#letters.has(key) || !broad) return this.#letters.has(key);
+    // So that a read of a healthy shard doesn't go through all that waits for another.
+    const owed = this.#owed.get(node) ?? new Map(broad);
+    this.#owed.set(node, owed);
+    for (const [identity, letter] of owed) {
+      if (letter.hasReached(node) || broad.get(identity) !== letter) owed.delete(identity);
+      else if (letter.bearsOn(key)) return true;
+    }
+    return false;
   }
 
   #retryLater(): void {
@@ -137,6 +151,7 @@ export class Outbox {
       sameKey.delete(letter.identity);
       this.size--;
       if (sameKey.size === 0) this.#letters.delete(letter.key);
+      if (!this.#letters.has(null)) this.#owed.clear();
     }
     return true;
   }

@@ -35,7 +35,7 @@ export class UnitOfWork {
   rollbacks = 0;
   readonly #changes = new Map<string, Change>();
   /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
-  readonly #broad: [Client, () => Letter][] = [];
+  readonly #broad: [Client, Letter][] = [];
   readonly #leased = new Set<string>();
   readonly #held: [rows: Held, rollbacks: number][] = [];
   /** What only this unit sees, and until when. What it has put has no end. */
@@ -123,7 +123,7 @@ export class UnitOfWork {
     }
   }
 
-  repeatAtEnd(client: Client, letter: () => Letter): void {
+  repeatAtEnd(client: Client, letter: Letter): void {
     this.wrote();
     this.#forgetRows();
     this.#broad.push([client, letter]);
@@ -135,7 +135,7 @@ export class UnitOfWork {
     this.hasEnded = true;
     const closed = [...this.#changes.values()].map(close);
     await Promise.allSettled(closed);
-    const repeated = this.#broad.map(([client, letter]) => client.post([letter()]));
+    const repeated = this.#broad.map(([client, letter]) => client.declare([letter.again()]));
     await Promise.allSettled(repeated);
     // Last, so that the server refuses a row whose key or tag this unit has invalidated.
     await Promise.all(this.#held.map(([rows, before]) => rows.release(before === this.rollbacks)));
@@ -153,11 +153,12 @@ async function close({ client, key, write, invalidations, ...change }: Change): 
   if (write && token) {
     const reply = await client.router.send([...write, "TOKEN", token]).catch(() => null);
     client.forget(key);
+    client.repeats.drop(key);
     if (reply !== null) return;
   }
   // CHANGED alone would leave a value that somebody has put meanwhile.
   const changed = token ? [keyLetter("CACHE.CHANGED", key, token)] : [];
-  return client.post([...changed, ...invalidations.values()]);
+  return client.declare([...changed, ...invalidations.values()]);
 }
 
 export const units = new Ambient<UnitOfWork>();

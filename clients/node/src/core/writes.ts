@@ -9,6 +9,7 @@ import { currentUnit } from "./unit.js";
 /** A value that can't be written leaves an old one, which must go when Redis is back. */
 export async function putNow(client: Client, key: string, write: Words): Promise<Delivery> {
   currentUnit()?.wrote();
+  client.repeats.drop(key);
   try {
     if (client.outbox.size > 0) await client.outbox.sendFor(key);
     await client.router.send(write);
@@ -20,13 +21,18 @@ export async function putNow(client: Client, key: string, write: Words): Promise
   }
 }
 
-export function invalidateNow(client: Client, keys: string[], how: string[]): Promise<Delivery> {
+/** For a framework's deletes. They may be of locks, so they are neither held nor repeated. */
+export function deleteNow(client: Client, letters: Letter[]): Promise<Delivery> {
   currentUnit()?.wrote();
-  return client.post(keys.map((key) => keyLetter("CACHE.INVALIDATE", key, ...how)));
+  return client.post(letters);
+}
+
+export function lettersTo(keys: string[], how: string[]): Letter[] {
+  return keys.map((key) => keyLetter("CACHE.INVALIDATE", key, ...how));
 }
 
 /** For a tag or a prefix. In a transaction it is sent again at the end. */
-export function invalidateBroadly(client: Client, letter: () => Letter): Promise<Delivery> {
+export function invalidateBroadly(client: Client, letter: Letter): Promise<Delivery> {
   currentUnit()?.repeatAtEnd(client, letter);
-  return client.post([letter()]);
+  return client.declare([letter]);
 }

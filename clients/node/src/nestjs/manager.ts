@@ -12,7 +12,7 @@ import { readFresh } from "../core/page.js";
 import { currentLoad, running } from "../core/query.js";
 import { isFresh } from "../core/reply.js";
 import type { Stats } from "../core/stats.js";
-import { invalidateBroadly, invalidateNow, putNow } from "../core/writes.js";
+import { deleteNow, lettersTo, putNow } from "../core/writes.js";
 import { SelfRead } from "../errors.js";
 import { isDatabaseFault } from "./faults.js";
 
@@ -198,7 +198,7 @@ export class CacheManager {
   async mdel(keys: string[]): Promise<boolean> {
     const { client, options } = this.#cache.core;
     const names = keys.map((key) => this.#name(key));
-    await client.awaitWrite(invalidateNow(client, names, invalidationWords(options, {})));
+    await client.awaitWrite(deleteNow(client, lettersTo(names, invalidationWords(options, {}))));
     return true;
   }
 
@@ -211,14 +211,13 @@ export class CacheManager {
     const { client, options } = this.#cache.core;
     const { keyPrefix = "" } = this.#options;
     const how = invalidationWords(options, { softMs: 0 });
-    const letter = () =>
-      prefixLetter(
-        keyPrefix,
-        how,
-        (key, start) =>
-          (keyPrefix !== "" || !key.includes("::")) && (!start || start.startsWith('{"value":')),
-      );
-    await client.awaitWrite(invalidateBroadly(client, letter));
+    const letter = prefixLetter(
+      keyPrefix,
+      how,
+      (key, start) =>
+        (keyPrefix !== "" || !key.includes("::")) && (!start || start.startsWith('{"value":')),
+    );
+    await client.awaitWrite(deleteNow(client, [letter]));
     return true;
   }
 

@@ -26,6 +26,7 @@ from .load import Load
 from .local import LocalLevel
 from .outage import OutageLoads
 from .outbox import Delivery, Letter, Outbox
+from .repeats import Repeats
 from .waits import MergedWaits
 
 _AT_EXIT_S = 1
@@ -69,6 +70,7 @@ class Client:
         self.outbox = Outbox(self.router, self.timers, limits.max_queued)
         #: Apart, since a lock ends by itself, and so must never take an invalidation's place.
         self.releases = Outbox(self.router, self.timers, limits.max_queued)
+        self.repeats = Repeats(self.router, self.timers, limits.max_queued, self._repeat)
         self.waits = MergedWaits(self.router, self.give_back)
         self.outage_loads = OutageLoads(limits.max_outage_loads)
         #: Each background refresh, with a way to cancel it.
@@ -109,6 +111,17 @@ class Client:
             for letter in letters:
                 self.forget(letter.key)
 
+    async def declare(self, io: Runtime, letters: Sequence[Letter]) -> Delivery:
+        """For invalidations of cached rows, which unlike a lock's release are safe to repeat."""
+        delivery = await self.post(io, letters)
+        if delivery is Delivery.SENT:
+            self.repeats.note(letters)
+        return delivery
+
+    def _repeat(self, letters: list[Letter]) -> None:
+        if letters:
+            self.chores.run(lambda: drive(self.post(BLOCKING, letters)))
+
     def give_back(self, loads: Iterable[Load]) -> None:
         """Hands loads that won't run to the next waiters, without waiting for anything."""
         loads = list(loads)
@@ -141,7 +154,7 @@ class Client:
         """Waits for what runs in the background, but not for long."""
         deadline = time.monotonic() + seconds
         with self._mutex:
-            self.is_closed = True
+            self.is_closed = self.repeats.is_closed = True
         for done, cancel in list(self._refreshes.items()):
             await io.wait(done, deadline - time.monotonic())
             if not done.done():

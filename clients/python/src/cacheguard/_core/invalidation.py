@@ -1,8 +1,9 @@
 """Invalidations that go to every primary: of a tag, and of a prefix."""
 
+import copy
 import re
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 from .._io.commands import Argument, Command, code_of
 from .._io.node import Node
@@ -36,8 +37,16 @@ class _ToEveryPrimary:
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
         raise NotImplementedError
 
-    def outdates(self, key: str, node: Node | None) -> bool:
-        return node not in self._reached and str(key).startswith(self._prefix)
+    def again(self) -> Self:
+        letter = copy.copy(self)
+        letter._reached = set()
+        return letter
+
+    def has_reached(self, node: Node | None) -> bool:
+        return node in self._reached
+
+    def bears_on(self, key: str) -> bool:
+        return str(key).startswith(self._prefix)
 
 
 def _checked(replies: list[Any]) -> list[Any]:

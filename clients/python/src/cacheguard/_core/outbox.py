@@ -4,7 +4,7 @@ import enum
 import threading
 from collections.abc import Hashable
 from concurrent.futures import Future
-from typing import Protocol
+from typing import Protocol, cast
 
 from redis import exceptions
 
@@ -33,8 +33,13 @@ class Letter(Protocol):
 
     async def send(self, io: Runtime, router: Router) -> None: ...
 
-    def outdates(self, key: str, node: Node | None) -> bool:
-        """Whether, until it is sent, this key on this node may hold an old value."""
+    def again(self) -> "Letter":
+        """The same, yet to be sent."""
+        ...
+
+    def has_reached(self, node: Node | None) -> bool: ...
+
+    def bears_on(self, key: str) -> bool: ...
 
 
 class KeyLetter:
@@ -46,8 +51,14 @@ class KeyLetter:
     async def send(self, io: Runtime, router: Router) -> None:
         await router.send(io, self.command)
 
-    def outdates(self, key: str, node: Node | None) -> bool:
-        return True
+    def again(self) -> Letter:
+        return KeyLetter(cast(str, self.key), self.command)
+
+    def has_reached(self, node: Node | None) -> bool:
+        return False
+
+    def bears_on(self, key: str) -> bool:
+        return key == self.key
 
 
 class Outbox:
@@ -57,6 +68,8 @@ class Outbox:
         self._capacity = capacity
         self._mutex = threading.Lock()
         self._letters: dict[str | None, dict[Hashable, Letter]] = {}
+        #: For each node, the letters for many keys that may not have reached it.
+        self._owed: dict[Node | None, dict[Hashable, Letter]] = {}
         self._flush: Future[None] | None = None
         self._is_retry_due = False
         self._failure: Exception = exceptions.ConnectionError("Redis is down")
@@ -107,6 +120,8 @@ class Outbox:
             if is_new and self.size >= self._capacity:
                 return False
             self._letters.setdefault(letter.key, {})[letter.identity] = letter
+            for owed in self._owed.values() if letter.key is None else ():
+                owed[letter.identity] = letter
             self.size += is_new
             self._retry_later()
         return True
@@ -117,8 +132,14 @@ class Outbox:
     def has_any_for(self, key: str) -> bool:
         node = self._router.topology.node_of(key)
         with self._mutex:
-            broad = self._letters.get(None, {}).values()
-            return key in self._letters or any(each.outdates(key, node) for each in broad)
+            if key in self._letters or None not in self._letters:
+                return key in self._letters
+            # So that a read of a healthy shard doesn't go through all that waits for another.
+            owed = self._owed.get(node, self._letters[None])
+            if any(it.bears_on(key) and not it.has_reached(node) for it in owed.values()):
+                return True
+            self._owed[node] = {name: it for name, it in owed.items() if not it.has_reached(node)}
+            return False
 
     async def send_for(self, io: Runtime, key: str) -> None:
         """Raises if something that bears on the key still can't be sent."""
@@ -156,9 +177,10 @@ class Outbox:
         down: set[Node | None] = set()
         topology = self._router.topology
         for letter in letters:
-            node = None if letter.key is None else topology.node_of(letter.key)
-            if node not in down and not self._send(letter):
-                down.update([node] if letter.key is not None or not topology.is_cluster else [])
+            nodes = [topology.node_of(letter.key)] if letter.key is not None else topology.primaries
+            left = {node for node in nodes or [None] if not letter.has_reached(node)}
+            if not (left and left <= down) and not self._send(letter):
+                down.update(node for node in left if not letter.has_reached(node))
         with self._mutex:
             self._flush = None
             self._retry_later()
@@ -181,4 +203,8 @@ class Outbox:
                 self.size -= 1
                 if not same_key:
                     del self._letters[letter.key]
+                for owed in self._owed.values() if letter.key is None else ():
+                    owed.pop(letter.identity, None)
+                if None not in self._letters:
+                    self._owed.clear()
         return True

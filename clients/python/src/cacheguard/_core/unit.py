@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -47,7 +47,7 @@ class UnitOfWork:
         self.writes = self.rollbacks = 0
         self._changes: dict[_Place, _Change] = {}
         #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
-        self._broad: list[tuple[Client, Callable[[], Letter]]] = []
+        self._broad: list[tuple[Client, Letter]] = []
         self._leased: set[_Place] = set()
         self._held: list[tuple[Held, int]] = []
         #: What only this unit sees, and until when. What it has put has no end.
@@ -135,7 +135,7 @@ class UnitOfWork:
         self._changes[client.place, key].write = write
         self._rows[client.place, key] = row, math.inf
 
-    def repeat_at_end(self, client: Client, letter: Callable[[], Letter]) -> None:
+    def repeat_at_end(self, client: Client, letter: Letter) -> None:
         self.wrote()
         self._forget_rows()
         self._broad.append((client, letter))
@@ -147,7 +147,7 @@ class UnitOfWork:
         self.has_ended = True
         letters: dict[Client, list[Letter]] = {}
         for client, letter in self._broad:
-            letters.setdefault(client, []).append(letter())
+            letters.setdefault(client, []).append(letter.again())
         changes = dict(self._changes)
         try:
             for place, change in self._changes.items():
@@ -167,6 +167,7 @@ async def _is_written_through(io: Runtime, key: str, change: _Change) -> bool:
         return False
     (reply,) = await change.client.router.send_all(io, [(*change.write, b"TOKEN", change.token)])
     change.client.forget(key)
+    change.client.repeats.drop(key)
     return isinstance(reply, int)
 
 
@@ -182,7 +183,7 @@ async def _post(io: Runtime, letters: list[tuple[Client, list[Letter]]]) -> None
     if letters:
         (client, first), *others = letters
         try:
-            await client.post(io, first)
+            await client.declare(io, first)
         finally:
             await _post(io, others)
 

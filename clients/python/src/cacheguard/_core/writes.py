@@ -1,6 +1,6 @@
 """Puts and invalidations: at once, or as part of the transaction that is open."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .._io.commands import Argument
@@ -28,6 +28,7 @@ async def put(
         delivery = await invalidate(io, cache, [key], options.of_invalidation(0, None))
         unit.write_through(client, key, write, Reply.of_row(data, checked))
         return delivery
+    client.repeats.drop(key)
     # A value that can't be written leaves an old one, which must go when Redis is back.
     letter = KeyLetter(key, (b"CACHE.INVALIDATE", key))
     try:
@@ -52,21 +53,17 @@ async def invalidate(
     if (unit := current_unit()) is not None:
         needs_redis = cache.options.on_outage == "raise"
         return await unit.change(io, cache.client, keys, options, needs_redis)
-    return await invalidate_now(io, cache.client, keys, options)
+    return await cache.client.declare(io, letters_to(keys, options))
 
 
-async def invalidate_now(
-    io: Runtime, client: Client, keys: Sequence[str], options: tuple[Argument, ...]
-) -> Delivery:
-    letters = [KeyLetter(key, (b"CACHE.INVALIDATE", key, *options)) for key in keys]
-    return await client.post(io, letters)
+def letters_to(keys: Sequence[str], options: tuple[Argument, ...]) -> list[Letter]:
+    return [KeyLetter(key, (b"CACHE.INVALIDATE", key, *options)) for key in keys]
 
 
 async def invalidate_tag(
     io: Runtime, client: Client, tag: str, options: tuple[Argument, ...]
 ) -> Delivery:
-    check_tag(tag)
-    return await _post_to_all(io, client, lambda: TagLetter(tag, options))
+    return await _post_to_all(io, client, TagLetter(check_tag(tag), options))
 
 
 async def invalidate_prefix(
@@ -74,10 +71,10 @@ async def invalidate_prefix(
 ) -> Delivery:
     if not prefix:
         raise ValueError("the prefix is empty, which would remove every key")
-    return await _post_to_all(io, client, lambda: PrefixLetter(prefix, options))
+    return await _post_to_all(io, client, PrefixLetter(prefix, options))
 
 
-async def _post_to_all(io: Runtime, client: Client, letter: Callable[[], Letter]) -> Delivery:
+async def _post_to_all(io: Runtime, client: Client, letter: Letter) -> Delivery:
     if (unit := current_unit()) is not None:
         unit.repeat_at_end(client, letter)
-    return await client.post(io, [letter()])
+    return await client.declare(io, [letter])

@@ -123,6 +123,7 @@ class Store:
     def _forget(self, key: str) -> None:
         _note_write()
         self._client.forget(key)
+        self._client.repeats.drop(key)
 
     async def set_many(self, io: Runtime, values: Mapping[str, bytes], timeout: int | None) -> bool:
         """False if Redis is down, and the cache is to do without it."""
@@ -200,7 +201,7 @@ class Store:
     ) -> None:
         options = self._invalidation if options is None else options
         _note_write()
-        self._check(await writes.invalidate_now(io, self._client, keys, options))
+        self._check(await self._client.post(io, writes.letters_to(keys, options)))
 
     async def clear(self, io: Runtime, prefix: str) -> bool:
         letter = PrefixLetter(prefix, self.core.options.of_invalidation(0, None))

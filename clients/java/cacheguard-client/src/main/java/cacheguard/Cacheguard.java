@@ -68,7 +68,8 @@ public final class Cacheguard implements AutoCloseable {
                 : new SingleServer(() -> (RedisClient) current.get(), settings);
         router = new Router(topology, threads, options.maxWaiters);
         outbox = new Outbox(topology, threads, options.maxQueued);
-        invalidator = new Invalidator(router, outbox, this::forgetLocally);
+        invalidator =
+                new Invalidator(router, outbox, new Repeats(router, threads, options.maxQueued), this::forgetLocally);
         outagePermits = new Permits(options.maxOutageLoads, threads);
         refreshes = new Refreshes(options.maxRefreshes, threads);
     }
@@ -209,7 +210,7 @@ public final class Cacheguard implements AutoCloseable {
     CompletableFuture<Delivery> declare(Collection<String> keys, Invalidation options, OnOutage onOutage) {
         UnitOfWork unit = UnitOfWork.current();
         return unit == null
-                ? invalidator.keys(keys, options)
+                ? invalidator.declare(keys, options)
                 : Invalidator.slowest(keys.stream()
                         .map(key -> unit.change(this, key, options, onOutage, null, null))
                         .toList());

@@ -278,6 +278,7 @@ public final class GuardedCache<V> {
     public boolean putIfAbsent(String key, V value, Duration ttl) {
         byte[] bytes = core.encode(key, Objects.requireNonNull(value, "value"));
         Optional.ofNullable(UnitOfWork.current()).ifPresent(UnitOfWork::wrote);
+        core.client().invalidator().dropRepeat(key);
         Request write = core.writeOf(key, bytes, ttl, true, List.of()).with("NX");
         if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write)))
                         .get(0)
@@ -301,6 +302,10 @@ public final class GuardedCache<V> {
 
     /** Invalidates keys with this cache's options. Call it after the commit, or inside a {@link UnitOfWork}. */
     public Delivery invalidate(String... keys) {
+        if (core.options().hasExactPuts() && UnitOfWork.current() == null) {
+            // It may release a lock, so it isn't repeated after a failover.
+            return Futures.join(core.client().invalidator().keys(List.of(keys), invalidation()));
+        }
         return Futures.join(core.client()
                 .declare(List.of(keys), invalidation(), core.options().onOutage()));
     }

@@ -11,16 +11,19 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.Consumer;
 import java.util.function.Function;
+import java.util.function.Supplier;
 
 /** Invalidates keys, tags and prefixes, in Redis and in this process's local levels. */
 final class Invalidator {
     private final Router router;
     private final Outbox outbox;
+    private final Repeats repeats;
     private final Consumer<String> forgetLocally;
 
-    Invalidator(Router router, Outbox outbox, Consumer<String> forgetLocally) {
+    Invalidator(Router router, Outbox outbox, Repeats repeats, Consumer<String> forgetLocally) {
         this.router = router;
         this.outbox = outbox;
+        this.repeats = repeats;
         this.forgetLocally = forgetLocally;
     }
 
@@ -28,6 +31,26 @@ final class Invalidator {
         return slowest(keys.stream()
                 .map(key -> post(new OfKey(router, key, options), key))
                 .toList());
+    }
+
+    /** For cached rows, whose invalidation unlike a lock's release is safe to repeat. */
+    CompletableFuture<Delivery> declare(Collection<String> keys, Invalidation options) {
+        return slowest(keys.stream()
+                .map(key -> declare(key, key, () -> new OfKey(router, key, options)))
+                .toList());
+    }
+
+    private CompletableFuture<Delivery> declare(Object name, String key, Supplier<Outbox.Letter> letter) {
+        return post(letter.get(), key).whenComplete((delivery, error) -> {
+            if (delivery == Delivery.SENT) {
+                repeats.note(name, () -> post(letter.get(), key));
+            }
+        });
+    }
+
+    /** After a put. */
+    void dropRepeat(String key) {
+        repeats.drop(key);
     }
 
     static CompletableFuture<Delivery> slowest(List<CompletableFuture<Delivery>> deliveries) {
@@ -44,7 +67,8 @@ final class Invalidator {
         Checks.tag(tag);
         Function<Node, CompletableFuture<?>> send = node -> router.sendTo(
                 node, options.addTo(Request.keyless("CACHE.INVALIDATETAG").with(tag)));
-        return post(new OfEveryNode(List.of(tag, options), "", send), null);
+        Object identity = List.of(tag, options);
+        return declare(identity, null, () -> new OfEveryNode(identity, "", send));
     }
 
     CompletableFuture<Delivery> prefix(String prefix, Invalidation options) {
@@ -52,16 +76,16 @@ final class Invalidator {
             throw new IllegalArgumentException("the prefix is empty, which would remove every key");
         }
         String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
-        return post(
-                new OfEveryNode(
-                        List.of(prefix, options, "prefix"),
-                        prefix,
-                        node -> new PrefixScan(router, node, pattern, options).run()),
-                null);
+        Object identity = List.of(prefix, options, "prefix");
+        return declare(
+                identity,
+                null,
+                () -> new OfEveryNode(identity, prefix, node -> new PrefixScan(router, node, pattern, options).run()));
     }
 
     /** A value that can't be written leaves an old one, which must go when Redis is back. */
     CompletableFuture<Delivery> overwrite(String key, Request write) {
+        dropRepeat(key);
         return router.send(write)
                 .handle((reply, error) -> error == null
                         ? Delivery.SENT
@@ -121,8 +145,13 @@ final class Invalidator {
         }
 
         @Override
+        public boolean hasReached(Node node) {
+            return reached.contains(node);
+        }
+
+        @Override
         public boolean outdates(String key, Node node) {
-            return key.startsWith(prefix) && !reached.contains(node);
+            return key.startsWith(prefix) && !hasReached(node);
         }
 
         @Override

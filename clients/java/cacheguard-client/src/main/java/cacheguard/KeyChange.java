@@ -58,6 +58,7 @@ final class KeyChange {
         }
         return client.router().send(through.with("TOKEN", opened)).handle((reply, error) -> {
             client.forgetLocally(key);
+            client.invalidator().dropRepeat(key);
             return error == null && reply.get(0) != null;
         });
     }
@@ -68,7 +69,7 @@ final class KeyChange {
         if (opened != null) {
             sent.add(client.invalidator().changed(key, opened));
         }
-        options.forEach(each -> sent.add(client.invalidator().keys(List.of(key), each)));
+        options.forEach(each -> sent.add(client.invalidator().declare(List.of(key), each)));
         return Futures.all(sent);
     }
 }

@@ -6,7 +6,11 @@ import cacheguard.transport.Futures;
 import cacheguard.transport.Node;
 import cacheguard.transport.Threads;
 import cacheguard.transport.Topology;
+import java.util.HashMap;
+import java.util.LinkedHashSet;
+import java.util.List;
 import java.util.Map;
+import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 
@@ -20,6 +24,11 @@ final class Outbox {
 
         /** Whether, until it is sent, this key on this node may hold an old value. */
         boolean outdates(String key, Node node);
+
+        /** For one that goes to every primary. */
+        default boolean hasReached(Node node) {
+            return false;
+        }
     }
 
     /** Compared by identity, so that sending one doesn't remove an equal one that was queued meanwhile. */
@@ -33,6 +42,9 @@ final class Outbox {
     }
 
     private final Map<Letter, Queued> queue = new ConcurrentHashMap<>();
+    /** So that a read of a healthy shard doesn't go through all that waits for another. */
+    private final Map<Node, Set<Queued>> owed = new HashMap<>();
+
     private final Topology topology;
     private final int capacity;
 
@@ -59,14 +71,18 @@ final class Outbox {
             throw new OutageException(
                     "Redis is down and " + capacity + " invalidations wait already, so this one is lost", error);
         }
-        queue.put(letter, new Queued(letter));
+        Queued queued = new Queued(letter);
+        synchronized (owed) {
+            queue.put(letter, queued);
+            owed.values().forEach(each -> each.add(queued));
+        }
         return Delivery.QUEUED;
     }
 
     /** Fails if something that bears on the key still can't be sent. */
     CompletableFuture<?> sendFor(String key) {
         return topology.nodeOf(key)
-                .thenCompose(node -> CompletableFuture.allOf(queue.values().stream()
+                .thenCompose(node -> CompletableFuture.allOf(owedTo(node).stream()
                         .filter(queued -> queued.letter.outdates(key, node))
                         // One for a tag can have reached this node, though not every node.
                         .map(queued -> send(queued).exceptionally(error -> {
@@ -78,7 +94,20 @@ final class Outbox {
                         .toArray(CompletableFuture<?>[]::new)));
     }
 
+    private List<Queued> owedTo(Node node) {
+        synchronized (owed) {
+            Set<Queued> own = owed.computeIfAbsent(node, it -> new LinkedHashSet<>(queue.values()));
+            own.removeIf(queued -> queue.get(queued.letter) != queued || queued.letter.hasReached(node));
+            return List.copyOf(own);
+        }
+    }
+
     CompletableFuture<Void> sendAll() {
+        if (queue.isEmpty()) {
+            synchronized (owed) {
+                owed.clear();
+            }
+        }
         return CompletableFuture.allOf(queue.values().stream().map(this::send).toArray(CompletableFuture<?>[]::new));
     }
 
