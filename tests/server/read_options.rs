@@ -2,10 +2,10 @@
 
 use crate::harness::{Client, Reply, Server};
 
-/// The status, and the two elements that `DETAILS` adds.
+/// The status, and what `DETAILS` adds.
 fn details(reply: &Reply) -> String {
-    let [status, _, _, _, is_awaited, tags] = &reply.list()[..] else { panic!("{reply}") };
-    format!("{status} {is_awaited} {tags}")
+    let [status, _, _, _, is_awaited, is_suspect, tags] = &reply.list()[..] else { panic!("{reply}") };
+    format!("{status} {is_awaited} {tags}{}", if is_suspect.int() == 1 { " suspect" } else { "" })
 }
 
 fn ask(client: &mut Client, options: &str) -> String {
@@ -76,6 +76,23 @@ fn details_give_the_tags_of_whatever_is_served() {
         client.must(&format!("{before_the_fill}; CACHE.SETJ k v EX 500 TOKEN {token} TAGS 1 t; DEL k"));
         assert!(waiters.iter_mut().all(|waiter| details(&waiter.receive()) == "hit 0 [t]"));
         assert_eq!(plain.receive().read().summary(), "hit v");
+    }
+}
+
+#[test]
+fn details_say_whether_what_is_served_is_suspect() {
+    let server = Server::with("cacheguard.suspect-ms 50000");
+    let mut client = server.client();
+    // The limit keeps the waiter from a lease of its own, so that a refused fill is relayed to it.
+    client.must("CACHE.POLICY SET k CONCURRENT 1");
+    for (write, served) in [("SETJ k v", "hit"), ("SETNULL k", "null")] {
+        for before_the_fill in ["PING", "CACHE.INVALIDATE k"] {
+            client.must("CACHE.INVALIDATE k");
+            let token = client.lease("k LEASE 9m");
+            let mut waiter = server.waiter("CACHE.GETORMARK k BLOCK 0 DETAILS");
+            client.must(&format!("{before_the_fill}; CACHE.{write} EX 200 TOKEN {token} AGE 1h"));
+            assert_eq!(details(&waiter.receive()), format!("{served} 0 [] suspect"));
+        }
     }
 }
 

@@ -18,15 +18,19 @@ export async function transaction<T>(
   const outer = currentUnit();
   const unit = outer ?? new UnitOfWork(false);
   unit.mayWrite ||= !readOnly;
+  unit.openBlocks++;
+  async function leave(commits: boolean): Promise<void> {
+    if (--unit.openBlocks === 0 || !outer) await unit.end(commits);
+    else if (!commits) unit.rolledBack();
+  }
   let result: T;
   try {
     result = await units.run(unit, () => work({ wrote: unit.wrote.bind(unit) }));
   } catch (error) {
-    if (outer) unit.rolledBack();
     // The work's own error says more.
-    else await unit.end(false).catch(() => undefined);
+    await leave(false).catch(() => undefined);
     throw error;
   }
-  if (!outer) await unit.end(true);
+  await leave(true);
   return result;
 }

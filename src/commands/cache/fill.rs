@@ -123,7 +123,9 @@ impl Writing<'_> {
         let Self { ctx, name, value, request, now, .. } = *self;
         loads::end(ctx, name, token, if is_stored { LoadEnd::Filled } else { LoadEnd::Refused }, now);
         if !is_stored {
-            relay::refused_fill(ctx, name, token, (value, &request.tags), self.tagged.outdating);
+            // Its row may be older than the lease, and so than what its waiters know of.
+            let is_suspect = matches!(request.condition, Condition::WithToken(_, Some(_)));
+            relay::refused_fill(ctx, name, token, (value, &request.tags), self.tagged.outdating, is_suspect);
         }
         grant_log::forget(ctx, token);
     }

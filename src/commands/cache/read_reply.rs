@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cacheguard_core::cache::decision::{Outcome, ShedCause};
+use cacheguard_core::cache::decision::{self, Outcome, ShedCause};
 use cacheguard_core::cache::token::Token;
 use cacheguard_core::limits::policy::Scope;
 use cacheguard_core::monitoring::stats::Counter;
@@ -10,20 +10,26 @@ use cacheguard_core::time::{Millis, Time};
 
 use crate::commands::state::{Ranking, State};
 use crate::host::cache_key::CacheKey;
+use crate::host::settings::SUSPECT_MS;
 use crate::host::{Read, Replier};
 
-/// The two elements that `DETAILS` adds.
+/// The three elements that `DETAILS` adds.
 #[derive(Clone, Default)]
 pub struct Details {
     /// It is a lease, and other callers wait for its fill.
     pub is_awaited: bool,
+    pub is_suspect: bool,
     pub tags: Rc<[Box<[u8]>]>,
 }
 
 impl Details {
     #[cold]
     pub fn of_key(key: &CacheKey<Read>, now: Time) -> Self {
-        Self { is_awaited: false, tags: key.tags(now).into() }
+        // A null doesn't record that it is suspect, so any that is about to end counts as one.
+        let is_brief_null = key.state(now).is_ok_and(|state| {
+            matches!(decision::peek(state.content), Outcome::Null { until } if until.left(now) <= SUSPECT_MS.millis())
+        });
+        Self { is_awaited: false, is_suspect: key.is_suspect() || is_brief_null, tags: key.tags(now).into() }
     }
 
     pub fn bytes(&self) -> usize {
@@ -33,6 +39,7 @@ impl Details {
     #[cold]
     fn send(&self, to: &Replier) {
         to.integer(self.is_awaited.into());
+        to.integer(self.is_suspect.into());
         to.array(self.tags.len());
         self.tags.iter().for_each(|tag| to.bulk(tag));
     }
@@ -95,7 +102,7 @@ impl<'a> ReadReply<'a> {
     /// With something else in the token's place.
     #[inline(always)]
     pub fn send_with(&self, to: &Replier, token: Option<impl AsRef<[u8]>>) {
-        to.array(if self.details.is_some() { 6 } else { 4 });
+        to.array(if self.details.is_some() { 7 } else { 4 });
         to.bulk(self.status.name());
         to.optional_bulk(self.value);
         to.optional_bulk(token);

@@ -19,9 +19,11 @@ pub fn refused_fill(
     token: Token,
     (value, tags): (Option<&Str>, &[&[u8]]),
     outdating: Option<Outdating>,
+    is_suspect: bool,
 ) {
     let Some(line) = waiting::line_of(ctx, READERS, key) else { return };
-    let details = Details { is_awaited: false, tags: tags.iter().map(|tag| (*tag).into()).collect() };
+    let details =
+        Details { is_awaited: false, is_suspect, tags: tags.iter().map(|tag| (*tag).into()).collect() };
     let last_witness = grant_log::last_witness(ctx, line, token);
     let (key, value) = (key.bytes().to_vec(), value.map(|value| Copied::new(value.bytes())));
     let respond: Respond = Box::new(move |server, ticket, request| {

@@ -104,6 +104,7 @@ export class CacheCore<V> {
     const value = reply.status === "lease" ? undefined : this.decode(reply.status, reply.value);
     if (value !== undefined) {
       if (reply.tags) running.get()?.controls.inherit(reply.tags);
+      if (reply.isSuspect) running.get()?.distrust();
       return { value, load };
     }
     if (!load && mayDiscard && reply.value) return reply.value;

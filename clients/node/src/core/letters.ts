@@ -5,6 +5,8 @@ import type { Node } from "../transport/node.js";
 import type { Router } from "../transport/router.js";
 import type { Letter } from "./outbox.js";
 
+const LONGEST_PATTERN = 1_024;
+
 /** A lock is a plain string, so only its value tells it from a cached one. Each library uses this. */
 export const OWNER_PREFIX = "cacheguard-lock:";
 
@@ -40,6 +42,11 @@ export function prefixLetter(
   }
 
   return toEveryPrimary([prefix, options, !takes], prefix, async (router, node) => {
+    // For the keys that are missing now, and about to be filled with an older row.
+    await router.sendTo(node, [
+      "CACHE.VOID",
+      Buffer.byteLength(pattern) > LONGEST_PATTERN ? "*" : pattern,
+    ]);
     let cursor = "0";
     do {
       const page = await router.sendTo(node, ["SCAN", cursor, "MATCH", pattern, "COUNT", "1000"]);

@@ -45,7 +45,7 @@ export class Query<V> {
   readonly #parent = running.get();
   readonly #unit = currentUnit();
   readonly #writes = this.#unit?.writes;
-  readonly #rollbacks = this.#unit?.rollbacks;
+  readonly #doubts = this.#unit?.doubts;
   readonly #started = performance.now();
   #isOverdue = false;
   #stopExtending: () => void;
@@ -115,8 +115,14 @@ export class Query<V> {
     return this.cache.options.isFailure?.(error) ?? true;
   }
 
-  get #outer(): Controls | undefined {
-    return this.isAwaited ? this.#parent?.controls : undefined;
+  /** A part of its result may be old, and so may the results that it is part of. */
+  distrust(): void {
+    this.controls.all.doNotCache();
+    this.#outer?.distrust();
+  }
+
+  get #outer(): Query<unknown> | undefined {
+    return this.isAwaited ? this.#parent : undefined;
   }
 
   #extendLater(): () => void {
@@ -145,7 +151,7 @@ export class Query<V> {
     for (const load of this.loads) {
       const { key } = load;
       const { ttlMs, tags, isCacheable } = this.controls.chosenFor(key);
-      this.#outer?.inherit(tags);
+      this.#outer?.controls.inherit(tags);
       results.set(key, rows.get(key) ?? null);
       try {
         if (isCacheable) {
@@ -181,7 +187,7 @@ export class Query<V> {
       if (!Buffer.isBuffer(stored) || fill.row.value?.equals(stored)) return;
       results.set(key, options.codec.decode(stored) ?? null);
       // Its tags are unknown.
-      this.#outer?.all.doNotCache();
+      this.#outer?.distrust();
       outcome.settle(replyOfRow(stored));
     } catch {
       // Its own row will do.
@@ -201,7 +207,7 @@ export class Query<V> {
       if (!commits) return this.#abort(loads, [], "together");
       return Promise.all(fills.map((fill) => this.#isRefused(fill)));
     };
-    const isSound = unit.rollbacks === this.#rollbacks;
+    const isSound = unit.doubts === this.#doubts;
     if (unit.hasEnded || !isSound) {
       await release(isSound);
       return;

@@ -5,19 +5,20 @@ export interface Reply {
   value: Buffer | null;
   token: string | null;
   ms: number;
-  /** Only with DETAILS: whether others would wait for this lease, and the value's tags. */
+  /** Only with DETAILS: whether others would wait for this lease, and what the value is. */
   isAwaited?: boolean;
+  isSuspect?: boolean;
   tags?: string[];
 }
 
 /** A load that nothing guards, so that its row can't be known to be current. */
 export const NO_LEASE: Reply = { status: "lease", value: null, token: null, ms: 0 };
 
-type Elements = [Buffer, Buffer | null, Buffer | null, number, number?, Buffer[]?];
+type Elements = [Buffer, Buffer | null, Buffer | null, number, number?, number?, Buffer[]?];
 
 export function parseReply(elements: unknown): Reply {
-  const [status, value, token, ms, awaited, tags] = elements as Elements;
-  const details = { isAwaited: awaited !== 0, tags: tags?.map(String) };
+  const [status, value, token, ms, awaited, suspect, tags] = elements as Elements;
+  const details = { isAwaited: awaited !== 0, isSuspect: suspect === 1, tags: tags?.map(String) };
   return { status: status.toString(), value, token: token?.toString() ?? null, ms, ...details };
 }
 

@@ -29,29 +29,37 @@ interface Change {
 
 export class UnitOfWork {
   readonly started = performance.now();
+  /** Its own block, and those of its savepoints. */
+  openBlocks = 0;
   hasEnded = false;
   /** A load that overlaps a rise of either may have read what is no longer so. */
   writes = 0;
-  rollbacks = 0;
+  doubts = 0;
   readonly #changes = new Map<string, Change>();
   /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
   readonly #broad: [Client, Letter][] = [];
   readonly #leased = new Set<string>();
-  readonly #held: [rows: Held, rollbacks: number][] = [];
+  readonly #held: [rows: Held, doubts: number][] = [];
   /** What only this unit sees, and until when. What it has put has no end. */
   readonly #rows = new Map<string, [row: Reply, until: number]>();
 
   constructor(public mayWrite: boolean) {}
 
-  wrote(): void {
+  noteWrite(): void {
     this.mayWrite = true;
     this.writes++;
     for (const [place, [, until]] of this.#rows) if (until < Infinity) this.#rows.delete(place);
   }
 
+  /** Nobody knows which row, so it may be one that is held. */
+  wrote(): void {
+    this.noteWrite();
+    this.doubts++;
+  }
+
   /** To a savepoint, or all the way. Its invalidations stand. */
   rolledBack(): void {
-    this.rollbacks++;
+    this.doubts++;
     this.#forgetRows();
   }
 
@@ -86,7 +94,7 @@ export class UnitOfWork {
   }
 
   hold(rows: Held): void {
-    this.#held.push([rows, this.rollbacks]);
+    this.#held.push([rows, this.doubts]);
   }
 
   reuse(client: Client, key: string, row: Reply, ttlMs = REUSE_MS): void {
@@ -103,7 +111,7 @@ export class UnitOfWork {
   ): Promise<Delivery> {
     const place = client.place + key;
     const change: Change = this.#changes.get(place) ?? { client, key, invalidations: new Map() };
-    this.wrote();
+    this.noteWrite();
     this.#changes.set(place, change);
     change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
     change.write = put?.write;
@@ -116,29 +124,34 @@ export class UnitOfWork {
       return "sent";
     } catch (error) {
       change.token = undefined;
-      if (needsRedis || !isOutage(error)) throw error;
-      return "queued";
+      if (!needsRedis && isOutage(error)) return "queued";
+      change.write = undefined;
+      this.#rows.delete(place);
+      throw error;
     } finally {
       client.forget(key);
     }
   }
 
   repeatAtEnd(client: Client, letter: Letter): void {
-    this.wrote();
+    this.noteWrite();
     this.#forgetRows();
     this.#broad.push([client, letter]);
   }
 
   /** It invalidates after a rollback too, since a commit that throws may have happened. */
   async end(commits: boolean): Promise<void> {
-    if (!commits) this.rolledBack();
-    this.hasEnded = true;
+    // Work that it started may still be in a transaction of its own, and end it once more.
+    this.hasEnded = this.openBlocks === 0;
+    if (!(commits && this.hasEnded)) this.rolledBack();
+    const held = this.#held.splice(0).reverse();
     const closed = [...this.#changes.values()].map(close);
     await Promise.allSettled(closed);
     const repeated = this.#broad.map(([client, letter]) => client.declare([letter.again()]));
     await Promise.allSettled(repeated);
     // Last, so that the server refuses a row whose key or tag this unit has invalidated.
-    await Promise.all(this.#held.map(([rows, before]) => rows.release(before === this.rollbacks)));
+    // Of two fills of a key it takes the first, so the newest goes first.
+    await Promise.all(held.map(([rows, before]) => rows.release(before === this.doubts)));
     await Promise.all([...closed, ...repeated]);
   }
 

@@ -8,7 +8,7 @@ import { currentUnit } from "./unit.js";
 
 /** A value that can't be written leaves an old one, which must go when Redis is back. */
 export async function putNow(client: Client, key: string, write: Words): Promise<Delivery> {
-  currentUnit()?.wrote();
+  currentUnit()?.noteWrite();
   client.repeats.drop(key);
   try {
     if (client.outbox.size > 0) await client.outbox.sendFor(key);
@@ -23,7 +23,7 @@ export async function putNow(client: Client, key: string, write: Words): Promise
 
 /** For a framework's deletes. They may be of locks, so they are neither held nor repeated. */
 export function deleteNow(client: Client, letters: Letter[]): Promise<Delivery> {
-  currentUnit()?.wrote();
+  currentUnit()?.noteWrite();
   return client.post(letters);
 }
 

@@ -9,8 +9,9 @@ class Reply(NamedTuple):
     value: bytes | None
     token: bytes | None
     ms: int
-    #: Only with DETAILS: whether others would wait for this lease, and the value's tags.
+    #: Only with DETAILS: whether others would wait for this lease, and what the value is.
     is_awaited: bool = True
+    is_suspect: bool = False
     tags: Collection[str] = ()
 
     @classmethod
@@ -18,8 +19,8 @@ class Reply(NamedTuple):
         status, value, token, ms, *details = elements
         if not details:
             return cls(status.decode(), value, token, ms)
-        tags = [tag.decode(errors="surrogateescape") for tag in details[1]]
-        return cls(status.decode(), value, token, ms, bool(details[0]), tags)
+        tags = [tag.decode(errors="surrogateescape") for tag in details[2]]
+        return cls(status.decode(), value, token, ms, bool(details[0]), bool(details[1]), tags)
 
     @classmethod
     def of_row(cls, value: bytes | None, tags: Collection[str] = ()) -> Self:

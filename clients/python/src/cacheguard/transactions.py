@@ -20,6 +20,7 @@ class Transaction:
         self._outer = current_unit()
         self._unit = self._outer or UnitOfWork(self._read_only)
         self._unit.may_write |= not self._read_only
+        self._unit.open_blocks += 1
         UNIT.set(self._unit)
         return self
 
@@ -34,7 +35,8 @@ class Transaction:
 
     async def _end(self, io: Runtime, commits: bool) -> None:
         UNIT.set(self._outer)
-        if self._outer is None:
+        self._unit.open_blocks -= 1
+        if self._outer is None or not self._unit.open_blocks:
             await self._unit.end(io, commits)
         elif not commits:
             self._unit.rolled_back()

@@ -150,8 +150,10 @@ class CacheCore(Generic[V]):
             return Unavailable(key, reply)
         value = NOTHING if reply.status == "lease" else self.decode(reply.status, reply.value)
         if value is not NOTHING:
-            if reply.tags and (parent := RUNNING.get()) is not None:
+            if (parent := RUNNING.get()) is not None:
                 parent.inherit(reply.tags)
+                if reply.is_suspect:
+                    parent.distrust()
             return Lookup(value, load)
         if load is None and may_discard and reply.value is not None:
             return reply.value

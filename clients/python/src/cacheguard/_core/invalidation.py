@@ -11,6 +11,7 @@ from .._io.router import Router
 from .._io.runtime import Runtime
 
 _SCAN_COUNT = 1000
+_LONGEST_PATTERN = 1024
 #: A lock is a plain string, so only its value tells it from a cached one. Each library uses this.
 OWNER_PREFIX = b"cacheguard-lock:"
 
@@ -73,6 +74,9 @@ class PrefixLetter(_ToEveryPrimary):
         self._options = options
 
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
+        # For the keys that are missing now, and about to be filled with an older row.
+        pattern = self._pattern if len(self._pattern.encode()) <= _LONGEST_PATTERN else "*"
+        _checked(await router.send_to(io, node, [(b"CACHE.VOID", pattern)]))
         cursor = b"0"
         while True:
             scan = (b"SCAN", cursor, b"MATCH", self._pattern, b"COUNT", _SCAN_COUNT)

@@ -63,7 +63,7 @@ class Query(Controls):
         self._held: list[_Fill] = []
         self._unit = unit = current_unit()
         if unit is not None:
-            self._writes, self._rollbacks = unit.writes, unit.rollbacks
+            self._writes, self._doubts = unit.writes, unit.doubts
             for key in self.loads:
                 unit.note_lease(client, key)
         self._extend_later()
@@ -84,6 +84,12 @@ class Query(Controls):
             raise SelfRead(f"The loader of {key} reads that same key, and would wait for itself")
         if self.parent is not None and self.is_awaited:
             self.parent.check_is_not_loading(client, key)
+
+    def distrust(self) -> None:
+        """A part of its result may be old, and so may the results that it is part of."""
+        self.control.do_not_cache()
+        if self.parent is not None and self.is_awaited:
+            self.parent.distrust()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -165,7 +171,7 @@ class Query(Controls):
     async def _hold(self, io: Runtime, unit: UnitOfWork, fills: list[_Fill]) -> None:
         """The transaction may have read its own writes, and may yet roll them back."""
         self._held = fills
-        is_sound = unit.rollbacks == self._rollbacks
+        is_sound = unit.doubts == self._doubts
         if unit.has_ended or not is_sound:
             await self.release(io, is_sound)
             return
@@ -222,7 +228,7 @@ class Query(Controls):
         }
         if stored and self.parent is not None and self.is_awaited:
             # Their tags are unknown.
-            self.parent.control.do_not_cache()
+            self.parent.distrust()
         return stored
 
     def is_failure(self, error: BaseException) -> bool:

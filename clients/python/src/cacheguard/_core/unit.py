@@ -33,6 +33,7 @@ class Held(Protocol):
 class _Change:
     client: Client
     token: bytes | None = None
+    is_opening: bool = False
     #: The options of the invalidations that end it, unless `write` is stored.
     invalidations: set[tuple[Argument, ...]] = field(default_factory=set)
     write: Command | None = None
@@ -42,9 +43,11 @@ class UnitOfWork:
     def __init__(self, read_only: bool) -> None:
         self.started = time.monotonic()
         self.may_write = not read_only
+        #: Its own block, and those of its savepoints.
+        self.open_blocks = 0
         self.has_ended = False
         #: A load that overlaps a rise of either may have read what is no longer so.
-        self.writes = self.rollbacks = 0
+        self.writes = self.doubts = 0
         self._changes: dict[_Place, _Change] = {}
         #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
         self._broad: list[tuple[Client, Letter]] = []
@@ -53,14 +56,19 @@ class UnitOfWork:
         #: What only this unit sees, and until when. What it has put has no end.
         self._rows: dict[_Place, tuple[Reply, float]] = {}
 
-    def wrote(self) -> None:
+    def note_write(self) -> None:
         self.may_write = True
         self.writes += 1
         self._rows = {place: row for place, row in self._rows.items() if row[1] == math.inf}
 
+    def wrote(self) -> None:
+        """Nobody knows which row, so it may be one that is held."""
+        self.note_write()
+        self.doubts += 1
+
     def rolled_back(self) -> None:
         """To a savepoint, or all the way. Its invalidations stand."""
-        self.rollbacks += 1
+        self.doubts += 1
         self._forget_rows()
 
     def _forget_rows(self) -> None:
@@ -94,7 +102,7 @@ class UnitOfWork:
         return self._held[-1][0].token_near(key) if self._held else None
 
     def hold(self, rows: Held) -> None:
-        self._held.append((rows, self.rollbacks))
+        self._held.append((rows, self.doubts))
 
     def reuse(self, client: Client, key: str, row: Reply, ttl_ms: int | None) -> None:
         seconds = min(ttl_ms or _REUSE_MS, _REUSE_MS) / 1000
@@ -109,20 +117,21 @@ class UnitOfWork:
         needs_redis: bool,
     ) -> Delivery:
         """Opens a change for each key, so that it heals even if this process dies."""
-        self.wrote()
+        self.note_write()
         unopened: dict[str, _Change] = {}
         for key in keys:
             self._rows.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
             change.invalidations.add(options)
             change.write = None
-            if change.token is None:
-                unopened[key] = change
+            if change.token is None and not change.is_opening:
+                unopened[key], change.is_opening = change, True
         soft = options[:2] if options[:1] == (b"SOFT",) else ()
         commands = [(b"CACHE.CHANGING", key, _CHANGE_MS, *soft) for key in unopened]
         replies = await client.router.send_all(io, commands)
         for (key, change), reply in zip(unopened.items(), replies, strict=True):
             client.forget(key)
+            change.is_opening = False
             change.token = reply if isinstance(reply, bytes) else None
         errors = [reply for reply in replies if isinstance(reply, Exception)]
         for error in errors:
@@ -136,21 +145,23 @@ class UnitOfWork:
         self._rows[client.place, key] = row, math.inf
 
     def repeat_at_end(self, client: Client, letter: Letter) -> None:
-        self.wrote()
+        self.note_write()
         self._forget_rows()
         self._broad.append((client, letter))
 
     async def end(self, io: Runtime, commits: bool) -> None:
         """It invalidates after a rollback too, since a commit that raises may have happened."""
-        if not commits:
+        # A task that it started may still be in a transaction of its own, and end it once more.
+        self.has_ended = not self.open_blocks
+        if not (commits and self.has_ended):
             self.rolled_back()
-        self.has_ended = True
+        held, self._held = self._held, []
         letters: dict[Client, list[Letter]] = {}
         for client, letter in self._broad:
             letters.setdefault(client, []).append(letter.again())
         changes = dict(self._changes)
         try:
-            for place, change in self._changes.items():
+            for place, change in list(changes.items()):
                 if await _is_written_through(io, place[1], change):
                     del changes[place]
         finally:
@@ -158,8 +169,9 @@ class UnitOfWork:
                 letters.setdefault(change.client, []).extend(_closing(key, change))
             await _post(io, list(letters.items()))
         # Last, so that the server refuses a row whose key or tag this unit has invalidated.
-        for rows, rollbacks in self._held:
-            await rows.release(io, rollbacks == self.rollbacks)
+        # Of two fills of a key it takes the first, so the newest goes first.
+        for rows, doubts in reversed(held):
+            await rows.release(io, doubts == self.doubts)
 
 
 async def _is_written_through(io: Runtime, key: str, change: _Change) -> bool:

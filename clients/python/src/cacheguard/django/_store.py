@@ -224,7 +224,7 @@ class Store:
 def _note_write() -> None:
     """Django's writes may be of locks, so they never wait for a commit. But it must see them."""
     if unit := current_unit():
-        unit.wrote()
+        unit.note_write()
 
 
 def _running_loop() -> asyncio.AbstractEventLoop | None:

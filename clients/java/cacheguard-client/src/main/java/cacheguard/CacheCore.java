@@ -161,6 +161,9 @@ final class CacheCore<V> {
         if (found != null) {
             if (ask.parent() != null) {
                 ask.parent().inherit(answer.reply().tags());
+                if (answer.reply().isSuspect()) {
+                    ask.parent().distrust();
+                }
             }
             return load == null ? found : new Lookup<>(true, found.value(), load);
         }

@@ -277,7 +277,7 @@ public final class GuardedCache<V> {
     /** Stores a value at once, without jitter, unless the key has a fresh value or null. Returns whether it did. */
     public boolean putIfAbsent(String key, V value, Duration ttl) {
         byte[] bytes = core.encode(key, Objects.requireNonNull(value, "value"));
-        Optional.ofNullable(UnitOfWork.current()).ifPresent(UnitOfWork::wrote);
+        Optional.ofNullable(UnitOfWork.current()).ifPresent(UnitOfWork::noteWrite);
         core.client().invalidator().dropRepeat(key);
         Request write = core.writeOf(key, bytes, ttl, true, List.of()).with("NX");
         if (Futures.join(core.reader().whenCurrent(key, () -> core.router().send(write)))

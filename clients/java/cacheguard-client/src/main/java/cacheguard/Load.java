@@ -101,6 +101,14 @@ public final class Load<V> implements LoadContext {
         }
     }
 
+    /** A part of its result may be old, and so may the results that it is part of. */
+    void distrust() {
+        batch.forEach(Load::doNotCache);
+        if (parent != null) {
+            parent.distrust();
+        }
+    }
+
     CompletableFuture<Optional<Reply>> outcome() {
         return outcome;
     }
@@ -202,7 +210,7 @@ public final class Load<V> implements LoadContext {
                 .thenApply(kept -> {
                     if (kept != row && parent != null) {
                         // Its tags are unknown.
-                        parent.batch.forEach(Load::doNotCache);
+                        parent.distrust();
                     }
                     return kept;
                 });

@@ -1,5 +1,7 @@
 package cacheguard;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import cacheguard.transport.Futures;
 import cacheguard.transport.Node;
 import cacheguard.transport.Request;
@@ -13,11 +15,16 @@ import java.util.concurrent.CompletableFuture;
  */
 record PrefixScan(Router router, Node node, String pattern, Invalidation options) {
     private static final int SCAN_COUNT = 1000;
+    private static final int LONGEST_PATTERN = 1024;
 
     CompletableFuture<Void> run() {
         CompletableFuture<Void> done = new CompletableFuture<>();
-        goOnFrom("0", done);
-        return done;
+        // For the keys that are missing now, and about to be filled with an older row.
+        String voided = pattern.getBytes(UTF_8).length > LONGEST_PATTERN ? "*" : pattern;
+        return router.sendTo(node, Request.keyless("CACHE.VOID").with(voided)).thenCompose(reply -> {
+            goOnFrom("0", done);
+            return done;
+        });
     }
 
     private void goOnFrom(String cursor, CompletableFuture<Void> done) {

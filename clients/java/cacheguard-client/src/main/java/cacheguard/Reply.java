@@ -10,14 +10,21 @@ import java.util.List;
  * @param isAwaited whether others would wait for this lease
  * @param tags the value's, if {@code DETAILS} asked for them
  */
-record Reply(ReadStatus status, byte[] value, byte[] token, long ms, boolean isAwaited, List<String> tags) {
+record Reply(
+        ReadStatus status,
+        byte[] value,
+        byte[] token,
+        long ms,
+        boolean isAwaited,
+        boolean isSuspect,
+        List<String> tags) {
     /** For a caller that loads without the server's leave: in an outage, or after its own change. */
     static final Reply NO_LEASE = new Reply(ReadStatus.LEASE, null, null, 0);
 
     static final Reply NO_ROW = new Reply(ReadStatus.NULL, null, null, 0);
 
     Reply(ReadStatus status, byte[] value, byte[] token, long ms) {
-        this(status, value, token, ms, true, List.of());
+        this(status, value, token, ms, true, false, List.of());
     }
 
     static Reply of(List<Object> elements) {
@@ -43,13 +50,15 @@ record Reply(ReadStatus status, byte[] value, byte[] token, long ms, boolean isA
                 (byte[]) elements.get(2),
                 (Long) elements.get(3),
                 elements.size() == 4 || elements.get(4).equals(1L),
-                elements.size() <= 5
+                elements.size() > 4 && elements.get(5).equals(1L),
+                elements.size() <= 6
                         ? List.of()
-                        : elements.stream().skip(5).map(Request::text).toList());
+                        : elements.stream().skip(6).map(Request::text).toList());
     }
 
     static Reply ofRow(byte[] value, Collection<String> tags) {
-        return new Reply(value == null ? ReadStatus.NULL : ReadStatus.HIT, value, null, 0, true, List.copyOf(tags));
+        return new Reply(
+                value == null ? ReadStatus.NULL : ReadStatus.HIT, value, null, 0, true, false, List.copyOf(tags));
     }
 
     boolean isFresh() {

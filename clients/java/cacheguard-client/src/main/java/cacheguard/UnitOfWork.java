@@ -4,6 +4,7 @@ import cacheguard.transport.Futures;
 import cacheguard.transport.Request;
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.Collections;
 import java.util.HashMap;
 import java.util.HashSet;
 import java.util.LinkedHashMap;
@@ -30,23 +31,29 @@ public final class UnitOfWork {
     /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
     private final List<Supplier<CompletableFuture<Delivery>>> broad = new ArrayList<>();
 
+    /** Whatever their client, since two may reach one server. */
+    private final Set<String> changedKeys = new HashSet<>();
+
     private final Set<Place> leased = new HashSet<>();
     private final List<Held> held = new ArrayList<>();
     private final Map<Place, OwnRow> rows = new HashMap<>();
     private volatile boolean mayWrite;
     private volatile boolean hasEnded;
+    /** Its own block, and those of its savepoints. */
+    private int openBlocks;
+
     private int writes;
-    private int rollbacks;
+    private int doubts;
 
     private record Place(Cacheguard client, String key) {}
 
     /** What only this unit sees. What it has put has no end. */
     private record OwnRow(Reply row, Long untilNanos) {}
 
-    private record Held(byte[] token, int rollbacks, Function<Boolean, CompletableFuture<?>> release) {}
+    private record Held(byte[] token, int doubts, Function<Boolean, CompletableFuture<?>> release) {}
 
     /** A load that overlaps a rise of either may have read what is no longer so. */
-    record Progress(int writes, int rollbacks) {}
+    record Progress(int writes, int doubts) {}
 
     /**
      * Begins the database's transaction, and commits it or throws.
@@ -75,25 +82,34 @@ public final class UnitOfWork {
     private static <T, E extends Exception> T run(Work<T, E> work, boolean writing) throws E {
         UnitOfWork outer = current();
         UnitOfWork unit = outer != null ? outer : new UnitOfWork();
-        unit.mayWrite |= writing;
+        unit.enter(writing);
         T result;
         CURRENT.set(unit);
         try {
             result = work.run(unit);
         } catch (Throwable error) {
-            unit.rolledBack();
-            if (outer == null) {
-                // The work's own error says more.
-                unit.end().exceptionally(failure -> null).join();
-            }
+            // The work's own error says more.
+            unit.leave(outer == null, false).exceptionally(failure -> null).join();
             throw error;
         } finally {
             CURRENT.set(outer);
         }
-        if (outer == null) {
-            Futures.join(unit.end());
-        }
+        Futures.join(unit.leave(outer == null, true));
         return result;
+    }
+
+    private synchronized void enter(boolean writing) {
+        mayWrite |= writing;
+        openBlocks++;
+    }
+
+    /** A loader on another thread may still be in a transaction of its own, and end it once more. */
+    private synchronized CompletableFuture<Void> leave(boolean isOutermost, boolean commits) {
+        hasEnded = --openBlocks == 0;
+        if (!commits || isOutermost && !hasEnded) {
+            rolledBack();
+        }
+        return isOutermost || hasEnded ? end() : CompletableFuture.completedFuture(null);
     }
 
     /** Null outside one. A loader on another thread is part of its caller's. */
@@ -106,6 +122,12 @@ public final class UnitOfWork {
 
     /** Says that it has written to the database. An invalidation or a put says so by itself. */
     public synchronized void wrote() {
+        noteWrite();
+        // Nobody knows which row, so it may be one that is held.
+        doubts++;
+    }
+
+    synchronized void noteWrite() {
         mayWrite = true;
         writes++;
         rows.values().removeIf(row -> row.untilNanos != null);
@@ -113,7 +135,7 @@ public final class UnitOfWork {
 
     /** To a savepoint, or all the way. Its invalidations stand. */
     private synchronized void rolledBack() {
-        rollbacks++;
+        doubts++;
         forgetRows();
     }
 
@@ -142,7 +164,7 @@ public final class UnitOfWork {
         if (own != null && (own.untilNanos == null || own.untilNanos - System.nanoTime() > 0)) {
             return own.row;
         }
-        return broad.isEmpty() && !changes.containsKey(place) ? null : Reply.NO_LEASE;
+        return broad.isEmpty() && !changedKeys.contains(key) ? null : Reply.NO_LEASE;
     }
 
     /** Once it has written, it may hold a row lock that the loader needs. */
@@ -153,7 +175,7 @@ public final class UnitOfWork {
 
     synchronized Progress beginLoad(Cacheguard client, String key) {
         leased.add(new Place(client, key));
-        return new Progress(writes, rollbacks);
+        return new Progress(writes, doubts);
     }
 
     /** For {@code PARENT}, or its next load could wait for a permit that it holds itself. */
@@ -163,7 +185,7 @@ public final class UnitOfWork {
 
     /** A null {@code ttl} is none. */
     synchronized void reuse(Cacheguard client, String key, Reply row, Duration ttl, Progress atStart) {
-        if (atStart.equals(new Progress(writes, rollbacks))) {
+        if (atStart.equals(new Progress(writes, doubts))) {
             Duration time = ttl == null || ttl.compareTo(REUSE) > 0 ? REUSE : ttl;
             rows.put(new Place(client, key), new OwnRow(row, System.nanoTime() + time.toNanos()));
         }
@@ -171,46 +193,55 @@ public final class UnitOfWork {
 
     /** {@code release} is told whether the row was committed. */
     synchronized void hold(byte[] token, Progress atStart, Function<Boolean, CompletableFuture<?>> release) {
-        if (hasEnded || atStart.rollbacks != rollbacks) {
-            release.apply(atStart.rollbacks == rollbacks);
+        if (hasEnded || atStart.doubts != doubts) {
+            release.apply(atStart.doubts == doubts);
         } else {
-            held.add(new Held(token, rollbacks, release));
+            held.add(new Held(token, doubts, release));
         }
     }
 
     /** For a put, {@code write} is what to store at the commit. Otherwise it and {@code row} are null. */
     synchronized CompletableFuture<Delivery> change(
             Cacheguard client, String key, Invalidation options, OnOutage onOutage, Request write, Reply row) {
-        wrote();
+        noteWrite();
         Place place = new Place(client, key);
+        changedKeys.add(key);
         rows.compute(place, (it, before) -> row == null ? null : new OwnRow(row, null));
         return changes.computeIfAbsent(place, it -> new KeyChange(client, key))
                 .open(options, write)
                 .handle((opened, error) -> {
                     if (error != null
                             && !(onOutage == OnOutage.LOAD && Futures.cause(error) instanceof OutageException)) {
+                        forget(place);
                         throw Futures.rethrow(error);
                     }
                     return error == null ? Delivery.SENT : Delivery.QUEUED;
                 });
     }
 
+    private synchronized void forget(Place place) {
+        rows.remove(place);
+        changes.get(place).dropWrite();
+    }
+
     synchronized void repeatAtEnd(Supplier<CompletableFuture<Delivery>> invalidation) {
-        wrote();
+        noteWrite();
         forgetRows();
         broad.add(invalidation);
     }
 
     /** It invalidates after a rollback too, since a commit that throws may have happened. */
     private synchronized CompletableFuture<Void> end() {
-        hasEnded = true;
-        int atEnd = rollbacks;
-        List<Held> loaded = List.copyOf(held);
+        int atEnd = doubts;
+        List<Held> loaded = new ArrayList<>(held);
+        // Of two fills of a key the server takes the first, so the newest goes first.
+        Collections.reverse(loaded);
+        held.clear();
         List<Supplier<CompletableFuture<Delivery>>> repeats = List.copyOf(broad);
         CompletableFuture<Void> closed = each(List.copyOf(changes.values()), KeyChange::close);
         CompletableFuture<Void> repeated = after(closed, () -> each(repeats, Supplier::get));
         // Last, so that the server refuses a row whose key or tag this unit has invalidated.
-        return after(repeated, () -> each(loaded, row -> row.release.apply(row.rollbacks == atEnd)));
+        return after(repeated, () -> each(loaded, row -> row.release.apply(row.doubts == atEnd)));
     }
 
     private static <T> CompletableFuture<Void> each(List<T> all, Function<T, CompletableFuture<?>> step) {
