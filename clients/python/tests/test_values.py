@@ -128,7 +128,9 @@ def test_a_hit_is_one_bare_command(face, server):
     with server.client.monitor() as monitor:
         cache.get_or_load("goods:1", no_query)
         cache.get_or_load_many(KEYS[:2], no_query)
-        seen = [monitor.next_command()["command"] for _ in range(2)]
+        # Any client that has lately invalidated sends HELLO now and then.
+        sent = (each["command"] for each in monitor.listen() if each["command"] != "CACHE.HELLO")
+        seen = [next(sent), next(sent)]
     assert seen == ["CACHE.READ goods:1", "CACHE.MGET goods:0 goods:1"]
 
 

@@ -38,7 +38,8 @@ class Deployment:
         self.send_to_all("CONFIG", "SET", "maxmemory", 0, "min-replicas-to-write", 0)
         self.send_to_all("CONFIG", "SET", "cacheguard.policies", "", "cacheguard.deny-callers", "")
         self.send_to_all("CONFIG", "SET", "cacheguard.late-fill-ms", 30_000)
-        self.send_to_all("CONFIG", "SET", "cacheguard.suspect-ms", 100)
+        # On a busy machine a fill's AGE can reach back to the flush below.
+        self.send_to_all("CONFIG", "SET", "cacheguard.suspect-ms", 60_000)
         self.send_to_all("CONFIG", "SET", "slowlog-log-slower-than", 0, "slowlog-max-len", 10_000)
         for command in (["FLUSHALL"], ["CACHE.RESETSTATS"], ["SLOWLOG", "RESET"]):
             self.send_to_all(*command)

@@ -47,7 +47,6 @@ export class Query<V> {
   readonly #writes = this.#unit?.writes;
   readonly #doubts = this.#unit?.doubts;
   readonly #started = performance.now();
-  #isOverdue = false;
   #stopExtending: () => void;
 
   constructor(
@@ -125,13 +124,16 @@ export class Query<V> {
     return this.isAwaited ? this.#parent : undefined;
   }
 
+  get #isOverdue(): boolean {
+    return performance.now() - this.#started >= this.cache.options.maxLoadMs;
+  }
+
   #extendLater(): () => void {
     const leased = this.loads.filter(({ grant }) => grant.token !== null);
     const leaseMs = leased.reduce((ms, { grant }) => Math.min(ms, grant.ms), 3_000);
     return after(leaseMs / 3, () => {
       // Without a limit, a loader that hangs would keep its keys and its permit for ever.
-      if (performance.now() - this.#started >= this.cache.options.maxLoadMs) {
-        this.#isOverdue = true;
+      if (this.#isOverdue) {
         for (const load of this.loads) load.handOver();
         return;
       }

@@ -58,7 +58,6 @@ class Query(Controls):
         self._ttl_ms = ttl_ms
         self._pid = os.getpid()
         self._started = time.monotonic()
-        self._is_overdue = False
         self._fills_taken = 0
         self._held: list[_Fill] = []
         self._unit = unit = current_unit()
@@ -100,6 +99,10 @@ class Query(Controls):
         finally:
             RUNNING.reset(before)
 
+    @property
+    def _is_overdue(self) -> bool:
+        return time.monotonic() - self._started >= self._options.max_load_ms / 1000
+
     def _extend_later(self) -> None:
         lease_ms = min((load.lease_ms for load in self.loads.values() if load.token), default=3000)
         self._stop_timer = self._client.timers.after(lease_ms / 3000, self._extend)
@@ -108,8 +111,7 @@ class Query(Controls):
         if self.has_ended:
             return
         # Without a limit, a loader that hangs would keep its keys and its permit for ever.
-        if time.monotonic() - self._started >= self._options.max_load_ms / 1000:
-            self._is_overdue = True
+        if self._is_overdue:
             for load in self.loads.values():
                 load.hand_over()
             return

@@ -50,7 +50,6 @@ public final class Load<V> implements LoadContext {
     private volatile List<? extends Load<?>> batch = List.of(this);
     private volatile Duration ttl;
     private volatile boolean isUncacheable;
-    private volatile boolean isOverdue;
     private volatile boolean hasItsRow;
     private final AtomicBoolean hasReleasedWaiters = new AtomicBoolean();
 
@@ -113,12 +112,15 @@ public final class Load<V> implements LoadContext {
         return outcome;
     }
 
+    private boolean isOverdue() {
+        return System.nanoTime() - startedNanos >= Futures.nanos(cache.options().maxLoad());
+    }
+
     private void extend() {
         // Without a limit, a loader that hangs would keep its key and its permit for ever.
-        if (System.nanoTime() - startedNanos < Futures.nanos(cache.options().maxLoad())) {
+        if (!isOverdue()) {
             isCurrent();
         } else {
-            isOverdue = true;
             extender.cancel(false);
             outcome.complete(Optional.empty());
         }
@@ -195,7 +197,12 @@ public final class Load<V> implements LoadContext {
     private Fill fillOf(Reply row) {
         Request write = cache.writeOf(key, row.value(), ttl, false, row.tags());
         return new Fill(
-                cache.client(), key, write, unit == null ? startedNanos : unit.startedNanos(), unit != null, isOverdue);
+                cache.client(),
+                key,
+                write,
+                unit == null ? startedNanos : unit.startedNanos(),
+                unit != null,
+                isOverdue());
     }
 
     /** Without a lease nothing shows that the row is still current, so it isn't stored. */
