@@ -40,7 +40,8 @@ export class UnitOfWork {
   readonly #broad: [Client, Letter][] = [];
   readonly #leased = new Set<string>();
   readonly #held: [rows: Held, doubts: number][] = [];
-  /** What only this unit sees, and until when. What it has put has no end. */
+  /** What only this unit sees: its puts, and until some time what it has loaded. */
+  readonly #puts = new Map<string, Reply>();
   readonly #rows = new Map<string, [row: Reply, until: number]>();
 
   constructor(public mayWrite: boolean) {}
@@ -48,7 +49,7 @@ export class UnitOfWork {
   noteWrite(): void {
     this.mayWrite = true;
     this.writes++;
-    for (const [place, [, until]] of this.#rows) if (until < Infinity) this.#rows.delete(place);
+    this.#rows.clear();
   }
 
   /** Nobody knows which row, so it may be one that is held. */
@@ -75,7 +76,7 @@ export class UnitOfWork {
 
   ownRow(client: Client, key: string): Reply | undefined {
     const [row, until = 0] = this.#rows.get(client.place + key) ?? [];
-    return performance.now() < until ? row : undefined;
+    return performance.now() < until ? row : this.#puts.get(client.place + key);
   }
 
   /** Once it has written, it may hold a row lock that the loader needs. */
@@ -115,8 +116,8 @@ export class UnitOfWork {
     this.#changes.set(place, change);
     change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
     change.write = put?.write;
-    if (put) this.#rows.set(place, [put.row, Infinity]);
-    else this.#rows.delete(place);
+    if (put) this.#puts.set(place, put.row);
+    else this.#puts.delete(place);
     const soft = options[0] === "SOFT" ? options.slice(0, 2) : [];
     change.token ??= client.router.send(["CACHE.CHANGING", key, CHANGE_MS, ...soft]).then(String);
     try {
@@ -126,7 +127,7 @@ export class UnitOfWork {
       change.token = undefined;
       if (!needsRedis && isOutage(error)) return "queued";
       change.write = undefined;
-      this.#rows.delete(place);
+      this.#puts.delete(place);
       throw error;
     } finally {
       client.forget(key);
@@ -156,6 +157,7 @@ export class UnitOfWork {
   }
 
   #forgetRows(): void {
+    this.#puts.clear();
     this.#rows.clear();
     for (const change of this.#changes.values()) change.write = undefined;
   }

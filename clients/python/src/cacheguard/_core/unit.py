@@ -1,6 +1,5 @@
 """A unit of work: what one database transaction has done to the caches, until it ends."""
 
-import math
 import time
 from collections.abc import Awaitable, Sequence
 from contextvars import ContextVar
@@ -53,13 +52,14 @@ class UnitOfWork:
         self._broad: list[tuple[Client, Letter]] = []
         self._leased: set[_Place] = set()
         self._held: list[tuple[Held, int]] = []
-        #: What only this unit sees, and until when. What it has put has no end.
+        #: What only this unit sees: its puts, and until some time what it has loaded.
+        self._puts: dict[_Place, Reply] = {}
         self._rows: dict[_Place, tuple[Reply, float]] = {}
 
     def note_write(self) -> None:
         self.may_write = True
         self.writes += 1
-        self._rows = {place: row for place, row in self._rows.items() if row[1] == math.inf}
+        self._rows = {}
 
     def wrote(self) -> None:
         """Nobody knows which row, so it may be one that is held."""
@@ -72,9 +72,9 @@ class UnitOfWork:
         self._forget_rows()
 
     def _forget_rows(self) -> None:
-        self._rows = {}
-        for change in self._changes.values():
-            change.write = None
+        for place in self._puts:
+            self._changes[place].write = None
+        self._puts, self._rows = {}, {}
 
     @property
     def sees_the_cache(self) -> bool:
@@ -87,7 +87,7 @@ class UnitOfWork:
 
     def own_row(self, client: Client, key: str) -> Reply | None:
         row, until = self._rows.get((client.place, key), (None, 0))
-        return row if time.monotonic() < until else None
+        return row if time.monotonic() < until else self._puts.get((client.place, key))
 
     def patience(self, client: Client, key: str) -> Patience:
         """Once it has written, it may hold a row lock that the loader needs."""
@@ -120,7 +120,7 @@ class UnitOfWork:
         self.note_write()
         unopened: dict[str, _Change] = {}
         for key in keys:
-            self._rows.pop((client.place, key), None)
+            self._puts.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
             change.invalidations.add(options)
             change.write = None
@@ -142,7 +142,7 @@ class UnitOfWork:
     def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
         """For a key that it is changing."""
         self._changes[client.place, key].write = write
-        self._rows[client.place, key] = row, math.inf
+        self._puts[client.place, key] = row
 
     def repeat_at_end(self, client: Client, letter: Letter) -> None:
         self.note_write()

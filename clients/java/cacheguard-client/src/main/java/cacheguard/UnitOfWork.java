@@ -36,6 +36,7 @@ public final class UnitOfWork {
 
     private final Set<Place> leased = new HashSet<>();
     private final List<Held> held = new ArrayList<>();
+    private final Map<Place, Reply> puts = new HashMap<>();
     private final Map<Place, OwnRow> rows = new HashMap<>();
     private volatile boolean mayWrite;
     private volatile boolean hasEnded;
@@ -47,8 +48,8 @@ public final class UnitOfWork {
 
     private record Place(Cacheguard client, String key) {}
 
-    /** What only this unit sees. What it has put has no end. */
-    private record OwnRow(Reply row, Long untilNanos) {}
+    /** What it has loaded, and may reuse. */
+    private record OwnRow(Reply row, long untilNanos) {}
 
     private record Held(byte[] token, int doubts, Function<Boolean, CompletableFuture<?>> release) {}
 
@@ -130,7 +131,7 @@ public final class UnitOfWork {
     synchronized void noteWrite() {
         mayWrite = true;
         writes++;
-        rows.values().removeIf(row -> row.untilNanos != null);
+        rows.clear();
     }
 
     /** To a savepoint, or all the way. Its invalidations stand. */
@@ -140,6 +141,7 @@ public final class UnitOfWork {
     }
 
     private void forgetRows() {
+        puts.clear();
         rows.clear();
         changes.values().forEach(KeyChange::dropWrite);
     }
@@ -161,8 +163,11 @@ public final class UnitOfWork {
     synchronized Reply answer(Cacheguard client, String key, boolean mayReuse) {
         Place place = new Place(client, key);
         OwnRow own = mayReuse ? rows.get(place) : null;
-        if (own != null && (own.untilNanos == null || own.untilNanos - System.nanoTime() > 0)) {
+        if (own != null && own.untilNanos - System.nanoTime() > 0) {
             return own.row;
+        }
+        if (mayReuse && puts.containsKey(place)) {
+            return puts.get(place);
         }
         return broad.isEmpty() && !changedKeys.contains(key) ? null : Reply.NO_LEASE;
     }
@@ -206,7 +211,7 @@ public final class UnitOfWork {
         noteWrite();
         Place place = new Place(client, key);
         changedKeys.add(key);
-        rows.compute(place, (it, before) -> row == null ? null : new OwnRow(row, null));
+        puts.compute(place, (it, before) -> row);
         return changes.computeIfAbsent(place, it -> new KeyChange(client, key))
                 .open(options, write)
                 .handle((opened, error) -> {
@@ -220,7 +225,7 @@ public final class UnitOfWork {
     }
 
     private synchronized void forget(Place place) {
-        rows.remove(place);
+        puts.remove(place);
         changes.get(place).dropWrite();
     }
 
