@@ -69,7 +69,10 @@ public final class CacheBuilder<V> {
         return this;
     }
 
-    /** Gives no jitter to what is put, but only to what is loaded. It is for a cache that also keeps codes or locks. */
+    /**
+     * Gives no jitter to what is put, but only to what is loaded. It is for a cache that also keeps codes or locks, so
+     * its invalidations of keys aren't repeated after a failover either.
+     */
     public CacheBuilder<V> exactPuts() {
         hasExactPuts = true;
         return this;
