@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use cacheguard_core::cache::decision::{self, Outcome, ShedCause};
+use cacheguard_core::cache::decision::{Outcome, ShedCause};
+use cacheguard_core::cache::state::Content;
 use cacheguard_core::cache::token::Token;
 use cacheguard_core::limits::policy::Scope;
 use cacheguard_core::monitoring::stats::Counter;
@@ -26,9 +27,8 @@ impl Details {
     #[cold]
     pub fn of_key(key: &CacheKey<Read>, now: Time) -> Self {
         // A null doesn't record that it is suspect, so any that is about to end counts as one.
-        let is_brief_null = key.state(now).is_ok_and(|state| {
-            matches!(decision::peek(state.content), Outcome::Null { until } if until.left(now) <= SUSPECT_MS.millis())
-        });
+        let is_brief_null =
+            matches!(key.content(now), Content::Null { until } if until.left(now) <= SUSPECT_MS.millis());
         Self { is_awaited: false, is_suspect: key.is_suspect() || is_brief_null, tags: key.tags(now).into() }
     }
 

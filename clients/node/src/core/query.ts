@@ -231,8 +231,9 @@ export class Query<V> {
       // Its token may only have run out. A new one will do, with the row's age.
       const group = this.loads[0]?.grant.token ?? load.grant.token;
       const sent = await client.tell(["CACHE.GETORMARK", load.key, "HEDGE", "1", "GROUP", group]);
-      if (sent && isGrant(parseReply(sent))) {
-        const late = new Load(load.key, parseReply(sent));
+      const reply = sent ? parseReply(sent) : undefined;
+      if (reply && isGrant(reply)) {
+        const late = new Load(load.key, reply);
         await client.tell(late.fill(write, this.#unit?.started ?? this.#started));
       }
     }

@@ -34,7 +34,7 @@ export function isGrant({ status }: Reply): boolean {
   return status === "lease" || status === "refresh";
 }
 
-/** `wait`, `shed`, `denied`, a `miss` from CACHE.GET, and any status that a later release adds. */
+/** `wait`, `shed`, `denied`, and any status that a later release adds. */
 export function isRefusal(reply: Reply): boolean {
   return !isFresh(reply) && !isGrant(reply) && reply.status !== "stale";
 }

@@ -59,11 +59,8 @@ class Options(Generic[V]):
     refresh_in_background: bool = True
 
     def check(self) -> None:
-        for least, names in enumerate(
-            [("wait_ms", "retry_ms"), ("ttl_ms", "null_ttl_ms", "lease_ms")]
-        ):
-            given = {name: value for name in names if (value := getattr(self, name)) is not None}
-            check_whole(least, **given)
+        check_whole(0, **self._given("wait_ms", "retry_ms"))
+        check_whole(1, **self._given("ttl_ms", "null_ttl_ms", "lease_ms"))
         check_whole(1, max_load_ms=self.max_load_ms, local_max_age_ms=self.local_max_age_ms)
         check_whole(0, stale_ms=self.stale_ms, refresh_ms=self.refresh_ms)
         check_whole(0, soft_ms=self.soft_ms, lag_ms=self.lag_ms, local_entries=self.local_entries)
@@ -79,6 +76,9 @@ class Options(Generic[V]):
             raise ValueError('on_outage must be "raise" or "load"')
         if not (hasattr(self.codec, "encode") and hasattr(self.codec, "decode")):
             raise TypeError("codec must have an encode and a decode method, as cacheguard.JSON has")
+
+    def _given(self, *names: str) -> dict[str, object]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def of_read(self, ttl_ms: int | None) -> tuple[Argument, ...]:
         lease = () if self.lease_ms is None else (b"LEASE", self.lease_ms)

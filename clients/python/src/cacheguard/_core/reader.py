@@ -106,11 +106,12 @@ class Reader:
     async def _ask_locally(self, io: Runtime, keys: Sequence[str], ask: Ask) -> Answers:
         client, unit = self._client, current_unit()
         answers: Answers = {}
-        for key in keys if unit is not None else ():
-            if unit and key not in ask.discards and (row := unit.own_row(client, key)):
-                answers[key] = row
-            elif unit and unit.has_changed(client, key):
-                answers[key] = without_lease(key)
+        if unit is not None:
+            for key in keys:
+                if key not in ask.discards and (row := unit.own_row(client, key)):
+                    answers[key] = row
+                elif unit.has_changed(client, key):
+                    answers[key] = without_lease(key)
         has_failed = False
         for key in [key for key in keys if key not in answers] if client.outbox.size else ():
             try:

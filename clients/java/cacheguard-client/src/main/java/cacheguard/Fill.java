@@ -32,8 +32,9 @@ record Fill(
     /** Its token may only have run out. A new one will do, with the row's age. */
     private CompletableFuture<?> sendLate() {
         return client.tell(key, Request.on("CACHE.GETORMARK", key).with("HEDGE", 1, "GROUP", "cacheguard:late"))
-                .thenCompose(reply -> reply != null && Reply.of(reply).isGrant()
-                        ? client.tell(key, under(Reply.of(reply).token(), System.nanoTime(), true))
+                .thenApply(elements -> elements == null ? null : Reply.of(elements))
+                .thenCompose(reply -> reply != null && reply.isGrant()
+                        ? client.tell(key, under(reply.token(), System.nanoTime(), true))
                         : CompletableFuture.completedFuture(null));
     }
 

@@ -44,16 +44,21 @@ record Reply(
                     // Any status that a later release adds is to be treated like this one.
                     default -> ReadStatus.SHED;
                 };
+        byte[] value = (byte[]) elements.get(1);
+        byte[] token = (byte[]) elements.get(2);
+        long ms = (Long) elements.get(3);
+        if (elements.size() == 4) {
+            return new Reply(status, value, token, ms);
+        }
+        List<String> tags = elements.stream().skip(6).map(Request::text).toList();
         return new Reply(
                 status,
-                (byte[]) elements.get(1),
-                (byte[]) elements.get(2),
-                (Long) elements.get(3),
-                elements.size() == 4 || elements.get(4).equals(1L),
-                elements.size() > 4 && elements.get(5).equals(1L),
-                elements.size() <= 6
-                        ? List.of()
-                        : elements.stream().skip(6).map(Request::text).toList());
+                value,
+                token,
+                ms,
+                elements.get(4).equals(1L),
+                elements.get(5).equals(1L),
+                tags);
     }
 
     static Reply ofRow(byte[] value, Collection<String> tags) {
