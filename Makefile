@@ -81,8 +81,10 @@ test-java: module ## Run the tests of the Java libraries and the shop
 test-spec: module ## Run the libraries' shared scenarios
 	@scripts/setup.sh server java openssl
 	$(MAVEN) -Ptests -DskipTests --projects :cacheguard-client-tests --also-make package
+	$(MAVEN)/tests/lettuce
+	$(MAVEN)/tests/lettuce -Pnewest
 	@$(MAKE) --no-print-directory -C clients/node compile
-	@$(MAKE) --no-print-directory -C clients/python spec
+	@VALKEY_SERVER=$$(scripts/server-path.sh valkey-server=9.1) $(MAKE) --no-print-directory -C clients/python spec
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git openssl

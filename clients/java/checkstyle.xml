@@ -5,7 +5,7 @@
   <!-- Only the libraries' public API must have Javadoc. -->
   <module name="SuppressionSingleFilter">
     <property name="checks" value="MissingJavadoc"/>
-    <property name="files" value="[/\\](transport|tests|benchmark|spring-shop)[/\\]"/>
+    <property name="files" value="[/\\](internal|tests|benchmark|spring-shop)[/\\]"/>
   </module>
   <module name="TreeWalker">
     <module name="MissingJavadocType"/>

@@ -46,7 +46,7 @@
           <configuration>
             <parameters>true</parameters>
             <compilerArgs>
-              <arg>-Xlint:all,-processing,-classfile,-path,-try</arg>
+              <arg>-Xlint:all,-processing,-classfile,-path,-try,-module,-requires-automatic,-requires-transitive-automatic,-exports</arg>
               <arg>-Werror</arg>
             </compilerArgs>
           </configuration>

@@ -1,4 +1,6 @@
 PYTHON := .venv/bin/python
+# The oldest that pyproject.toml accepts, and the oldest that can keep a local level.
+OLD_REDIS_PYS := 4.6 5.1
 
 .PHONY: test spec lint bench
 
@@ -20,4 +22,7 @@ bench: .venv/installed
 	@../../scripts/setup.sh python
 	python3 -m venv .venv
 	$(PYTHON) -m pip install --quiet --disable-pip-version-check -r requirements-dev.txt --editable .
+	set -e; for old in $(OLD_REDIS_PYS); do \
+	    $(PYTHON) -m pip install --quiet --disable-pip-version-check --no-deps --upgrade --target .venv/redis-$$old redis==$$old; \
+	done
 	@touch $@

@@ -11,6 +11,7 @@ import type { Delivery } from "./core/outbox.js";
 import { readPage } from "./core/page.js";
 import { replyOfRow } from "./core/reply.js";
 import type { Stats } from "./core/stats.js";
+import { currentScope } from "./core/scope.js";
 import { currentUnit } from "./core/unit.js";
 import { invalidateBroadly, lettersTo, putNow } from "./core/writes.js";
 import type { Unavailable } from "./errors.js";
@@ -109,7 +110,11 @@ export class Cache<V = string> {
     const names = (typeof keys === "object" ? [...keys] : [keys]).map(checkKey);
     return this.#invalidate(options, async (client, how) => {
       const unit = currentUnit();
-      if (!unit) return client.declare(lettersTo(names, how));
+      if (!unit) {
+        const delivery = await client.declare(lettersTo(names, how));
+        for (const key of names) currentScope()?.noteInvalidation(client.place + key);
+        return delivery;
+      }
       const needsRedis = this.core.options.onOutage !== "load";
       const opened = await Promise.all(
         names.map((key) => unit.change(client, key, how, needsRedis)),

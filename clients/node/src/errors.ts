@@ -1,4 +1,4 @@
-// The library's own errors. A server's error reply, and a loader's error, reach the caller unchanged.
+// The library's own errors. A server's other errors, and a loader's error, reach the caller unchanged.
 
 /** The base of them all. */
 export class CacheguardError extends Error {}
@@ -22,7 +22,7 @@ export class Unavailable extends CacheguardError {
   }
 }
 
-/** Redis can't be reached, or has gone silent. */
+/** Redis can't be reached, has gone silent or can't serve just now. */
 export class RedisDown extends CacheguardError {
   override readonly name = "RedisDown";
 }

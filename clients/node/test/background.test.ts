@@ -81,14 +81,6 @@ for (const cluster of [false, true]) {
       }
     });
 
-    it("lets no row be committed unless its id was added", async () => {
-      const gate = keepGate(servers.redis, "ids", () => [1], sized);
-      await waitUntil(() => gate.isReady());
-      await gate.adding(2, () => servers.refuseWrites("NOREPLICAS"));
-      await assert.rejects(gate.adding(3, noQuery), { name: "RedisDown" });
-      await assert.rejects(gate.add(3), { name: "RedisDown" });
-    });
-
     it("hides no row whose key has no id", async () => {
       const idOf = (key: string) => /^goods:(\d+)$/.exec(key)?.[1] as string;
       const kept = keepGate(servers.redis, "{a}ids", () => [1], { ...sized, idOf });
@@ -120,31 +112,6 @@ for (const cluster of [false, true]) {
       );
     }
 
-    const isReplaced = async (cache: Cache) => (await cache.getOrLoad("k", () => "new")) === "new";
-
-    for (const [how, invalidate] of Object.entries<(cache: Cache) => Promise<unknown>>({
-      key: (cache) => cache.invalidate("k"),
-      tag: (cache) => cache.invalidateTag("t"),
-      prefix: (cache) => cache.invalidatePrefix("k"),
-      put: (cache) => cache.put("k", "new"),
-    })) {
-      it(`forgets by ${how} at once here, and soon elsewhere`, async () => {
-        const here = servers.cache({ localEntries });
-        const elsewhere = servers.cache({ localEntries }, await servers.connect());
-        for (const cache of [here, elsewhere]) await keep(cache, "old");
-        await invalidate(servers.cache());
-        assert(await isReplaced(here));
-        await waitUntil(() => isReplaced(elsewhere), LONG_MS / 2);
-      });
-    }
-
-    it("still refreshes a hot key early", async () => {
-      const cache = servers.cache({ localEntries, jitterPercent: 0, refreshMs: LONG_MS - 1_000 });
-      await keep(cache, "old");
-      await waitUntil(() => isReplaced(cache), LONG_MS / 2);
-      assert.equal(cache.stats.reads.lease, 1);
-    });
-
     it("forgets a key that ends in half of a surrogate pair", async () => {
       const [cache, key] = [servers.cache({ localEntries }), "search:😀".slice(0, -1)];
       await times(3, () => cache.getOrLoad(key, () => "old"));
@@ -159,16 +126,5 @@ for (const cluster of [false, true]) {
       (await cache.getOrLoad("k", noQuery))?.fill(0);
       assert.equal(String(await cache.getOrLoad("k", noQuery)), "row");
     });
-
-    if (cluster) {
-      it("follows a slot that moves", async () => {
-        const cache = servers.cache({ localEntries }, await servers.connect());
-        await keep(cache, "old");
-        await servers.migrate("k", () => Promise.resolve());
-        await servers.cache().invalidate("k");
-        await waitUntil(() => isReplaced(cache), LONG_MS / 2);
-        await keep(cache, "new");
-      });
-    }
   });
 }

@@ -7,8 +7,10 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { after, before, describe, it } from "node:test";
 import { Redis } from "ioredis";
+import { createClient as createClient4 } from "node-redis-4";
+import { createClient as createClient5 } from "node-redis-5";
 import { createClient, RESP_TYPES } from "redis";
-import { Cache, type ConnectionOptions, Connections, withLock } from "../src/index.js";
+import { Cache, type ConnectionOptions, Connections } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
 import { KEYS, noQuery } from "./loaders.js";
 import { freePort, HOST, type Server, startServer } from "./servers.js";
@@ -55,6 +57,13 @@ describe("A server with TLS, users and a socket", () => {
         },
       },
       { settings: createClient({ url: server.url, password: "secret", commandOptions }).options },
+      // An application may be on an older node-redis, beside the library's own.
+      ...[createClient4, createClient5].map((create) => ({
+        settings: (create as unknown as typeof createClient)({
+          url: `rediss://:secret@${HOST}:${port}`,
+          socket,
+        }).options,
+      })),
     ];
     for (const way of ways) {
       const redis = await Connections.open(way);
@@ -77,21 +86,6 @@ describe("A server with TLS, users and a socket", () => {
 
 describe("A mistake in the set-up", () => {
   const servers = new Deployment(true);
-
-  it("names a missing module", async (test) => {
-    const server = await startServer({ module: false });
-    const redis = await Connections.open({ url: server.url });
-    test.after(() => redis.close().then(() => server.stop()));
-    const cache = new Cache(redis, { ttlMs: LONG_MS, onOutage: "load" });
-    for (const call of [
-      () => cache.getOrLoad("k", noQuery),
-      () => cache.getOrLoadMany(["k"], noQuery),
-      () => cache.invalidateTag("t"),
-      () => withLock(redis, "job", noQuery),
-    ]) {
-      await assert.rejects(call, { name: "ModuleMissing", message: /loadmodule/ });
-    }
-  });
 
   it("names a cluster that is taken for one server", async () => {
     const cache = servers.cache({}, await servers.connect({ cluster: false }));

@@ -1,8 +1,6 @@
 // What the tests do to the servers, whether there is one or a cluster.
 
 import assert from "node:assert/strict";
-import { mkdir } from "node:fs/promises";
-import { join } from "node:path";
 import { after, afterEach, before, beforeEach } from "node:test";
 import { Cache, type CacheOptions, type ConnectionOptions, Connections } from "../src/index.js";
 import { Proxy } from "./proxy.js";
@@ -129,46 +127,8 @@ export class Deployment {
     return waitUntil(async () => (await this.stat(name)) === value);
   }
 
-  async refuseWrites(error: string): Promise<void> {
-    for (const node of this.#nodes) {
-      // A replica of itself never syncs, so it keeps its data.
-      if (error === "READONLY") await node.send("REPLICAOF", HOST, node.port);
-      if (error === "NOREPLICAS") await node.send("CONFIG", "SET", "min-replicas-to-write", 1);
-      if (error === "OOM") await node.send("CONFIG", "SET", "maxmemory", 1);
-      if (error === "MISCONF") {
-        // A snapshot can't be renamed over a directory.
-        await mkdir(join(node.directory, "dump.rdb"), { recursive: true });
-        await node.send("CONFIG", "SET", "save", "3600 1000000");
-        await node.send("BGSAVE");
-        await waitUntil(async () =>
-          String(await node.send("INFO")).includes("rdb_last_bgsave_status:err"),
-        );
-      }
-    }
-  }
-
-  /** Moves the key's slot to the other node. Its keys go after `meanwhile`. */
-  async migrate(key: string, meanwhile: () => Promise<void>): Promise<void> {
-    const slot = Number(await this.#node(0).send("CLUSTER", "KEYSLOT", key));
-    const [one, other] = [this.#node(0), this.#node(1)];
-    const ranges = (await one.send("CLUSTER", "SLOTS")) as [number, number, [string, number]][];
-    const owner = ranges.find(([first, last]) => first <= slot && slot <= last)?.[2][1];
-    const [source, target] = owner === one.port ? [one, other] : [other, one];
-    const targetId = String(await target.send("CLUSTER", "MYID"));
-    await target.send(
-      "CLUSTER",
-      "SETSLOT",
-      slot,
-      "IMPORTING",
-      String(await source.send("CLUSTER", "MYID")),
-    );
-    await source.send("CLUSTER", "SETSLOT", slot, "MIGRATING", targetId);
-    await meanwhile();
-    for (const name of (await source.send("CLUSTER", "GETKEYSINSLOT", slot, 1000)) as string[]) {
-      await source.send("MIGRATE", HOST, target.port, name, 0, LONG_MS);
-    }
-    for (const node of [target, source])
-      await node.send("CLUSTER", "SETSLOT", slot, "NODE", targetId);
+  async refuseWrites(): Promise<void> {
+    await this.sendToAll("CONFIG", "SET", "min-replicas-to-write", 1);
   }
 
   #node(index: number): Server {

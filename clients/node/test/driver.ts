@@ -4,8 +4,10 @@ import { EventEmitter, on } from "node:events";
 import { createInterface } from "node:readline";
 import { Cache, CacheguardError, type CacheOptions, Connections } from "../src/index.js";
 import { currentLoad, keepGate, type Transaction, transaction } from "../src/index.js";
-import { Unavailable, withLock } from "../src/index.js";
-import { isOutage } from "../src/transport/commands.js";
+import { type KeptGate, type Lock, Unavailable, withLock } from "../src/index.js";
+import * as plain from "../src/core/plain.js";
+import { RequestScope, scopes } from "../src/core/scope.js";
+import type { ConnectionOptions } from "../src/index.js";
 
 interface Order {
   caller: string;
@@ -18,8 +20,12 @@ interface Order {
 }
 
 const FAILURE = new Error("Failure");
+const ANSWER = new Error("Answer");
 const codec = {
-  encode: (row: string) => row,
+  encode(row: string) {
+    if (row === "unencodable") throw new Error("It can't be encoded");
+    return row;
+  },
   decode(data: Buffer) {
     if (data.toString() === "undecodable") throw new Error("It can't be decoded");
     return data.toString();
@@ -27,6 +33,7 @@ const codec = {
 };
 const connections = new Map<string, Connections>();
 const caches = new Map<string, Cache>();
+const gates = new Map<string, KeptGate>();
 const callers = new Map<string, Caller>();
 
 function kept<T>(all: Map<string, T>, name: string, make: () => T): T {
@@ -35,37 +42,57 @@ function kept<T>(all: Map<string, T>, name: string, make: () => T): T {
   return one;
 }
 
-function redisFor({ process, url, cluster, sentinel }: Order): Connections {
-  const onError = () => undefined;
-  return kept(connections, process, () => new Connections({ url, cluster, sentinel, onError }));
+function rowOf(word: string): string | null {
+  if (word === "fails") throw FAILURE;
+  return word === "null" ? null : word;
+}
+
+function optionsOf({ options }: Order) {
+  const entries = Object.entries(options).map(([name, text]) => [
+    name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
+    /^(\d+|false)$/.test(text) ? (JSON.parse(text) as unknown) : text,
+  ]);
+  return Object.fromEntries(entries) as CacheOptions & ConnectionOptions;
+}
+
+function redisFor(order: Order): Connections {
+  const { url, cluster, sentinel } = order;
+  const { timeoutMs, maxWaiters, maxQueued } = optionsOf(order);
+  const options = { url, cluster, sentinel, timeoutMs, maxWaiters, maxQueued, onError: () => null };
+  return kept(connections, order.process, () => new Connections(options));
+}
+
+function gateFor(order: Order): KeptGate {
+  const { gate: id = "", gate_key: key = "ids" } = order.options;
+  const sized = { expectedIds: 1_000 };
+  return kept(gates, order.process, () => keepGate(redisFor(order), key, () => [id], sized));
 }
 
 function cacheFor(order: Order): Cache {
   return kept(caches, JSON.stringify([order.process, order.options]), () => {
     const redis = redisFor(order);
-    const options = Object.entries(order.options).map(([name, text]) => [
-      name.replace(/_(.)/g, (_, letter: string) => letter.toUpperCase()),
-      name === "gate"
-        ? keepGate(redis, "ids", () => [text], { expectedIds: 1_000 })
-        : Number(text) || text,
-    ]);
-    return new Cache(redis, { ...(Object.fromEntries(options) as CacheOptions), codec });
+    const gate = order.options.gate ? gateFor(order) : undefined;
+    const isFailure = (error: unknown) => error !== ANSWER;
+    return new Cache(redis, { ...optionsOf(order), gate, isFailure, codec });
   });
 }
 
 function named(error: unknown): string[] {
-  if (error instanceof Unavailable) return [error.name, error.status];
-  if (isOutage(error)) return ["RedisDown"];
+  console.error(String(error));
+  if (error instanceof Unavailable) {
+    const details = [error.fallback ?? [], error.retryMs < 0 ? "for-good" : []];
+    return [error.name, error.status, ...details.flat()];
+  }
   if (error instanceof CacheguardError) return [error.name];
-  return [
-    error === FAILURE ? "Failure" : error instanceof RangeError ? "BadOption" : String(error),
-  ];
+  if (error instanceof RangeError) return ["BadOption"];
+  return [/WRONGTYPE|Failure|Answer/.exec(String(error))?.[0] ?? String(error)];
 }
 
 class Caller {
   readonly inbox = new EventEmitter();
   readonly #orders = on(this.inbox, "order");
   #depth = -1;
+  #lost: AbortSignal | undefined;
   #unit: Transaction | undefined;
 
   constructor(private readonly name: string) {
@@ -84,8 +111,8 @@ class Caller {
       for (;;) {
         const [order] = (await this.#orders.next()).value as [Order];
         const [verb, row = "null"] = order.words;
-        if (verb === "return") return row === "null" ? null : row;
-        if (verb === "throw") throw FAILURE;
+        if (verb === "return") return rowOf(row);
+        if (verb === "throw") throw row === "answer" ? ANSWER : FAILURE;
         try {
           this.#say("gives", ...[await this.#obey(order)].flat());
         } catch (error) {
@@ -100,15 +127,26 @@ class Caller {
   async #obey(order: Order): Promise<unknown> {
     const [verb, name = "", ...rest] = order.words;
     const cache = () => cacheFor(order);
+    const gate = () => gateFor(order);
     const begin = (unit: Transaction) => ((this.#unit = unit), this.#serve("begins"));
     switch (verb) {
       case "depth":
         return this.#depth;
-      case "get":
-        return cache().getOrLoad(name, () => this.#serve("loads", name));
-      case "many": {
-        const rows = await cache().getOrLoadMany([name, ...rest], async (keys) => {
-          const row = await this.#serve("loads", ...keys.toSorted());
+      case "get": {
+        const [row] = rest;
+        const load = () => (row === undefined ? this.#serve("loads", name) : rowOf(row));
+        return cache().getOrLoad(name, load, { caller: order.options.caller });
+      }
+      case "local-hit": {
+        const [before, row] = [cache().stats.reads.local, rowOf(rest[0] ?? "")];
+        const isRight = (await cache().getOrLoad(name, () => row)) === row;
+        return isRight && cache().stats.reads.local !== before;
+      }
+      case "many":
+      case "many-at-once": {
+        const wanted = verb === "many" ? order.words.slice(1) : rest;
+        const rows = await cache().getOrLoadMany(wanted, async (keys) => {
+          const row = verb === "many" ? await this.#serve("loads", ...keys.toSorted()) : name;
           return new Map(keys.map((key) => [key, row]));
         });
         return [...rows.values()].map((row) => (row instanceof Error ? "unavailable" : row));
@@ -120,9 +158,9 @@ class Caller {
         return cache().stats.loads - before;
       }
       case "put":
-        return cache().put(name, rest[0] ?? null, { tags: rest.slice(1) });
+        return cache().put(name, rowOf(rest[0] ?? ""), { tags: rest.slice(1) });
       case "invalidate":
-        return cache().invalidate(name);
+        return cache().invalidate([name, ...rest]);
       case "invalidate-tag":
         return cache().invalidateTag(name);
       case "invalidate-prefix":
@@ -139,10 +177,40 @@ class Caller {
       case "wrote":
         this.#unit?.wrote();
         break;
+      case "set-ttl":
+        currentLoad().setTtl(Number(name));
+        break;
       case "lock":
-        await withLock(redisFor(order), name, ({ fence }) => this.#serve("locks", fence), {
-          waitMs: 60_000,
-        });
+      case "pass-lock": {
+        const [ttlMs, waitMs = 60_000] = rest.map(Number);
+        const work = async ({ fence, lost }: Lock) => {
+          this.#lost = lost;
+          if (verb === "lock") await this.#serve("locks", fence);
+        };
+        await withLock(redisFor(order), name, work, { ttlMs, waitMs });
+        break;
+      }
+      case "request": {
+        const scope = new RequestScope(() => name !== "without-a-connection");
+        await scopes.run(scope, () => this.#serve("begins")).finally(scope.end.bind(scope));
+        break;
+      }
+      case "plain-get":
+        return plain.get(cache().core, name);
+      case "plain-missed":
+        await plain.noteMisses(cache().core.client, [name, ...rest]);
+        break;
+      case "plain-set":
+        await plain.set(cache().core.client, name, rest[0] ?? "", Number(rest[1]) || undefined);
+        break;
+      case "plain-delete":
+        return plain.remove(cache().core.client, name);
+      case "is-lost":
+        return this.#lost?.aborted;
+      case "gate-is-ready":
+        return gate().isReady();
+      case "adding":
+        await gate().adding(name, () => this.#serve("begins"));
         break;
       default:
         await transaction(begin, { readOnly: verb === "read-only" });

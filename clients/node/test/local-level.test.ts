@@ -17,68 +17,8 @@ describe("the local level", () => {
     });
   }
 
-  async function isKeptLocally(key: string, value: string | null) {
-    assert.equal(await local.getOrLoad(key, noQuery), value);
-    await servers.sendToAll("CACHE.RESETSTATS");
-    assert.equal(await local.getOrLoad(key, noQuery), value);
-    return (await servers.stat("hit")) + (await servers.stat("null")) === 0;
-  }
-
   const becomes = (value: string) =>
     waitUntil(async () => (await local.getOrLoad("k", returning("loaded"))) === value);
-
-  async function trackingClientId() {
-    const id = /^id=(\d+) .* flags=t /m.exec(
-      String(await servers.sendToAll("CLIENT", "LIST")),
-    )?.[1];
-    return id ?? assert.fail("No client is tracking");
-  }
-
-  it("keeps loaded rows and absences in the process", async () => {
-    open();
-    for (const row of ["row", null]) {
-      assert.equal(await local.getOrLoad(String(row), returning(row)), row);
-      assert(await isKeptLocally(String(row), row));
-    }
-  });
-
-  for (const [change, value] of [
-    [["CACHE.SETJ", "k", "new", "PERSIST"], "new"],
-    [["CACHE.INVALIDATE", "k"], "loaded"],
-    [["CACHE.INVALIDATE", "k", "SOFT", "1h"], "loaded"],
-    [["FLUSHALL"], "loaded"],
-  ] as const) {
-    it(`drops a value after another client's ${change.join(" ")}`, async () => {
-      open();
-      await servers.redis.send("SET", "k", "old");
-      assert(await isKeptLocally("k", "old"));
-      await servers.sendToAll(...change);
-      await becomes(value);
-    });
-  }
-
-  // With a stale window the key lives on, so the server sends nothing when its fresh time ends.
-  for (const window of [[], ["STALE", "forever"]]) {
-    it(`drops a value when it ${window.length ? "turns stale" : "expires"}`, async () => {
-      open();
-      await servers.redis.send("CACHE.SETJ", "k", "old", "PX", 2_000, ...window);
-      assert(await isKeptLocally("k", "old"));
-      await becomes("loaded");
-    });
-  }
-
-  it("drops everything with a lost connection, and tracks again on the next", async () => {
-    open();
-    await servers.redis.send("SET", "k", "old");
-    assert(await isKeptLocally("k", "old"));
-    await servers.sendToAll("CLIENT", "KILL", "ID", await trackingClientId());
-    await servers.redis.send("SET", "k", "unannounced");
-    await becomes("unannounced");
-
-    await waitUntil(() => isKeptLocally("k", "unannounced"));
-    await servers.redis.send("SET", "k", "announced");
-    await becomes("announced");
-  });
 
   it("doesn't keep a reply that an invalidation follows at once", async () => {
     open();

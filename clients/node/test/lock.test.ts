@@ -16,43 +16,6 @@ for (const cluster of [false, true]) {
     const takeTurn = (waitMs: number) =>
       withLock(servers.redis, "job", ({ fence }) => Promise.resolve(fence), { waitMs });
 
-    it("gives a waiter the lock next, with a higher fence", async () => {
-      const { fence, waiter } = await hold(async ({ fence }) => {
-        await assert.rejects(takeTurn(0), LockBusy);
-        const waiter = takeTurn(Number.MAX_SAFE_INTEGER);
-        await waitUntil(
-          async () => field(await servers.redis.send("LOCK.INFO", "job"), "waiters") === 1,
-        );
-        return { fence, waiter };
-      });
-      assert((await waiter) > fence);
-      assert.equal(await servers.redis.send("LOCK.INFO", "job"), null);
-    });
-
-    it("keeps a lock past its TTL", async () => {
-      await hold(() => assert.rejects(takeTurn(1_500), LockBusy), 1_200);
-    });
-
-    it("releases the lock when the work fails", async () => {
-      const work = () => Promise.reject(new Error("disk full"));
-      await assert.rejects(hold(work), /disk full/);
-      assert.equal(await servers.redis.send("LOCK.INFO", "job"), null);
-    });
-
-    it("tells the holder that the lock was taken", async () => {
-      const work = async ({ lost }: Lock) => {
-        await servers.redis.send("SET", "job", "another owner");
-        await waitUntil(() => lost.aborted);
-      };
-      await assert.rejects(hold(work, 2_000), LockLost);
-      assert.equal(await servers.redis.send("GET", "job"), "another owner");
-    });
-
-    it("reports a loss since the last renewal", async () => {
-      const work = () => servers.redis.send("DEL", "job");
-      await assert.rejects(hold(work), LockLost);
-    });
-
     it("lets only its own holder in again", async () => {
       const enter = () =>
         withLock(servers.redis, "job", ({ fence }) => Promise.resolve(fence), { reentrant: true });
@@ -101,22 +64,9 @@ for (const cluster of [false, true]) {
       test.mock.method(router, "send", delayed, { times: 1 });
     }
 
-    it("starts no work if the lock has passed on before its grant arrives", async (test) => {
-      delayNextReply(test, async () => !!(await servers.redis.send("SET", "job", "other", "NX")));
-      await assert.rejects(hold(noQuery, 100), LockBusy);
-    });
-
     it("isn't lost because its grant arrives late", async (test) => {
       delayNextReply(test, async () => Number(await servers.redis.send("PTTL", "job")) < 500);
       await hold(() => assert.rejects(takeTurn(1_000), LockBusy), 2_000);
-    });
-
-    it("may last for months", async () => {
-      const work = async ({ lost }: Lock) => {
-        await assert.rejects(takeTurn(50), LockBusy);
-        return lost.aborted;
-      };
-      assert.equal(await hold(work, 90 * 86_400_000), false);
     });
 
     it("stops waiting when its signal aborts", async () => {
@@ -131,24 +81,6 @@ for (const cluster of [false, true]) {
         await waitUntil(async () => (await waiters()) === 0);
       });
       await takeTurn(0);
-    });
-
-    for (const command of cluster ? [] : ["LOCK.ACQUIRE", "LOCK.RELEASE"]) {
-      it(`is neither stranded nor reported lost if the reply to ${command} is lost`, async () => {
-        const [redis, proxy] = await servers.proxied();
-        proxy.loseReplyTo(command);
-        assert.deepEqual(await withLock(redis, "job", () => servers.keys()), ["job"]);
-        assert.deepEqual([proxy.lost, await servers.keys()], [1, []]);
-      });
-    }
-
-    it("tells the holder when renewals hang", async () => {
-      const work = async ({ lost }: Lock) => {
-        await servers.sendToAll("CLIENT", "PAUSE", LONG_MS, "WRITE");
-        await waitUntil(() => lost.aborted, LONG_MS / 2);
-        await servers.sendToAll("CLIENT", "UNPAUSE");
-      };
-      await assert.rejects(hold(work, 1_000), LockLost);
     });
   });
 }

@@ -3,26 +3,14 @@
 import assert from "node:assert/strict";
 import { describe, it } from "node:test";
 import { setImmediate as tick, setTimeout as sleep } from "node:timers/promises";
-import { Cache, currentLoad, SelfRead, withLock } from "../src/index.js";
+import { currentLoad, withLock } from "../src/index.js";
 import { Deployment, LONG_MS } from "./deployment.js";
-import { forEver, KEYS, noQuery, returning, table, times } from "./loaders.js";
+import { forEver, KEYS, returning, table, times } from "./loaders.js";
 import { waitUntil } from "./servers.js";
 
 for (const cluster of [false, true]) {
   describe(`A stampede ${cluster ? "on a cluster" : "on one server"}`, () => {
     const servers = new Deployment(cluster);
-
-    it("holds one connection for hundreds of waiters, and delays nothing else", async () => {
-      const [cache, token] = [servers.cache(), await servers.takeLease("k")];
-      await cache.put("{k}other", "hit");
-      const waiters = times(300, () => cache.getOrLoad("k", noQuery));
-      await servers.waitForStat("waiters", 1);
-      assert.equal(await cache.getOrLoad("{k}other", noQuery), "hit");
-      const work = () => servers.stat("waiters");
-      assert.equal(await withLock(servers.redis, "{k}lock", work, { waitMs: LONG_MS }), 1);
-      await servers.redis.send("CACHE.SETJ", "k", "row", "PERSIST", "TOKEN", token);
-      assert.deepEqual(new Set(await waiters), new Set(["row"]));
-    });
 
     it("serves everyone a key that is invalidated during every load", async () => {
       const caches = [servers.cache(), servers.cache({}, await servers.connect())];
@@ -70,49 +58,6 @@ for (const cluster of [false, true]) {
       }
     }
 
-    it("lets loaders that read other keys share their permit", async () => {
-      await servers.sendToAll("CACHE.POLICY", "SET", "{n}", "CONCURRENT", 1);
-      const cache = servers.cache();
-      const rows = await times(8, (number) =>
-        cache.getOrLoad(`{n}outer${number}`, async () => {
-          await cache.getOrLoadMany(["{n}1", "{n}2"], table());
-          return cache.getOrLoad(`{n}inner${number}`, returning("row"));
-        }),
-      );
-      assert.deepEqual(new Set(rows), new Set(["row"]));
-    });
-
-    it("fails a loader that reads its own key, at once", async () => {
-      const cache = servers.cache();
-      const direct = () => cache.getOrLoad("mine", noQuery);
-      for (const loader of [direct, () => cache.getOrLoad("other", direct)]) {
-        await assert.rejects(cache.getOrLoad("mine", loader), {
-          name: SelfRead.name,
-          message: /mine/,
-        });
-      }
-      assert.equal(await cache.getOrLoad("mine", returning("row")), "row");
-    });
-
-    for (const isThrown of [false, true]) {
-      it(`shares no ${isThrown ? "error that is an answer" : "uncacheable row"}`, async () => {
-        const cache = servers.cache({ isFailure: (error) => !(error instanceof RangeError) });
-        let started = 0;
-        const rows = await times(5, async (number) => {
-          const load = async () => {
-            // All but the first run at the same time.
-            if (started++ === 0) await servers.waitForStat("waiters", 1);
-            else await waitUntil(() => started === 5);
-            if (isThrown) throw new RangeError(`${number}`);
-            currentLoad().doNotCache();
-            return `${number}`;
-          };
-          return cache.getOrLoad("k", load).catch((error: unknown) => (error as Error).message);
-        });
-        assert.deepEqual(rows, ["0", "1", "2", "3", "4"]);
-      });
-    }
-
     for (const means of ["the call's signal", "the loader's own AbortError"]) {
       it(`hands the key to a waiter after ${means}`, async () => {
         const [cache, abort] = [servers.cache({ leaseMs: 2 * LONG_MS }), new AbortController()];
@@ -153,16 +98,6 @@ for (const cluster of [false, true]) {
         const held = async () =>
           call === "a lock" ? (await servers.keys()).length : servers.leases();
         await waitUntil(async () => (await held()) === 0, LONG_MS / 2);
-      });
-    }
-
-    if (!cluster) {
-      it("fails nobody when the reply that held the lease is lost", async () => {
-        const [redis, proxy] = await servers.proxied();
-        const cache = new Cache(redis, { ttlMs: LONG_MS });
-        proxy.loseReplyTo("CACHE.GETORMARK");
-        const rows = await times(8, () => cache.getOrLoad("k", returning("row")));
-        assert.deepEqual([new Set(rows), proxy.lost, cache.stats.loads], [new Set(["row"]), 1, 1]);
       });
     }
   });

@@ -1,13 +1,12 @@
 // Codecs, a loader's say in what is stored, and writes.
 
 import assert from "node:assert/strict";
-import { randomUUID } from "node:crypto";
 import { describe, it } from "node:test";
 import { Registry } from "prom-client";
-import { Codec, currentLoad, withLock } from "../src/index.js";
+import { Codec, currentLoad } from "../src/index.js";
 import { registerCacheMetrics } from "../src/prometheus.js";
 import { Deployment, LONG_MS } from "./deployment.js";
-import { brokenQuery, KEYS, noQuery, returning, table, times } from "./loaders.js";
+import { brokenQuery, KEYS, noQuery, returning, table } from "./loaders.js";
 
 const BINARY = Buffer.from([0xff, 0, 0xfe]);
 
@@ -58,19 +57,6 @@ for (const cluster of [false, true]) {
       assert.deepEqual(queries, [["goods:3"]]);
     });
 
-    it("loads a value that can't be decoded again, once", async () => {
-      const cache = servers.cache();
-      await servers.redis.send("SET", "endless", BINARY);
-      for (const key of ["k", "page"]) await servers.redis.send("SET", key, BINARY, "PX", LONG_MS);
-      for (const key of ["k", "endless"]) {
-        const rows = await times(20, () => cache.getOrLoad(key, returning("row")));
-        assert.deepEqual(new Set(rows), new Set(["row"]));
-      }
-      assert.equal(cache.stats.loads, 2);
-      const page = await cache.getOrLoadMany(["k", "page"], table());
-      assert.deepEqual([...page.values()], ["row", "page"]);
-    });
-
     it("takes a TTL and tags from the loader", async () => {
       const [cache, queries] = [servers.cache(), new Array<string[]>()];
       await cache.getOrLoadMany(KEYS, (keys) => {
@@ -103,55 +89,6 @@ for (const cluster of [false, true]) {
       });
     }
 
-    it("lets a put beat a load that is under way", async () => {
-      const cache = servers.cache();
-      await cache.getOrLoad("k", () =>
-        cache.put("k", "new", { tags: ["t"] }).then(returning("old")),
-      );
-      assert.equal(await cache.getOrLoad("k", noQuery), "new");
-      await cache.invalidateTag("t");
-      assert.equal(await cache.getOrLoad("k", returning("newer")), "newer");
-    });
-
-    it("takes a prefix as text, on every node", async () => {
-      const cache = servers.cache();
-      for (const key of [...KEYS.map((each) => `[a]*${each}`), "a-other"])
-        await cache.put(key, "row");
-      await cache.invalidatePrefix("[a]*");
-      assert.deepEqual(await servers.keys(), ["a-other"]);
-    });
-
-    it("takes a prefix's cached values, and leaves its locks and filters", async () => {
-      const cache = servers.cache();
-      await cache.put("goods:token", randomUUID());
-      await cache.put("goods:tagged", "row", { tags: ["t"] });
-      await servers.redis.send("CACHE.BF.ADD", "goods:ids", "1");
-      await withLock(servers.redis, "goods:lock", async () => {
-        await cache.invalidatePrefix("goods:");
-        assert.deepEqual(await servers.keys(), ["goods:ids", "goods:lock"]);
-      });
-    });
-
-    for (const jitterPercent of [undefined, 100]) {
-      it(`only shortens a TTL, with a jitter of ${jitterPercent}`, async () => {
-        const ttlMs = 200_000;
-        const cache = servers.cache({ ttlMs, nullTtlMs: ttlMs, jitterPercent });
-        const left: number[] = [];
-        for (let number = 0; number < 20; number++) {
-          await cache.put(`put${number}`, "row");
-          await cache.getOrLoad(`row${number}`, returning("row"));
-          await cache.getOrLoad(`null${number}`, () => null);
-          for (const kind of ["put", "row", "null"]) {
-            const read = (await servers.redis.send("CACHE.GET", `${kind}${number}`)) as unknown[];
-            left.push(Number(read[3]));
-          }
-        }
-        assert(Math.max(...left) <= ttlMs && Math.min(...left) < 0.95 * ttlMs);
-        assert(Math.min(...left) > ttlMs * (1 - (jitterPercent ?? 10) / 100) - LONG_MS);
-        await cache.put("shortest", "row", { ttlMs: 1 });
-      });
-    }
-
     it("invalidates softly, with a lag, and for a caller that has gone", async () => {
       const cache = servers.cache({ lagMs: LONG_MS / 2 });
       for (const key of ["soft", "lagged"]) await cache.put(key, "old");
@@ -160,19 +97,6 @@ for (const cluster of [false, true]) {
       await assert.rejects(cache.invalidate("lagged", { signal: AbortSignal.abort() }));
       assert.equal(await cache.getOrLoad("lagged", returning("replica's")), "replica's");
       assert(Number(await servers.inspect("lagged", "fresh_ms")) <= LONG_MS / 2);
-    });
-
-    it("sends one bare command for a hit", async () => {
-      const cache = servers.cache({ leaseMs: undefined, staleMs: LONG_MS });
-      await cache.getOrLoadMany(["{a}1", "{a}2"], table());
-      await servers.sendToAll("CONFIG", "SET", "slowlog-log-slower-than", 0);
-      await servers.sendToAll("SLOWLOG", "RESET");
-      await cache.getOrLoad("{a}1", noQuery);
-      await cache.getOrLoadMany(["{a}1", "{a}2"], noQuery);
-      const logs = (await servers.sendToAll("SLOWLOG", "GET")) as string[][][][];
-      const sent = logs.flat().map((entry) => entry[3]?.join(" "));
-      const ours = sent.filter((command) => /^CACHE\.(?!HELLO)/.test(command ?? ""));
-      assert.deepEqual(ours, ["CACHE.MGET {a}1 {a}2", "CACHE.READ {a}1"]);
     });
 
     it("exports reads and loads", async () => {

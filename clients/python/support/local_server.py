@@ -29,6 +29,7 @@ class StartError(Exception):
 class Server:
     port: int
     bus_port: int
+    tls_port: int
     directory: Path
     client: Any
     process: subprocess.Popen[bytes]
@@ -41,7 +42,9 @@ class Server:
         return self.client.execute_command(*command)
 
 
-def wait_until(condition: Callable[[], object], seconds: float = 30) -> None:
+def wait_until(
+    condition: Callable[[], object], seconds: float = int(os.environ.get("PATIENCE", 30))
+) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
@@ -51,10 +54,14 @@ def wait_until(condition: Callable[[], object], seconds: float = 30) -> None:
 
 @contextmanager
 def running_server(
-    *options: Argument, cluster: bool = False, module: bool = True, sentinel: str | None = None
+    *options: Argument,
+    cluster: bool = False,
+    module: bool = True,
+    sentinel: str | None = None,
+    certificate: Path | None = None,
+    name: str = os.environ.get("REDIS_SERVER", "redis-server"),
 ) -> Iterator[Server]:
     """With `sentinel`, the text of its config file, the server is a Sentinel."""
-    name = os.environ.get("REDIS_SERVER", "redis-server")
     program = shutil.which(name)
     library = Path(os.environ.get("CACHEGUARD_LIB", REPOSITORY / "target/release/libcacheguard.so"))
     if program is None:
@@ -64,7 +71,7 @@ def running_server(
 
     for _ in range(5):
         with tempfile.TemporaryDirectory(prefix="cacheguard-") as directory, ExitStack() as stack:
-            port, bus_port = free_ports()
+            port, bus_port, tls_port = free_ports()
             config = Path(directory, "config")
             config.write_text(sentinel or 'save ""')
             command = [program, str(config), *(["--sentinel"] if sentinel else [])]
@@ -73,6 +80,11 @@ def running_server(
                 command += ["--loadmodule", str(library.resolve())]
             if cluster:
                 command += ["--cluster-enabled", "yes", "--cluster-port", str(bus_port)]
+            if certificate:
+                command += ["--tls-port", str(tls_port), "--tls-auth-clients", "no"]
+                command += ["--tls-key-file", str(certificate.with_name("key.pem"))]
+                command += ["--tls-cert-file", str(certificate)]
+                command += ["--tls-ca-cert-file", str(certificate)]
             log = Path(directory, "log")
             output = stack.enter_context(log.open("w"))
             # In its own process group, so that Ctrl-C lets the clients finish before it stops.
@@ -81,7 +93,7 @@ def running_server(
             stack.callback(process.kill)
             if _became_ready(process, log):
                 client = stack.enter_context(Redis(HOST, port, socket_timeout=30))
-                yield Server(port, bus_port, Path(directory), client, process)
+                yield Server(port, bus_port, tls_port, Path(directory), client, process)
                 return
             failure = log.read_text()
         # Another process can take a port between our choosing it and the server's binding it.
@@ -91,12 +103,16 @@ def running_server(
 
 
 @contextmanager
-def running_cluster(*options: Argument) -> Iterator[list[Server]]:
+def running_cluster(
+    *options: Argument, prepare: Callable[[Server], object] = lambda _: None, **kind: Any
+) -> Iterator[list[Server]]:
+    """`prepare` is given each node before they meet."""
     with (
-        running_server(*options, cluster=True) as first,
-        running_server(*options, cluster=True) as second,
+        running_server(*options, cluster=True, **kind) as first,
+        running_server(*options, cluster=True, **kind) as second,
     ):
         for index, node in enumerate((first, second)):
+            prepare(node)
             node.send("CLUSTER", "SET-CONFIG-EPOCH", index + 1)
             node.send("CLUSTER", "ADDSLOTSRANGE", index * 8192, index * 8192 + 8191)
         first.send("CLUSTER", "MEET", HOST, second.port, second.bus_port)
@@ -105,9 +121,20 @@ def running_cluster(*options: Argument) -> Iterator[list[Server]]:
         yield [first, second]
 
 
-def free_ports() -> tuple[int, int]:
-    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+def make_certificate(folder: Path) -> Path:
+    """It is for a name alone, so a client that uses a server's IP address is refused."""
+    certificate = folder / "certificate.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    command += ["-addext", "subjectAltName=DNS:localhost", "-keyout", str(folder / "key.pem")]
+    subprocess.run([*command, "-out", certificate], check=True, capture_output=True)
+    return certificate
+
+
+def free_ports() -> list[int]:
+    with ExitStack() as stack:
+        return [
+            stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in "123"
+        ]
 
 
 def _became_ready(process: subprocess.Popen[bytes], log: Path) -> bool:

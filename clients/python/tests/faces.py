@@ -51,7 +51,6 @@ def _with_loader(method):
 
 class _Connections(cacheguard.asyncio.Connections):
     send = _blocking(cacheguard.asyncio.Connections.send)
-    send_all = _blocking(cacheguard.asyncio.Connections.send_all)
     close = _blocking(cacheguard.asyncio.Connections.close)
 
 

@@ -11,7 +11,8 @@ class Proxy:
     def __init__(self, server_port):
         self._server_port = server_port
         self._listener = socket.create_server((HOST, 0), backlog=1024)
-        self.url = f"redis://{HOST}:{self._listener.getsockname()[1]}"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://{HOST}:{self.port}"
         self._sockets = []
         self._doomed = None
         self._delay = None
@@ -19,6 +20,8 @@ class Proxy:
         self._flowing = threading.Event()
         self._flowing.set()
         self.lost = 0
+        #: Says of a client's data whether to end its connection.
+        self.refuses = lambda _: False
         threading.Thread(target=self._accept, daemon=True).start()
 
     def lose_reply_to(self, command):
@@ -72,7 +75,7 @@ class Proxy:
             replies = threading.Thread(target=self._reply, args=[server, client, is_doomed])
             replies.start()
             try:
-                while data := client.recv(65536):
+                while (data := client.recv(65536)) and not self.refuses(data):
                     self._flowing.wait()
                     if self._doomed and self._doomed in data:
                         self._doomed = None

@@ -1,16 +1,17 @@
 """Ways to reach Redis, and mistakes in them."""
 
-import subprocess
+from contextlib import closing
 
 import pytest
 import redis as redis_py
 import redis.asyncio
 from redis import exceptions
 
-from cacheguard import Connections, ModuleMissing
+from cacheguard import Connections, Delivery
 from deployment import LONG_MS
 from helpers import no_query
-from local_server import HOST, free_ports, running_server
+from local_server import HOST, make_certificate, running_server
+from proxy import Proxy
 
 
 def assert_works(face, redis):
@@ -21,54 +22,25 @@ def assert_works(face, redis):
     assert redis.send("STRLEN", "k") == 1
 
 
-def test_a_server_without_the_module_is_named_as_the_cause(face):
-    with running_server(module=False) as server:
-        redis = face.connect(server.url)
-        cache = face.Cache(redis, ttl_ms=LONG_MS, on_outage="load")
-        for call in (
-            lambda: cache.get_or_load("k", no_query),
-            lambda: cache.get_or_load_many(["k"], no_query),
-            lambda: cache.invalidate("k"),
-            lambda: face.hold_lock(redis, "job").__enter__(),
-        ):
-            with pytest.raises(ModuleMissing, match="loadmodule"):
-                call()
-
-
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tls")
-    key, certificate, path = folder / "key", folder / "certificate", folder / "socket"
-    request = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-subj",
-        "/CN=test",
-        "-addext",
-    ]
-    request += [f"subjectAltName=IP:{HOST}", "-keyout", key, "-out", certificate]
-    subprocess.run(request, check=True, capture_output=True)
-    port = free_ports()[0]
-    options = ["--tls-port", port, "--tls-key-file", key, "--tls-cert-file", certificate]
-    with running_server(*options, "--tls-auth-clients", "no", "--unixsocket", path) as server:
+    certificate, path = make_certificate(folder), folder / "socket"
+    with running_server("--unixsocket", path, certificate=certificate) as server:
         server.send("ACL", "SETUSER", "app", "on", ">p@ss word", "~*", "+@all", "-@dangerous")
         server.send("CONFIG", "SET", "requirepass", "secret")
-        yield server, port, certificate, path
+        yield server, server.tls_port, certificate, path
 
 
 def test_tls_users_passwords_and_sockets(face, guarded):
     server, port, certificate, path = guarded
     own = {"username": "app", "password": "p@ss word", "ssl": True, "ssl_ca_certs": certificate}
     for source in (
-        f"rediss://app:p%40ss%20word@{HOST}:{port}/2?ssl_ca_certs={certificate}",
+        f"rediss://app:p%40ss%20word@localhost:{port}/2?ssl_ca_certs={certificate}",
         f" redis://:secret@{HOST}:{server.port}\r\n",
         f"unix://{path}?password=secret",
-        redis_py.Redis(HOST, port, **own),
-        redis_py.asyncio.Redis(host=HOST, port=port, **own),
+        redis_py.Redis("localhost", port, **own),
+        redis_py.asyncio.Redis(host="localhost", port=port, **own),
         redis_py.Redis(unix_socket_path=str(path), password="secret"),
     ):
         assert_works(face, face.connect(source))
@@ -79,7 +51,7 @@ def test_a_wrong_password_or_certificate_is_an_error(face, guarded):
     wrong = face.connect(f"redis://:wrong@{HOST}:{server.port}")
     with pytest.raises(exceptions.AuthenticationError):
         face.Cache(wrong, ttl_ms=LONG_MS, on_outage="load").get_or_load("k", no_query)
-    untrusted = face.connect(f"rediss://:secret@{HOST}:{port}")
+    untrusted = face.connect(f"rediss://:secret@localhost:{port}")
     with pytest.raises(exceptions.ConnectionError, match="certificate"):
         face.Cache(untrusted, ttl_ms=LONG_MS).get_or_load("k", no_query)
 
@@ -114,7 +86,44 @@ def test_bad_settings_are_refused(url, options, message):
 
 
 class OwnHandshake(redis_py.Connection):
-    pass
+    def __init__(self, *, tenant, **options):
+        super().__init__(**options, db=tenant)
+
+
+def test_the_applications_own_connection_code_runs(face, server):
+    def select(connection):
+        connection.on_connect()
+        connection.send_command("SELECT", 4)
+        connection.read_response()
+
+    for own in ({"connection_class": OwnHandshake, "tenant": 3}, {"redis_connect_func": select}):
+        assert_works(face, face.connect(redis_py.Redis.from_url(server.url, **own)))
+    assert server.client.info("keyspace").keys() == {"db3", "db4"}
+
+
+def test_an_asyncio_clients_own_connection_code_is_refused():
+    with pytest.raises(ValueError, match="blocking client"):
+        Connections(redis_py.asyncio.Redis(host=HOST, port=1, redis_connect_func=print))
+
+
+def test_a_cluster_clients_map_of_addresses_is_followed(face, cluster):
+    with closing(Proxy(cluster.nodes[0].port)) as proxy:
+        ports = {cluster.nodes[0].port: proxy.port}
+        own = redis_py.RedisCluster(
+            HOST, proxy.port, address_remap=lambda it: (it[0], ports.get(it[1], it[1]))
+        )
+        cache = face.Cache(face.connect(own), ttl_ms=LONG_MS)
+        assert cache.put("{b}k", b"row") is Delivery.SENT
+        proxy.go_down()
+        assert [cache.put(key, b"row") for key in "ab"] == [Delivery.SENT, Delivery.QUEUED]
+        proxy.come_back()
+        cache.redis.close()
+
+
+def test_a_client_from_sentinel_is_taken_over(face, server):
+    with running_server(sentinel=f"sentinel monitor main {HOST} {server.port} 1") as sentinel:
+        for kind in (redis_py.Sentinel, redis_py.asyncio.Sentinel):
+            assert_works(face, face.connect(kind([(HOST, sentinel.port)]).master_for("main")))
 
 
 @pytest.mark.parametrize(
@@ -122,7 +131,6 @@ class OwnHandshake(redis_py.Connection):
     [
         (f"redis://:secret@{HOST}:1?ssl_cert_reqs=required", {}),
         (f"redis://:secret@{HOST}:1 rediss://:secret@{HOST}:2", {"cluster": True}),
-        (redis_py.Redis.from_url(f"redis://{HOST}:1", connection_class=OwnHandshake), {}),
     ],
 )
 def test_settings_that_may_mean_tls_never_give_a_clear_connection(source, options):

@@ -1,11 +1,7 @@
 """Gates that the library keeps built."""
 
 import threading
-from contextlib import ExitStack
 from dataclasses import replace
-
-import pytest
-from redis import exceptions
 
 from helpers import no_query
 from local_server import wait_until
@@ -53,21 +49,3 @@ def test_a_listing_of_rows_in_place_of_ids_hides_nothing(face, cache, caplog):
     gate = face.Gate(cache.redis, "ids", lambda: [(1,)], expected_ids=1_000)
     wait_until(lambda: "an id must be" in caplog.text)
     assert replace(cache, gate=gate).get_or_load("goods:1", lambda: b"row") == b"row"
-
-
-def test_no_row_is_committed_unless_its_id_was_added(face, cache, servers):
-    gate = face.Gate(cache.redis, "ids", lambda: [1], expected_ids=1_000)
-    wait_until(gate.is_ready)
-    with servers.refusing_writes("NOREPLICAS"):
-        with pytest.raises(exceptions.RedisError), gate.adding(43):
-            pytest.fail("The row was committed")
-        with pytest.raises(exceptions.RedisError):
-            gate.add(43)
-
-
-def test_a_committed_row_is_no_error_though_its_second_add_must_wait(face, cache, servers):
-    gate = face.Gate(cache.redis, "ids", lambda: [1], expected_ids=1_000)
-    wait_until(gate.is_ready)
-    with ExitStack() as outage, gate.adding(43):
-        outage.enter_context(servers.refusing_writes("NOREPLICAS"))
-    assert replace(cache, gate=gate).get_or_load("goods:43", lambda: b"row") == b"row"

@@ -14,7 +14,8 @@ def test_refreshes_are_bounded_and_the_rest_give_their_leases_back(face, servers
     redis = face.connect(**servers.address, max_refreshes=3)
     cache = face.Cache(redis, ttl_ms=LONG_MS, lease_ms=LONG_MS)
     keys, go_on, started = [f"k{number}" for number in range(500)], threading.Event(), []
-    redis.send_all([("SET", key, "old") for key in keys])
+    for key in keys:
+        cache.put(key, b"old")
     cache.invalidate(*keys, soft_ms=LONG_MS)
 
     def load():

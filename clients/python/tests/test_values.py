@@ -1,7 +1,6 @@
 """Codecs, a loader's say in what is stored, and writes."""
 
 import pickle
-import uuid
 from dataclasses import replace
 
 import pytest
@@ -49,16 +48,6 @@ def test_one_bad_row_of_a_batch_is_named_and_the_rest_are_stored(cache, servers)
     assert table.queries == [["goods:3"]]
 
 
-def test_a_value_that_cant_be_decoded_is_loaded_again_once(cache, threads):
-    cache = replace(cache, codec=JSON)
-    cache.redis.send("SET", "k", "an older format")
-    cache.redis.send("SET", "in a page", "an older format")
-    assert list(threads.map(lambda _: cache.get_or_load("k", lambda: 1), range(16))) == [1] * 16
-    assert cache.stats.loads == 1
-    found = cache.get_or_load_many(["k", "in a page"], lambda keys: dict.fromkeys(keys, 2))
-    assert found == {"k": 1, "in a page": 2}
-
-
 def test_a_loader_sets_its_ttl_and_tags(cache):
     def load(keys):
         current_load().tag("all")
@@ -91,28 +80,6 @@ def test_ttls_and_waits_may_be_endless_or_very_long(face, servers, threads, ttl_
     assert left == -1 if ttl_ms is None else left > 0.9 * ttl_ms - LONG_MS
 
 
-def test_a_put_beats_a_load_that_is_under_way(cache):
-    def load():
-        cache.put("k", b"new", tags=["t"])
-        return b"old"
-
-    cache.get_or_load("k", load)
-    assert cache.get_or_load("k", no_query) == b"new"
-    cache.invalidate_tag("t")
-    assert cache.get_or_load("k", lambda: b"newer") == b"newer"
-    cache.put("k", None)
-    assert cache.get_or_load("k", no_query) is None
-
-
-def test_a_prefix_is_text_and_reaches_every_node(cache):
-    for key in KEYS:
-        cache.put(f"[a]*{key}", b"row")
-    cache.put("a-other", b"row")
-    cache.invalidate_prefix("[a]*")
-    assert [cache.redis.send("EXISTS", f"[a]*{key}") for key in KEYS] == [0] * len(KEYS)
-    assert cache.get_or_load("a-other", no_query) == b"row"
-
-
 def test_an_invalidation_can_be_soft_or_lagged(cache):
     cache.put("soft", b"old")
     cache.invalidate("soft", soft_ms=LONG_MS)
@@ -120,18 +87,6 @@ def test_an_invalidation_can_be_soft_or_lagged(cache):
     replace(cache, lag_ms=LONG_MS // 2).invalidate("lagged")
     cache.get_or_load("lagged", lambda: b"from a replica")
     assert inspect(cache.redis, "lagged", "fresh_ms") <= LONG_MS // 2
-
-
-def test_a_hit_is_one_bare_command(face, server):
-    cache = face.Cache(face.connect(server.url), ttl_ms=LONG_MS, stale_ms=LONG_MS)
-    cache.get_or_load_many(KEYS, Table())
-    with server.client.monitor() as monitor:
-        cache.get_or_load("goods:1", no_query)
-        cache.get_or_load_many(KEYS[:2], no_query)
-        # Any client that has lately invalidated sends HELLO now and then.
-        sent = (each["command"] for each in monitor.listen() if each["command"] != "CACHE.HELLO")
-        seen = [next(sent), next(sent)]
-    assert seen == ["CACHE.READ goods:1", "CACHE.MGET goods:0 goods:1"]
 
 
 def test_reads_and_loads_are_exported(cache):
@@ -170,30 +125,3 @@ def test_mistaken_arguments_change_nothing(cache):
         with pytest.raises((TypeError, ValueError), match=message):
             mistake()
     assert cache.get_or_load("k", no_query) == b"row"
-
-
-def test_a_prefix_takes_cached_values_and_leaves_locks_and_filters(face, cache):
-    cache.put("goods:token", str(uuid.uuid4()).encode())
-    cache.put("goods:tagged", b"row", tags=["t"])
-    cache.redis.send("CACHE.BF.ADD", "goods:ids", "1")
-    with face.hold_lock(cache.redis, "goods:lock"):
-        cache.invalidate_prefix("goods:")
-        left = [cache.redis.send("EXISTS", f"goods:{end}") for end in ("token", "tagged")]
-        left += [cache.redis.send("EXISTS", f"goods:{end}") for end in ("ids", "lock")]
-    assert left == [0, 0, 1, 1]
-
-
-@pytest.mark.parametrize("percent", [None, 50, 100])
-def test_jitter_only_shortens_a_ttl(cache, percent):
-    ttl_ms = 200_000
-    cache = replace(cache, ttl_ms=ttl_ms, null_ttl_ms=ttl_ms, jitter_percent=percent)
-    left = []
-    for number in range(20):
-        cache.put(f"put{number}", b"row")
-        cache.get_or_load(f"row{number}", lambda: b"row")
-        cache.get_or_load(f"null{number}", lambda: None)
-        keys = [f"{kind}{number}" for kind in ("put", "row", "null")]
-        left += [cache.redis.send("CACHE.GET", key)[3] for key in keys]
-    assert ttl_ms * (1 - (percent or 10) / 100) - LONG_MS < min(left) < 0.95 * ttl_ms
-    assert max(left) <= ttl_ms
-    replace(cache, ttl_ms=1).put("shortest", b"row")

@@ -1,17 +1,19 @@
-"""The servers that the scenarios run on. Each kind has another way to log in."""
+"""The servers that scenarios share. Each kind has another way to log in."""
 
-import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from redis import exceptions
 
-from local_server import HOST, Server, free_ports, running_cluster, running_server
+from local_server import HOST, Server, running_cluster, running_server, wait_until
 
-_PASSWORD = "opensesame"
+PASSWORD = "opensesame"
+#: For a cluster with TLS.
+WITH_NAMES = ("--tls-cluster", "yes", "--cluster-announce-hostname", "localhost")
+WITH_NAMES += ("--cluster-preferred-endpoint-type", "hostname")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Deployment:
     primaries: list[Server]
     #: What a driver connects to.
@@ -35,7 +37,9 @@ class Deployment:
     def reset(self):
         if self.standby:
             self.standby.send("FLUSHALL")
-        self.send_to_all("CONFIG", "SET", "maxmemory", 0, "min-replicas-to-write", 0)
+            self.send_to_all("REPLICAOF", "NO", "ONE")
+        self.send_to_all("CLIENT", "UNPAUSE")
+        self.send_to_all("CONFIG", "SET", "maxmemory", 0, "min-replicas-to-write", 0, "save", "")
         self.send_to_all("CONFIG", "SET", "cacheguard.policies", "", "cacheguard.deny-callers", "")
         self.send_to_all("CONFIG", "SET", "cacheguard.late-fill-ms", 30_000)
         # On a busy machine a fill's AGE can reach back to the flush below.
@@ -44,18 +48,23 @@ class Deployment:
         for command in (["FLUSHALL"], ["CACHE.RESETSTATS"], ["SLOWLOG", "RESET"]):
             self.send_to_all(*command)
 
+    def become_a_replica(self):
+        """A replica of itself never syncs, so it keeps its data."""
+        for node in self.primaries:
+            node.send("REPLICAOF", HOST, node.port)
 
-def make_certificate(folder):
-    certificate = folder / "certificate.pem"
-    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
-    command += ["-addext", "subjectAltName=DNS:localhost", "-keyout", folder / "key.pem"]
-    subprocess.run([*command, "-out", certificate], check=True, capture_output=True)
-    return certificate
+    def fail_to_save(self):
+        """A snapshot can't be renamed over a directory."""
+        for node in self.primaries:
+            (node.directory / "dump.rdb").mkdir(exist_ok=True)
+            node.send("CONFIG", "SET", "save", "3600 1000000")
+            node.send("BGSAVE")
+            wait_until(lambda node=node: not node.client.info()["rdb_bgsave_in_progress"])
 
 
 def _require_login(node, user):
     """The harness's own connection stays logged in."""
-    node.send("ACL", "SETUSER", user, "resetpass", "on", f">{_PASSWORD}", "~*", "&*", "+@all")
+    node.send("ACL", "SETUSER", user, "resetpass", "on", f">{PASSWORD}", "~*", "&*", "+@all")
     if user != "default":
         node.send("ACL", "SETUSER", "default", "off")
 
@@ -68,30 +77,32 @@ def open_server(_certificate):
 
 @contextmanager
 def tls_server(certificate):
-    with running_server() as server:
-        files = ["tls-cert-file", certificate, "tls-key-file", certificate.with_name("key.pem")]
-        port = free_ports()[0]
-        server.send("CONFIG", "SET", *map(str, files), "tls-auth-clients", "no", "tls-port", port)
+    with running_server(certificate=certificate) as server:
         _require_login(server, "app")
-        yield Deployment([server], {"url": f"rediss://app:{_PASSWORD}@localhost:{port}"})
+        yield Deployment([server], {"url": f"rediss://app:{PASSWORD}@localhost:{server.tls_port}"})
 
 
 @contextmanager
-def sentinel(_certificate):
-    with running_server() as server:
+def sentinel(certificate):
+    with running_server(certificate=certificate) as server:
         _require_login(server, "default")
-        config = f"sentinel monitor main {HOST} {server.port} 1\n"
-        with running_server(sentinel=f"{config}sentinel auth-pass main {_PASSWORD}") as watcher:
-            url = f"redis://:{_PASSWORD}@{HOST}:{watcher.port}"
+        config = ["tls-replication yes", "user watcher on >other &* +@all"]
+        config += ["sentinel resolve-hostnames yes", "sentinel announce-hostnames yes"]
+        config += [f"sentinel monitor main localhost {server.tls_port} 1"]
+        config += [f"sentinel auth-pass main {PASSWORD}"]
+        with running_server(sentinel="\n".join(config), certificate=certificate) as watcher:
+            watcher.send("ACL", "SETUSER", "default", "off")
+            login = "sentinel_username=watcher&sentinel_password=other"
+            url = f"rediss://:{PASSWORD}@localhost:{watcher.tls_port}?{login}"
             yield Deployment([server], {"url": url, "sentinel": "main"})
 
 
 @contextmanager
-def cluster(_certificate):
-    with running_cluster() as nodes:
+def cluster(certificate):
+    with running_cluster(*WITH_NAMES, certificate=certificate) as nodes:
         for node in nodes:
             _require_login(node, "app")
-        url = f"redis://app:{_PASSWORD}@{HOST}:{nodes[0].port}"
+        url = f"rediss://app:{PASSWORD}@localhost:{nodes[0].tls_port}"
         yield Deployment(nodes, {"url": url, "cluster": True})
 
 

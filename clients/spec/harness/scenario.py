@@ -1,7 +1,8 @@
 """Reads the scenario files. ../README.md has their syntax."""
 
+import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 FOLDER = Path(__file__).parents[1] / "scenarios"
@@ -11,20 +12,43 @@ FOLDER = Path(__file__).parents[1] / "scenarios"
 class Step:
     #: For a message.
     place: str
+    #: `until` or `meanwhile`, if one stands before the rest.
+    manner: str | None
     who: str
     words: list[str]
     #: None if the scenario goes on without waiting.
     expected: list[str] | None
 
+    @property
+    def callers(self):
+        """`a2-9` stands for eight."""
+        if not (match := re.fullmatch(r"([abc])(\d*)(?:-(\d+))?", self.who)):
+            return []
+        letter, first, last = match.groups()
+        return [f"{letter}{at}" for at in range(int(first), int(last) + 1)] if last else [self.who]
 
-@dataclass(frozen=True)
+    @property
+    def is_for_each_library(self):
+        return bool(self.callers) or any("$" in word for word in (self.who, *self.words))
+
+    def of(self, library):
+        def named(words):
+            return words and [word.replace("$", library) for word in words]
+
+        (who,) = named([self.who])
+        return replace(self, who=who, words=named(self.words), expected=named(self.expected))
+
+
+@dataclass
 class Scenario:
     name: str
-    steps: list[Step]
+    #: The servers that it has for itself, if it needs any.
+    stage: str | None = None
+    steps: list[Step] = field(default_factory=list)
 
     @property
     def needs_one_server(self):
-        return any(step.who == "proxy" for step in self.steps)
+        return any(step.who in ("proxy", "servers") for step in self.steps)
 
     @property
     def has_several_processes(self):
@@ -36,15 +60,20 @@ def read_all():
     for path in sorted(FOLDER.glob("*.txt")):
         for number, line in enumerate(path.read_text().splitlines(), 1):
             if line.startswith("="):
-                scenarios.append(Scenario(line.strip("= "), []))
+                scenarios.append(Scenario(line.strip("= ")))
+            elif line.startswith("on "):
+                scenarios[-1].stage = line.split()[1]
             elif words := shlex.split(line, comments=True):
                 scenarios[-1].steps.append(_step(f"{path.name}:{number}: {line}", words))
     return scenarios
 
 
 def _step(place, words):
+    manner = words.pop(0) if words[0] in ("until", "meanwhile") else None
+    if words[0] == "check":
+        words.pop(0)
     who = words.pop(0).removesuffix(":")
     if "->" not in words:
-        return Step(place, who, words, None)
+        return Step(place, manner, who, words, None)
     arrow = words.index("->")
-    return Step(place, who, words[:arrow], words[arrow + 1 :])
+    return Step(place, manner, who, words[:arrow], words[arrow + 1 :])

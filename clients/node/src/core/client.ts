@@ -8,6 +8,7 @@ import { Topology } from "../transport/topology.js";
 import { abortable, after, onAbort, until } from "../waiting.js";
 import type { Load } from "./load.js";
 import type { LocalLevel } from "./local.js";
+import { KeyMemory, shapeOf } from "./memory.js";
 import { OutageLoads } from "./outage.js";
 import { type Delivery, type Letter, Outbox } from "./outbox.js";
 import { Repeats } from "./repeats.js";
@@ -32,6 +33,10 @@ export class Client {
   readonly repeats: Repeats;
   readonly waits: MergedWaits;
   readonly outageLoads: OutageLoads;
+  /** The shapes of the keys that are set after a miss. */
+  readonly shapes = new KeyMemory(shapeOf);
+  /** The keys whose own TTL is so short that an early refresh would make each read a query. */
+  readonly brief = new KeyMemory();
   readonly #closing = new AbortController();
   readonly #levels = new Set<WeakRef<LocalLevel>>();
   /** Each background refresh, with a way to cancel it. */
@@ -119,7 +124,7 @@ export class Client {
   /** For invalidations of cached rows, which unlike a lock's release are safe to repeat. */
   async declare(letters: Letter[]): Promise<Delivery> {
     const delivery = await this.post(letters);
-    if (delivery === "sent") this.repeats.note(letters);
+    if (delivery === "sent") this.repeats.note(letters.filter(({ mayRepeat }) => mayRepeat));
     return delivery;
   }
 

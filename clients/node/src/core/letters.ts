@@ -14,6 +14,7 @@ export function keyLetter(name: string, key: string, ...rest: string[]): Letter 
   return {
     key,
     identity: JSON.stringify([name, rest]),
+    mayRepeat: name === "CACHE.INVALIDATE",
     send: (router) => router.send([name, key, ...rest]),
     again: () => keyLetter(name, key, ...rest),
     hasReached: () => false,
@@ -71,11 +72,23 @@ function toEveryPrimary(
   return {
     key: null,
     identity: JSON.stringify(identity),
+    mayRepeat: true,
     async send(router) {
-      const left = (await router.primaries()).filter((node) => !reached.has(node));
-      const sent = left.map((node) => sendTo(router, node).then(() => reached.add(node)));
-      await Promise.allSettled(sent);
-      await Promise.all(sent);
+      const toNode = (node: Node) =>
+        reached.has(node) || sendTo(router, node).then(() => reached.add(node));
+      for (const since = performance.now(); ;) {
+        const sent = (await router.primaries()).map(async (node) => toNode(node));
+        // A node without slots may be one that has failed, and has been replaced.
+        await Promise.allSettled([
+          ...sent,
+          ...router.topology.spares.map(async (it) => toNode(it)),
+        ]);
+        try {
+          return await Promise.all(sent);
+        } catch (error) {
+          if (!(await router.outwaits(error, since))) throw error;
+        }
+      }
     },
     again: () => toEveryPrimary(identity, prefix, sendTo),
     hasReached: (node) => reached.has(node),

@@ -4,6 +4,9 @@ import type { Words } from "../transport/commands.js";
 import { Deferred } from "../waiting.js";
 import type { Reply } from "./reply.js";
 
+// Long enough for every waiter to be given a lease of its own.
+export const PASS = ["PASS", "1000"];
+
 /** What the callers that were merged with a load do if it gives them no row: ask again. */
 export type Retry = "together" | "alone";
 
@@ -20,9 +23,10 @@ export class Load {
   ) {}
 
   /** Like `abort`, it is only for a load that has a lease. */
-  fill(write: Words, readSince: number | undefined): Words {
+  fill(write: Words, readSince: number): Words {
     // The age is taken after the lease's reply, so that no delay can make it too small.
-    const age = readSince === undefined ? [] : ["AGE", `${Math.ceil(this.#grantedAt - readSince)}`];
+    const age =
+      readSince >= this.#grantedAt ? [] : ["AGE", `${Math.ceil(this.#grantedAt - readSince)}`];
     return [...write, "TOKEN", this.grant.token ?? "", ...age];
   }
 

@@ -17,6 +17,8 @@ export interface Letter {
   key: string | null;
   /** Tells it from others with that key. */
   identity: string;
+  /** After a failover. */
+  mayRepeat: boolean;
   send(router: Router): Promise<unknown>;
   /** The same, yet to be sent. */
   again(): Letter;

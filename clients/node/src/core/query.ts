@@ -6,14 +6,13 @@ import type { Words } from "../transport/commands.js";
 import { after, Deferred, onAbort } from "../waiting.js";
 import type { Client } from "./client.js";
 import { Controls, type LoadControl } from "./controls.js";
-import { Load, type Retry } from "./load.js";
+import { Load, PASS, type Retry } from "./load.js";
 import { type Options, roundTrip, writeCommand } from "./options.js";
 import { isGrant, parseReply, type Reply, replyOfRow } from "./reply.js";
+import { currentScope } from "./scope.js";
 import type { Stats } from "./stats.js";
 import { currentUnit, type UnitOfWork } from "./unit.js";
 
-// Long enough for every waiter to be given a lease of its own.
-const PASS = ["PASS", "1000"];
 const BACK_OFF_MS = 1_000;
 // How long others wait for a row that is to be stored at a commit.
 const GRACE_MS = 250;
@@ -44,6 +43,7 @@ export class Query<V> {
   readonly controls = new Controls();
   readonly #parent = running.get();
   readonly #unit = currentUnit();
+  readonly #scope = currentScope();
   readonly #writes = this.#unit?.writes;
   readonly #doubts = this.#unit?.doubts;
   readonly #started = performance.now();
@@ -160,6 +160,8 @@ export class Query<V> {
           const [data, row] = roundTrip(options, key, rows.get(key));
           const write = writeCommand(options, key, data, ttlMs, tags);
           const lifeMs = ttlMs ?? (data ? options.ttlMs : options.nullTtlMs);
+          if (options.refreshMs)
+            this.cache.client.brief.note(key, (lifeMs ?? Infinity) <= options.refreshMs);
           results.set(key, row);
           fills.push({ load, write, row: replyOfRow(data, [...tags]), ttlMs: lifeMs });
           continue;
@@ -226,7 +228,11 @@ export class Query<V> {
   async #isRefused({ load, write }: Fill): Promise<boolean> {
     const { client } = this.cache;
     if (!load.grant.token) return false;
-    if ((await client.tell(load.fill(write, this.#unit?.started))) !== null) return false;
+    const since = Math.min(
+      this.#unit?.started ?? Infinity,
+      this.#scope?.readsSince(client.place + load.key) ?? Infinity,
+    );
+    if ((await client.tell(load.fill(write, since))) !== null) return false;
     if (this.#isOverdue) {
       // Its token may only have run out. A new one will do, with the row's age.
       const group = this.loads[0]?.grant.token ?? load.grant.token;
@@ -234,7 +240,7 @@ export class Query<V> {
       const reply = sent ? parseReply(sent) : undefined;
       if (reply && isGrant(reply)) {
         const late = new Load(load.key, reply);
-        await client.tell(late.fill(write, this.#unit?.started ?? this.#started));
+        await client.tell(late.fill(write, Math.min(since, this.#started)));
       }
     }
     return true;

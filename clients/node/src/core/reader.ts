@@ -12,6 +12,7 @@ import type { Gate, Options } from "./options.js";
 import { type Patience, PATIENT, under } from "./patience.js";
 import { running } from "./query.js";
 import { isGrant, isWorthAWait, NO_LEASE, parseReply, type Reply, replyOfRow } from "./reply.js";
+import { currentScope } from "./scope.js";
 import { currentUnit } from "./unit.js";
 import { POLL_MS, type Verdict } from "./waits.js";
 
@@ -52,7 +53,9 @@ export class Reader {
   ) {}
 
   patience(key: string): Patience {
-    return under(currentUnit()?.patience(this.client, key) ?? PATIENT, this.options);
+    const ofUnit = currentUnit()?.patience(this.client, key) ?? PATIENT;
+    const ofScope = currentScope()?.patience(this.client.place + key) ?? PATIENT;
+    return under(ofScope.totalMs < ofUnit.totalMs ? ofScope : ofUnit, this.options);
   }
 
   command(key: string, ask: Ask): Words {
@@ -156,7 +159,7 @@ export class Reader {
         ? ["CACHE.GETORMARKIF", key, gate[0], `${gate[1]}`]
         : ["CACHE.GETORMARK", key];
     if (leaseMs) command.push("LEASE", `${leaseMs}`);
-    if (refreshMs) command.push("REFRESH", `${refreshMs}`);
+    if (refreshMs && !this.client.brief.has(key)) command.push("REFRESH", `${refreshMs}`);
     if (hedgeMs) command.push("HEDGE", `${hedgeMs}`);
     const parent = running.get()?.tokenNear(key) ?? currentUnit()?.tokenNear(key);
     if (parent) command.push("PARENT", parent);

@@ -1,4 +1,4 @@
-// A unit of work: what one database transaction has done to the caches, until it ends.
+// The part of a unit of work that lasts as long as a database transaction.
 
 import { Ambient } from "../ambient.js";
 import { isOutage, type Words } from "../transport/commands.js";
@@ -7,6 +7,7 @@ import { keyLetter } from "./letters.js";
 import type { Delivery, Letter } from "./outbox.js";
 import { HOLDING_A_CONNECTION, NEVER_WAITING, type Patience } from "./patience.js";
 import type { Reply } from "./reply.js";
+import { currentScope } from "./scope.js";
 
 // A key heals in this time if its writer dies.
 const CHANGE_MS = "30000";
@@ -102,11 +103,21 @@ export class UnitOfWork {
     this.#rows.set(client.place + key, [row, performance.now() + Math.min(ttlMs, REUSE_MS)]);
   }
 
-  /** Opens a change, so that the key heals even if this process dies. `put` is for the commit. */
+  /** A plain write ends a plain delete's change, and the value may be a lock or a code. */
+  noteOverwrite(client: Client, key: string): void {
+    this.#rows.delete(client.place + key);
+    const change = this.#changes.get(client.place + key);
+    if (change?.invalidations.size === 0) change.token = undefined;
+  }
+
+  /**
+   * Opens a change, so that the key heals even if this process dies. `put` is for the commit.
+   * A framework's plain delete has no options, since it isn't sent again at the end.
+   */
   async change(
     client: Client,
     key: string,
-    options: string[],
+    options: string[] | undefined,
     needsRedis: boolean,
     put?: { write: Words; row: Reply },
   ): Promise<Delivery> {
@@ -114,11 +125,12 @@ export class UnitOfWork {
     const change: Change = this.#changes.get(place) ?? { client, key, invalidations: new Map() };
     this.noteWrite();
     this.#changes.set(place, change);
-    change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
+    if (options)
+      change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
     change.write = put?.write;
     if (put) this.#puts.set(place, put.row);
     else this.#puts.delete(place);
-    const soft = options[0] === "SOFT" ? options.slice(0, 2) : [];
+    const soft = options?.[0] === "SOFT" ? options.slice(0, 2) : [];
     change.token ??= client.router.send(["CACHE.CHANGING", key, CHANGE_MS, ...soft]).then(String);
     try {
       await change.token;
@@ -148,6 +160,7 @@ export class UnitOfWork {
     const held = this.#held.splice(0).reverse();
     const closed = [...this.#changes.values()].map(close);
     await Promise.allSettled(closed);
+    for (const place of this.#changes.keys()) currentScope()?.noteInvalidation(place);
     const repeated = this.#broad.map(([client, letter]) => client.declare([letter.again()]));
     await Promise.allSettled(repeated);
     // Last, so that the server refuses a row whose key or tag this unit has invalidated.

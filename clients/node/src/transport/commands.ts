@@ -13,7 +13,13 @@ const CANT_SERVE = ["CLUSTERDOWN", "MASTERDOWN", "LOADING", "BUSY", "TRYAGAIN", 
 export class Silence extends RedisDown {}
 
 export function codeOf(error: unknown): string {
+  if (error instanceof RedisDown) return codeOf(error.cause);
   return error instanceof ErrorReply ? (error.message.split(" ", 1)[0] ?? "") : "";
+}
+
+/** Whether the server has stopped being a primary, and hasn't run the command. */
+export function isHandover(error: unknown): boolean {
+  return ["READONLY", "UNBLOCKED"].includes(codeOf(error));
 }
 
 export function refusesWrites(error: unknown): boolean {
@@ -25,9 +31,10 @@ export function isOutage(error: unknown): boolean {
   return error instanceof RedisDown || refusesWrites(error) || CANT_SERVE.includes(codeOf(error));
 }
 
-/** Says how to mend a mistake in the set-up. */
+/** Gives the error that a caller is to see. */
 export function explained(error: unknown): unknown {
   if (!(error instanceof ErrorReply)) return error;
+  if (isOutage(error)) return new RedisDown(error.message, { cause: error });
   if (/^ERR unknown (command '(cache|lock)\.|option '(id|details)')/i.test(error.message)) {
     return new ModuleMissing(
       "This Redis lacks the cacheguard module, or has an older one. " +

@@ -1,4 +1,6 @@
 // The connections to one server: one that is shared, one for each wait, and one for tracking.
+// In a cluster, commands with a key go through a cluster client. Each node has its own, since
+// node-redis can't drop one node's connection, and a failure mustn't end other nodes' commands.
 
 import { RedisDown } from "../errors.js";
 import { after, onAbort } from "../waiting.js";
@@ -24,6 +26,7 @@ export interface NodeSettings {
 export class Node {
   readonly #links = new Set<Link>();
   #shared: Link | undefined;
+  #routed: Link | undefined;
   #tracker: Link | undefined;
   #idle: Link[] = [];
   /** Why calls fail at once. */
@@ -40,6 +43,12 @@ export class Node {
     if (this.#refusal) return Promise.reject(this.#refusal);
     if (!this.#shared || this.#shared.failure) this.#shared = this.#open();
     return this.#shared.send(command, asText);
+  }
+
+  route(command: Words, asText?: boolean): Promise<unknown> {
+    if (this.#refusal) return Promise.reject(this.#refusal);
+    if (!this.#routed || this.#routed.failure) this.#routed = this.#open(undefined, true);
+    return this.#routed.send(command, asText);
   }
 
   /** A blocked command holds up everything behind it, so it gets a connection of its own. */
@@ -85,12 +94,21 @@ export class Node {
     this.#tracker?.end(new RedisDown("The server has become a replica"));
   }
 
-  close(why: string): void {
-    this.#isClosed = true;
-    this.#refuse(new RedisDown(why));
+  /** Commands that are under way get their replies, but for those that wait. */
+  retire(reason: Error): void {
+    [this.#isClosed, this.#refusal] = [true, reason];
+    for (const link of [...this.#links]) {
+      if (link === this.#shared || link === this.#routed) link.retire();
+      else link.end(new RedisDown(reason.message));
+    }
   }
 
-  #open(onChange?: LinkOptions["onChange"]): Link {
+  close(reason: Error): void {
+    this.#isClosed = true;
+    this.#refuse(reason);
+  }
+
+  #open(onChange?: LinkOptions["onChange"], routes = false): Link {
     const { login, timeoutMs, onError } = this.settings;
     const onEnd = (reason: Error) => {
       this.#links.delete(link);
@@ -104,7 +122,7 @@ export class Node {
         this.#probe();
       }
     };
-    const link = new Link({ address: this.address, login, timeoutMs, onEnd, onChange });
+    const link = new Link({ address: this.address, login, timeoutMs, onEnd, onChange, routes });
     this.#links.add(link);
     return link;
   }

@@ -1,8 +1,8 @@
-"""The library's own errors. Those of redis-py, and a loader's, reach the caller unchanged."""
+"""The library's own errors. A server's other errors, and a loader's, reach the caller unchanged."""
 
 from typing import Any
 
-from redis.exceptions import ResponseError
+from redis import exceptions
 
 from ._reply import Reply
 
@@ -36,7 +36,11 @@ class CodecError(CacheguardError, ValueError):
     """A row can't be stored in a form that a hit would give back."""
 
 
-class ModuleMissing(ResponseError, CacheguardError):
+class RedisDown(exceptions.ConnectionError, exceptions.TimeoutError, CacheguardError):
+    """Redis can't be reached, has gone silent or can't serve just now."""
+
+
+class ModuleMissing(exceptions.ResponseError, CacheguardError):
     """The server doesn't know cacheguard's commands."""
 
 

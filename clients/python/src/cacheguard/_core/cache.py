@@ -69,7 +69,7 @@ class CacheCore(Generic[V]):
         caller: str | None,
         ttl_ms: int | None,
     ) -> Any:
-        lookup = await self.look_up(io, key, caller, ttl_ms)
+        lookup = await self.look_up(io, key, caller)
         if lookup.load is None:
             return lookup.value
 
@@ -83,7 +83,6 @@ class CacheCore(Generic[V]):
         io: Runtime,
         key: str,
         caller: str | None,
-        ttl_ms: int | None = None,
         waits: bool = True,
         discard: bytes | None = None,
     ) -> Lookup:
@@ -97,7 +96,7 @@ class CacheCore(Generic[V]):
                 if is_bare:
                     sent = await client.router.send(io, (b"CACHE.READ", key))
                 else:
-                    command = reader.command(key, Ask(caller, ttl_ms))
+                    command = reader.command(key, Ask(caller))
                     sent = await client.router.send(io, command, client.give_back_orphan)
             except exceptions.RedisError as error:
                 sent = error
@@ -109,7 +108,7 @@ class CacheCore(Generic[V]):
                 answer = await reader.complete(io, key, answer_of(key, sent))
         elif (parent := RUNNING.get()) is not None:
             parent.check_is_not_loading(client, key)
-        return await self._settle(io, key, Ask(caller, ttl_ms), waits, discard, answer)
+        return await self._settle(io, key, Ask(caller), waits, discard, answer)
 
     async def _settle(
         self,

@@ -24,6 +24,7 @@ from .._io.topology import Topology
 from .._reply import Reply
 from .load import Load
 from .local import LocalLevel
+from .memory import KeyMemory, shape_of
 from .outage import OutageLoads
 from .outbox import Delivery, Letter, Outbox
 from .repeats import Repeats
@@ -71,6 +72,10 @@ class Client:
         #: Apart, since a lock ends by itself, and so must never take an invalidation's place.
         self.releases = Outbox(self.router, self.timers, limits.max_queued)
         self.repeats = Repeats(self.router, self.timers, limits.max_queued, self._repeat)
+        #: The shapes of the keys that are set after a miss.
+        self.shapes = KeyMemory(shape_of)
+        #: The keys whose own TTL is so short that an early refresh would make each read a query.
+        self.brief = KeyMemory()
         self.waits = MergedWaits(self.router, self.give_back)
         self.outage_loads = OutageLoads(limits.max_outage_loads)
         #: Each background refresh, with a way to cancel it.
@@ -115,7 +120,7 @@ class Client:
         """For invalidations of cached rows, which unlike a lock's release are safe to repeat."""
         delivery = await self.post(io, letters)
         if delivery is Delivery.SENT:
-            self.repeats.note(letters)
+            self.repeats.note([letter for letter in letters if letter.may_repeat])
         return delivery
 
     def _repeat(self, letters: list[Letter]) -> None:
@@ -125,11 +130,13 @@ class Client:
     def give_back(self, loads: Iterable[Load]) -> None:
         """Hands loads that won't run to the next waiters, without waiting for anything."""
         loads = list(loads)
-        aborts = [abort for load in loads if (abort := load.abort())]
-        if aborts:
-            self.chores.run(lambda: drive(self.router.send_all(BLOCKING, aborts)))
+        self.tell_later(load.abort() for load in loads)
         for load in loads:
             load.hand_over()
+
+    def tell_later(self, commands: Iterable[Command | None]) -> None:
+        if some := [command for command in commands if command]:
+            self.chores.run(lambda: drive(self.router.send_all(BLOCKING, some)))
 
     def give_back_orphan(self, read: Command, elements: Any) -> None:
         if (reply := Reply.parse(elements)).is_grant:

@@ -2,6 +2,7 @@
 
 import copy
 import re
+import time
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -20,20 +21,27 @@ class _ToEveryPrimary:
     def __init__(self, identity: Hashable, prefix: str) -> None:
         self.key: str | None = None
         self.identity = identity
+        self.may_repeat = True
         self._prefix = prefix
         self._reached: set[Node] = set()
 
     async def send(self, io: Runtime, router: Router) -> None:
-        failure = None
-        for node in await router.primaries(io):
+        since = time.monotonic()
+        while failure := await self._send_to_each(io, router):
+            if not await router.outwaits(io, failure, since):
+                raise failure
+
+    async def _send_to_each(self, io: Runtime, router: Router) -> Exception | None:
+        failure, primaries = None, await router.primaries(io)
+        for node in (*primaries, *router.topology.spares):
             try:
                 if node not in self._reached:
                     await self._send_to(io, router, node)
                     self._reached.add(node)
             except Exception as error:
-                failure = error
-        if failure is not None:
-            raise failure
+                # A node without slots may be one that has failed, and has been replaced.
+                failure = error if node in primaries else failure
+        return failure
 
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
         raise NotImplementedError

@@ -14,7 +14,7 @@ from .._io.background import log, start_thread
 from .._io.commands import Command, is_outage
 from .._io.node import Wait
 from .._io.runtime import BLOCKING, Runtime, drive, settle
-from ..errors import LockBusy, LockLost
+from ..errors import LockBusy, LockLost, RedisDown
 from .checks import check_whole
 from .client import Client
 from .invalidation import OWNER_PREFIX
@@ -92,7 +92,7 @@ class Hold:
                 wait.give_up()
                 # The server may grant it before it sees that connection close.
                 outcome.add_done_callback(lambda _: self._release_later())
-        reply = outcome.result() if outcome.done() else exceptions.TimeoutError("Redis is silent")
+        reply = outcome.result() if outcome.done() else RedisDown("Redis is silent")
         if isinstance(reply, Exception):
             raise reply
         return reply

@@ -80,11 +80,9 @@ class Options(Generic[V]):
     def _given(self, *names: str) -> dict[str, object]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
-    def of_read(self, ttl_ms: int | None) -> tuple[Argument, ...]:
+    def of_read(self, may_refresh: bool) -> tuple[Argument, ...]:
         lease = () if self.lease_ms is None else (b"LEASE", self.lease_ms)
-        # With a TTL as short as that, every read would reload.
-        refreshes = self.refresh_ms and (ttl_ms is None or self.refresh_ms < ttl_ms)
-        return lease + ((b"REFRESH", self.refresh_ms) if refreshes else ())
+        return lease + ((b"REFRESH", self.refresh_ms) if self.refresh_ms and may_refresh else ())
 
     def of_invalidation(self, soft_ms: int | None, lag_ms: int | None) -> tuple[Argument, ...]:
         soft_ms = self.soft_ms if soft_ms is None else soft_ms

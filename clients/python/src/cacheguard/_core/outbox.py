@@ -6,13 +6,12 @@ from collections.abc import Hashable
 from concurrent.futures import Future
 from typing import Protocol, cast
 
-from redis import exceptions
-
 from .._io.background import Timers, log, start_thread
 from .._io.commands import Command, code_of, is_outage
 from .._io.node import Node
 from .._io.router import Router
 from .._io.runtime import BLOCKING, Runtime, drive
+from ..errors import RedisDown
 
 _RETRY_S = 0.1
 
@@ -30,6 +29,8 @@ class Letter(Protocol):
     key: str | None
     #: Tells it from others with that key.
     identity: Hashable
+    #: After a failover.
+    may_repeat: bool
 
     async def send(self, io: Runtime, router: Router) -> None: ...
 
@@ -47,6 +48,7 @@ class KeyLetter:
         self.key: str | None = key
         self.identity: Hashable = tuple(command)
         self.command = command
+        self.may_repeat = command[0] == b"CACHE.INVALIDATE"
 
     async def send(self, io: Runtime, router: Router) -> None:
         await router.send(io, self.command)
@@ -72,7 +74,7 @@ class Outbox:
         self._owed: dict[Node | None, dict[Hashable, Letter]] = {}
         self._flush: Future[None] | None = None
         self._is_retry_due = False
-        self._failure: Exception = exceptions.ConnectionError("Redis is down")
+        self._failure: Exception = RedisDown("Redis is down")
         self.size = 0
         self.is_closed = False
 
@@ -151,7 +153,7 @@ class Outbox:
             raise self.failure()
 
     def failure(self, write: str = "An invalidation") -> Exception:
-        return exceptions.ConnectionError(f"{write} is still queued: {self._failure}")
+        return RedisDown(f"{write} is still queued: {self._failure}")
 
     def flush(self) -> Future[None]:
         with self._mutex:

@@ -109,7 +109,7 @@ class _Misses:
 
     def _in_new_group(self) -> Ask:
         """A group's leases count as one load, so one query must fill them all."""
-        return Ask(self._caller, self._cache.options.ttl_ms, self._cache.client.new_id())
+        return Ask(self._caller, self._cache.client.new_id())
 
     async def _settle(
         self, answers: Answers, ask: Ask, may_wait: bool, waited: Answers | None = None

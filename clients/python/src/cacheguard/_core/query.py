@@ -17,6 +17,7 @@ from .client import Client
 from .controls import Controls
 from .load import PASS, Load, Retry
 from .options import Options
+from .scope import current_scope
 from .stats import Stats
 from .unit import UnitOfWork, current_unit
 
@@ -60,6 +61,7 @@ class Query(Controls):
         self._started = time.monotonic()
         self._fills_taken = 0
         self._held: list[_Fill] = []
+        self._scope = current_scope()
         self._unit = unit = current_unit()
         if unit is not None:
             self._writes, self._doubts = unit.writes, unit.doubts
@@ -146,6 +148,8 @@ class Query(Controls):
     def _fill_of(self, load: Load, data: bytes | None) -> _Fill:
         options, tags = self._options, self.tags_of(load.key)
         ttl_ms = self.ttl_of(load.key) or (options.null_ttl_ms if data is None else self._ttl_ms)
+        if options.refresh_ms:
+            self._client.brief.note(load.key, (ttl_ms or math.inf) <= options.refresh_ms)
         write = options.write(load.key, data, ttl_ms, tags)
         return _Fill(load, write, Reply.of_row(data, tags), ttl_ms)
 
@@ -198,8 +202,7 @@ class Query(Controls):
         """Gives those that were refused."""
         # Without a lease nothing shows that a row is still current.
         leased = [fill for fill in fills if fill.load.token]
-        since = None if self._unit is None else self._unit.started
-        writes = [_under_lease(fill.write, fill.load, since) for fill in leased]
+        writes = [self._under_lease(fill.write, fill.load) for fill in leased]
         replies = (await self._send(io, [*writes, *passes]))[: len(writes)]
         self._fills_taken = sum(isinstance(reply, int) for reply in replies)
         refused = [fill for fill, reply in zip(leased, replies, strict=True) if reply is None]
@@ -211,13 +214,19 @@ class Query(Controls):
         """Their tokens may only have run out. New ones will do, with the rows' age."""
         terms = b"HEDGE", 1, b"GROUP", self._client.new_id()
         replies = await self._send(io, [(b"CACHE.GETORMARK", it.load.key, *terms) for it in fills])
-        since = self._started if self._unit is None else self._unit.started
         writes = [
-            _under_lease(fill.write, Load(fill.load.key, grant), since)
+            self._under_lease(fill.write, Load(fill.load.key, grant), self._started)
             for fill, reply in zip(fills, replies, strict=True)
             if isinstance(reply, list) and (grant := Reply.parse(reply)).is_grant
         ]
         await self._send(io, writes)
+
+    def _under_lease(self, write: Command, load: Load, *starts: float) -> Sequence[Any]:
+        """The age is taken after the lease's reply, so that no delay can make it too small."""
+        starts += (self._unit.started,) if self._unit else ()
+        starts += (self._scope.reads_since((self._client.place, load.key)),) if self._scope else ()
+        age_ms = math.ceil((load.granted_at - min(starts)) * 1000) if starts else 0
+        return *write, b"TOKEN", load.token, *((b"AGE", age_ms) if age_ms > 0 else ())
 
     async def _stored_instead(self, io: Runtime, refused: list[_Fill]) -> dict[str, bytes]:
         """Callers that loaded side by side, as to make a token, must all get the one that stays."""
@@ -300,9 +309,3 @@ class Query(Controls):
             if isinstance(reply, Exception):
                 log.warning("%s %s failed: %s", name.decode(), ascii(key)[1:-1], reply)
         return replies
-
-
-def _under_lease(write: Command, load: Load, since: float | None) -> Sequence[Any]:
-    """The age is taken after the lease's reply, so that no delay can make it too small."""
-    age = () if since is None else (b"AGE", math.ceil((load.granted_at - since) * 1000))
-    return *write, b"TOKEN", load.token, *age

@@ -17,6 +17,7 @@ from .local import LocalLevel
 from .options import Options
 from .patience import PATIENT, Patience
 from .query import RUNNING
+from .scope import current_scope
 from .unit import current_unit
 from .waits import POLL_S, Verdict
 
@@ -32,7 +33,6 @@ class Ask(NamedTuple):
     """What one call adds to its cache's options."""
 
     caller: str | None
-    ttl_ms: int | None
     group: str | None = None
     #: For each key, a value that can't be decoded, and is to be loaded again.
     discards: Mapping[str, bytes] = {}
@@ -47,8 +47,11 @@ class Reader:
         self._local = local
 
     def patience(self, key: str) -> Patience:
-        unit = current_unit()
-        return (unit.patience(self._client, key) if unit else PATIENT).under(self._options)
+        unit, scope = current_unit(), current_scope()
+        of_scope = scope.patience((self._client.place, key)) if scope else PATIENT
+        return min(unit.patience(self._client, key) if unit else PATIENT, of_scope).under(
+            self._options
+        )
 
     def command(self, key: str, ask: Ask, *more: Argument) -> Command:
         gate = self._options.gate and self._gate_of(key)
@@ -57,7 +60,12 @@ class Reader:
             command = (b"CACHE.GETORMARKIF", key, *gate)
         else:
             command = (b"CACHE.GETORMARK", key)
-        command += *self._options.of_read(ask.ttl_ms), b"ID", self._client.new_id(), *more
+        command += (
+            *self._options.of_read(key not in self._client.brief),
+            b"ID",
+            self._client.new_id(),
+            *more,
+        )
         if ask.caller is not None:
             command += b"CALLER", ask.caller
         if ask.group is not None:
@@ -162,7 +170,7 @@ class Reader:
         """Follows a `wait` or a `shed`."""
         terms = (b"DETAILS", b"HEDGE", patience.hedge_ms) if patience.hedges else (b"DETAILS",)
         # A nested read can pass a queue for permits, so it mustn't stand behind one that can't.
-        line = key, self._options.of_read(ask.ttl_ms), terms, _parent_token(key)
+        line = key, self._options.of_read(key not in self._client.brief), terms, _parent_token(key)
         answer: Answer | Exception = refusal
         pause_s = POLL_S
         while is_worth_a_wait(answer) and (seconds := deadline - time.monotonic()) > 0:

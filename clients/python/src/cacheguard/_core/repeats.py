@@ -78,5 +78,7 @@ class Repeats:
     def _run_of(self, node: Node) -> bytes | None:
         with suppress(exceptions.RedisError):
             (reply,) = drive(self._router.send_to(BLOCKING, node, [(b"CACHE.HELLO",)]))
+            if isinstance(reply, list):
+                reply = dict(zip(reply[::2], reply[1::2], strict=True))
             return reply[b"run"] if isinstance(reply, dict) else None
         return None

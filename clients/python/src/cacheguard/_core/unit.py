@@ -1,4 +1,4 @@
-"""A unit of work: what one database transaction has done to the caches, until it ends."""
+"""The part of a unit of work that lasts as long as a database transaction."""
 
 import time
 from collections.abc import Awaitable, Sequence
@@ -12,12 +12,11 @@ from .._reply import Reply
 from .client import Client
 from .outbox import Delivery, KeyLetter, Letter
 from .patience import HOLDING_A_CONNECTION, NEVER_WAITING, Patience
+from .scope import Place, current_scope
 
 # A key heals in this time if its writer dies.
 _CHANGE_MS = 30_000
 _REUSE_MS = 1_000
-
-_Place = tuple[object, str]
 
 
 class Held(Protocol):
@@ -47,14 +46,14 @@ class UnitOfWork:
         self.has_ended = False
         #: A load that overlaps a rise of either may have read what is no longer so.
         self.writes = self.doubts = 0
-        self._changes: dict[_Place, _Change] = {}
+        self._changes: dict[Place, _Change] = {}
         #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
         self._broad: list[tuple[Client, Letter]] = []
-        self._leased: set[_Place] = set()
+        self._leased: set[Place] = set()
         self._held: list[tuple[Held, int]] = []
         #: What only this unit sees: its puts, and until some time what it has loaded.
-        self._puts: dict[_Place, Reply] = {}
-        self._rows: dict[_Place, tuple[Reply, float]] = {}
+        self._puts: dict[Place, Reply] = {}
+        self._rows: dict[Place, tuple[Reply, float]] = {}
 
     def note_write(self) -> None:
         self.may_write = True
@@ -113,20 +112,23 @@ class UnitOfWork:
         io: Runtime,
         client: Client,
         keys: Sequence[str],
-        options: tuple[Argument, ...],
+        options: tuple[Argument, ...] | None,
         needs_redis: bool,
     ) -> Delivery:
-        """Opens a change for each key, so that it heals even if this process dies."""
+        """Opens a change for each key, so that it heals even if this process dies.
+
+        A framework's plain delete has no options, since it isn't sent again at the end.
+        """
         self.note_write()
         unopened: dict[str, _Change] = {}
         for key in keys:
             self._puts.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
-            change.invalidations.add(options)
+            change.invalidations.update(() if options is None else [options])
             change.write = None
             if change.token is None and not change.is_opening:
                 unopened[key], change.is_opening = change, True
-        soft = options[:2] if options[:1] == (b"SOFT",) else ()
+        soft = options[:2] if options and options[:1] == (b"SOFT",) else ()
         commands = [(b"CACHE.CHANGING", key, _CHANGE_MS, *soft) for key in unopened]
         replies = await client.router.send_all(io, commands)
         for (key, change), reply in zip(unopened.items(), replies, strict=True):
@@ -138,6 +140,13 @@ class UnitOfWork:
             if needs_redis or not is_outage(error):
                 raise error
         return Delivery.QUEUED if errors else Delivery.SENT
+
+    def note_overwrite(self, client: Client, key: str) -> None:
+        """A plain write ends a plain delete's change, and the value may be a lock or a code."""
+        self._rows.pop((client.place, key), None)
+        change = self._changes.get((client.place, key))
+        if change and not change.invalidations:
+            change.token = None
 
     def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
         """For a key that it is changing."""
@@ -168,6 +177,9 @@ class UnitOfWork:
             for (_, key), change in changes.items():
                 letters.setdefault(change.client, []).extend(_closing(key, change))
             await _post(io, list(letters.items()))
+        if scope := current_scope():
+            for place in self._changes:
+                scope.note_invalidation(place)
         # Last, so that the server refuses a row whose key or tag this unit has invalidated.
         # Of two fills of a key it takes the first, so the newest goes first.
         for rows, doubts in reversed(held):

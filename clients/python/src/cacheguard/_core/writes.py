@@ -11,6 +11,7 @@ from .checks import check_several, check_tag, check_whole
 from .client import Client
 from .invalidation import PrefixLetter, TagLetter
 from .outbox import Delivery, KeyLetter, Letter
+from .scope import current_scope
 from .unit import current_unit
 
 
@@ -53,7 +54,11 @@ async def invalidate(
     if (unit := current_unit()) is not None:
         needs_redis = cache.options.on_outage == "raise"
         return await unit.change(io, cache.client, keys, options, needs_redis)
-    return await cache.client.declare(io, letters_to(keys, options))
+    delivery = await cache.client.declare(io, letters_to(keys, options))
+    if scope := current_scope():
+        for key in keys:
+            scope.note_invalidation((cache.client.place, key))
+    return delivery
 
 
 def letters_to(keys: Sequence[str], options: tuple[Argument, ...]) -> list[Letter]:

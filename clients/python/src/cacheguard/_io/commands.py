@@ -5,14 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from redis import exceptions
+from redis.connection import DefaultParser
 
-from ..errors import ModuleMissing
+from ..errors import ModuleMissing, RedisDown
 
 Argument = str | bytes | int
 Command = Sequence[Argument]
 #: Hears of a reply whose caller has gone, since it may hold a lease or a lock.
 Orphan = Callable[[Command, Any], None]
 
+# redis-py takes these codes off an error's text.
+_CODES: dict[object, str] = {
+    kind: code for code, kind in DefaultParser.EXCEPTION_CLASSES.items() if callable(kind)
+}
 _WRITES_REFUSED = {"READONLY", "MISCONF", "NOREPLICAS", "OOM"}
 _CANT_SERVE = {"CLUSTERDOWN", "MASTERDOWN", "BUSY", "TRYAGAIN", "UNBLOCKED", "ASK"}
 _UNKNOWN_TO_SERVER = re.compile(r"unknown (command '(CACHE|LOCK)\.|option '(ID|DETAILS)')", re.I)
@@ -20,7 +25,16 @@ _BAD_CREDENTIALS = (exceptions.AuthenticationError, exceptions.AuthorizationErro
 
 
 def code_of(error: object) -> str | None:
-    return error.status_code if isinstance(error, exceptions.ResponseError) else None
+    if isinstance(error, RedisDown):
+        return code_of(error.__cause__)
+    if not isinstance(error, exceptions.ResponseError):
+        return None
+    return _CODES.get(type(error)) or str(error).partition(" ")[0]
+
+
+def is_handover(error: object) -> bool:
+    """Whether the server has stopped being a primary, and hasn't run the command."""
+    return code_of(error) in ("READONLY", "UNBLOCKED")
 
 
 def refuses_writes(error: object) -> bool:
@@ -42,14 +56,17 @@ def is_outage(error: object) -> bool:
 
 
 def explained(error: Exception) -> Exception:
-    """Says how to mend a mistake in the set-up."""
-    if code_of(error) == "ERR" and _UNKNOWN_TO_SERVER.match(str(error)):
+    """Gives the error that a caller is to see."""
+    if is_outage(error) and not isinstance(error, RedisDown):
+        down = RedisDown(str(error))
+        down.__cause__ = error
+        return down
+    if isinstance(error, exceptions.ResponseError) and _UNKNOWN_TO_SERVER.match(str(error)):
         return ModuleMissing(
             "This Redis lacks the cacheguard module, or has an older one. Add "
-            "'loadmodule /path/to/libcacheguard.so' to redis.conf on every node",
-            status_code="ERR",
+            "'loadmodule /path/to/libcacheguard.so' to redis.conf on every node"
         )
-    if isinstance(error, exceptions.MovedError):
+    if code_of(error) == "MOVED":
         error.add_note("The key is on another node. If this is a cluster, pass cluster=True.")
     return error
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import socket
 import threading
 import time
 from collections.abc import Sequence
@@ -48,9 +49,9 @@ class Wait:
         self.disconnect()
 
     def disconnect(self) -> None:
-        with self._mutex:
-            if self._connection is not None:
-                self._connection.disconnect()
+        """Its reader closes it, since the socket's number could pass to another connection."""
+        with self._mutex, suppress(AttributeError, TypeError, OSError):
+            socket.socket.shutdown(self._connection._sock, socket.SHUT_RDWR)
 
 
 class Node:
@@ -62,6 +63,8 @@ class Node:
     def __init__(self, address: Address, settings: NodeSettings) -> None:
         self.address = address
         self._settings = settings
+        #: redis-py's, for the application's own commands.
+        self.client = settings.login.client(address, settings.timeout)
         self._idle: list[Any] = []
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._waits: set[Wait] = set()
@@ -73,8 +76,8 @@ class Node:
         self._refusal: Exception | None = None
         self._is_closed = False
 
-    def _connection(self) -> Any:
-        return self._settings.login.connection(redis, self.address, self._settings.timeout)
+    def _connection(self, **more: Any) -> Any:
+        return self._settings.login.connection(redis, self.address, self._settings.timeout, **more)
 
     def _borrow(self, checked: bool) -> Any:
         try:
@@ -128,7 +131,9 @@ class Node:
             wait.use(connection)
             if wait.is_given_up or self._refusal is not None:
                 wait.disconnect()
-            _read_into(replies, connection, len(commands), timeout=seconds + self._settings.timeout)
+            _read_into(replies, connection, len(commands) - 1)
+            connection.can_read(seconds)
+            _read_into(replies, connection, len(commands))
         except Exception as error:
             connection.disconnect()
             # Closing a connection under its reader can raise nearly anything there.
@@ -147,12 +152,24 @@ class Node:
             return [copy.copy(self._refusal)] * len(commands)
         loop = asyncio.get_running_loop()
         link = self._links.get(loop)
+        if link is None and self._settings.login.runs_own_code:
+            return await self._exchange_on_a_thread(commands, orphan)
         if link is None:
             for closed in [other for other in list(self._links) if other.is_closed()]:
                 self._links.pop(closed, None)
             connection = self._settings.login.connection(redis.asyncio, self.address, None)
             link = self._links[loop] = Link(connection, self._settings.timeout, self._link_ended)
         return await link.exchange(commands, orphan)
+
+    async def _exchange_on_a_thread(
+        self, commands: Sequence[Command], orphan: Orphan | None
+    ) -> list[Any]:
+        run = asyncio.get_running_loop().run_in_executor(None, self.exchange, commands, None, True)
+        try:
+            return await asyncio.shield(run)
+        except asyncio.CancelledError:
+            run.add_done_callback(lambda _: report_orphans(orphan, commands, run.result()))
+            raise
 
     def _link_ended(self, link: Link, reason: Exception) -> None:
         if self._links.get(link.loop) is link:
@@ -169,7 +186,7 @@ class Node:
             if tracker is None or is_outage(tracker.failure):
                 settings = self._settings
                 tracker = self._tracker = Tracker(
-                    self._connection(), settings.timeout, settings.on_change, self._tracker_ended
+                    self._connection, settings.timeout, settings.on_change, self._tracker_ended
                 )
         return tracker.send(command) if tracker.failure is None else None
 
@@ -231,18 +248,20 @@ class Node:
             self._tracker.close(reason)
         return links
 
-    def close(self, why: str) -> list[Link]:
+    def close(self, why: Exception) -> list[Link]:
         """Gives the links, which end when their loops next run."""
         with self._mutex:
             self._is_closed = True
-            self._refusal = exceptions.ConnectionError(why)
-        return self._disconnect(self._refusal)
+            self._refusal = why
+        self.client.connection_pool.disconnect(inuse_connections=False)
+        # A command that is under way may have run.
+        return self._disconnect(exceptions.ConnectionError(str(why)))
 
 
-def _read_into(replies: list[Any], connection: Any, count: int, **options: float) -> None:
+def _read_into(replies: list[Any], connection: Any, count: int) -> None:
     while len(replies) < count:
         try:
-            replies.append(connection.read_response(disconnect_on_error=False, **options))
+            replies.append(connection.read_response(disconnect_on_error=False))
         except exceptions.ResponseError as error:
             replies.append(error)
 

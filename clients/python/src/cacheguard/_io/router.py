@@ -1,19 +1,26 @@
-"""Sends each command to the node that has its key, and follows redirections and failovers."""
+"""Sends each command to the node that has its key, and waits out a planned failover.
 
+redis-py finds the nodes and opens the connections. Its `execute_command` isn't used: it makes a hit
+half as dear again, can't route CACHE.BF.*, and fails on ASK to a node that has no slot yet.
+"""
+
+import itertools
 import math
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from redis import exceptions
 
+from ..errors import RedisDown
 from .commands import (
     Argument,
     Command,
     Orphan,
     code_of,
     explained,
+    is_handover,
     is_lost_connection,
     is_outage,
     report_orphans,
@@ -23,17 +30,20 @@ from .node import Node, Wait
 from .runtime import BLOCKING, Runtime, drive
 from .topology import Topology
 
-_MOST_TRIES = 16
-_TRY_AGAIN_S = 0.01
-_NEW_PRIMARY_S = 0.5
+# The longest that a call waits for a planned failover or a moving slot.
+_HANDOVER_S = 3
+_PAUSE_S = 0.02
+# A failover can close the connections of the old primary and then of the new.
+_REPEATS = 2
 # A socket's time-out overflows at 25 days.
 _LONGEST_BLOCK_S = 86_400
 
+T = TypeVar("T")
 _Attempt = Callable[[Node, Sequence[Command]], Awaitable[Any]]
 
 
 class Router:
-    """A command whose connection is lost is sent once more, unless it is sent with `once`."""
+    """A command whose connection is lost is sent again, unless it is sent with `once`."""
 
     def __init__(self, topology: Topology, timeout: float, max_waiters: int) -> None:
         self.topology = topology
@@ -70,7 +80,7 @@ class Router:
         recover: bool = True,
     ) -> list[Any]:
         """One pipeline for each node. A command that fails has its error in place of a reply."""
-        replies: list[Any] = [exceptions.ConnectionError("Not sent")] * len(commands)
+        replies: list[Any] = [RedisDown("Not sent")] * len(commands)
         by_node: dict[Node, list[int]] = {}
         unknown: Exception | None = None
         for index, command in enumerate(commands):
@@ -104,14 +114,26 @@ class Router:
     async def send_to(self, io: Runtime, node: Node, commands: Sequence[Command]) -> list[Any]:
         """For commands without a key. A command that fails has its error in place of a reply."""
         replies = await io.exchange(node, commands, None, False)
-        if any(code_of(reply) == "READONLY" for reply in replies):
+        if self.topology.is_fixed and any(map(is_handover, replies)):
             node.reconnect()
             replies = await io.exchange(node, commands, None, False)
-        elif any(map(is_lost_connection, replies)):
-            replies = await io.exchange(node, commands, None, False)
+        for _ in range(_REPEATS):
+            if any(map(is_lost_connection, replies)):
+                replies = await io.exchange(node, commands, None, False)
         if any(map(is_outage, replies)) and not self.topology.is_fixed:
             self.topology.refresh(in_doubt=True)
         return [explained(reply) if isinstance(reply, Exception) else reply for reply in replies]
+
+    async def outwaits(self, io: Runtime, error: object, since: float) -> bool:
+        """If the error comes of a planned failover, it pauses and says to try again."""
+        if self.topology.is_fixed or not is_handover(error) or self._is_late(since):
+            return False
+        self.topology.refresh(in_doubt=True)
+        await io.sleep(_PAUSE_S)
+        return True
+
+    def _is_late(self, since: float) -> bool:
+        return time.monotonic() > since + min(_HANDOVER_S, self.timeout)
 
     def send_blocking(self, command: Command, deadline: float, wait: Wait) -> Any:
         """Blocks this thread, with a BLOCK that ends at `deadline`, a time.monotonic() value."""
@@ -135,27 +157,23 @@ class Router:
         return reply
 
     async def locate(self, io: Runtime, key: Argument) -> Node:
-        if self.topology.node_of(key) is None:
-            await self._await_layout(io)
-        node = self.topology.node_of(key)
-        if node is None:
-            raise self.topology.why_unknown()
-        return node
+        return await self._await_layout(io, lambda: self.topology.node_of(key))
 
     async def primaries(self, io: Runtime) -> list[Node]:
-        if not self.topology.primaries:
-            await self._await_layout(io)
-        if not self.topology.primaries:
-            raise self.topology.why_unknown()
-        return self.topology.primaries
+        return await self._await_layout(io, lambda: self.topology.primaries)
 
-    async def _await_layout(self, io: Runtime) -> None:
-        refresh = self.topology.refresh()
-        # Once one caller has waited in vain, the others needn't.
-        if not isinstance(self.topology.failure, exceptions.TimeoutError):
-            await io.wait(refresh, self.timeout)
-            if not refresh.done():
-                self.topology.failure = exceptions.TimeoutError("No server says where the keys are")
+    async def _await_layout(self, io: Runtime, look: Callable[[], T | None]) -> T:
+        topology = self.topology
+        while not (found := look()):
+            refresh = topology.refresh()
+            # Once one caller has waited in vain, the others needn't.
+            if not isinstance(topology.failure, exceptions.TimeoutError):
+                await io.wait(refresh, self.timeout)
+                if not refresh.done():
+                    topology.failure = exceptions.TimeoutError("No server says where the keys are")
+            if not (look() or await self.outwaits(io, topology.failure, topology.unknown_since)):
+                raise explained(topology.why_unknown())
+        return found
 
     @staticmethod
     def _attempt(io: Runtime, orphan: Orphan | None, once: bool) -> _Attempt:
@@ -178,36 +196,36 @@ class Router:
         reply: Any,
         once: bool,
     ) -> Any:
-        topology = self.topology
-        may_repeat, may_reconnect = not once, True
-        for _ in range(_MOST_TRIES):
+        topology, since = self.topology, time.monotonic()
+        repeats, may_reconnect = 0 if once else _REPEATS, topology.is_fixed
+        for tries in itertools.count():
             if not isinstance(reply, Exception):
                 return reply
-            code, before = code_of(reply), []
-            if isinstance(reply, exceptions.AskError) and topology.is_cluster:
-                node = topology.at((reply.host or node.address[0], reply.port))
-                if code == "ASK":
-                    before = [(b"ASKING",)]
+            code, before, last = code_of(reply), [], node
+            if code in ("MOVED", "ASK", "TRYAGAIN") and topology.target.cluster:
+                if self._is_late(since):
+                    break
+                # Two nodes may point at each other for a moment.
+                await io.sleep(_PAUSE_S if tries > 1 else 0)
+                if code == "TRYAGAIN":
+                    command, node = without_gate(command), topology.node_of(key) or node
                 else:
+                    host, _, port = str(reply).split()[-1].rpartition(":")
+                    node = topology.announced((host or node.address[0], int(port)))
+                    before = [(b"ASKING",)] * (code == "ASK")
                     topology.refresh()
-            elif code == "TRYAGAIN":
-                await io.sleep(_TRY_AGAIN_S)
-                command, node = without_gate(command), topology.node_of(key) or node
-            elif code in ("READONLY", "UNBLOCKED") and may_reconnect:
+            elif is_handover(reply) and may_reconnect:
                 may_reconnect = False
-                if topology.is_fixed:
-                    node.reconnect()
-                else:
-                    await io.wait(topology.refresh(in_doubt=True), _NEW_PRIMARY_S)
+                node.reconnect()
+            elif await self.outwaits(io, reply, since):
                 node = topology.node_of(key) or node
             elif isinstance(reply, exceptions.TimeoutError) or is_lost_connection(reply):
                 if not topology.is_fixed:
                     topology.refresh(in_doubt=True)
-                last, node = node, topology.node_of(key) or node
-                if not may_repeat or (node is last and not is_lost_connection(reply)):
+                node, repeats = topology.node_of(key) or node, repeats - 1
+                if repeats < 0 or (node is last and not is_lost_connection(reply)):
                     break
-                may_repeat = False
             else:
                 break
             reply = await attempt(node, [*before, command])
-        return explained(reply) if isinstance(reply, Exception) else reply
+        return explained(reply)

@@ -1,7 +1,7 @@
 """Where Redis is and how to log in, from a URL or from one of the application's own clients."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -13,51 +13,71 @@ from redis.connection import parse_url
 Address = tuple[str, int]
 RedisClient = redis.Redis | redis.RedisCluster | redis.asyncio.Redis | redis.asyncio.RedisCluster
 
-_SHARED_SETTINGS = {"db", "username", "password", "credential_provider", "client_name"}
+_TAKEN = {"db", "username", "password", "credential_provider", "client_name", "protocol"}
+_TAKEN |= {"socket_keepalive", "socket_keepalive_options", "redis_connect_func"}
 _TLS_CLASSES = (redis.SSLConnection, redis.asyncio.SSLConnection)
+
+
+def _parameters(*kinds: type) -> set[str]:
+    return {name for kind in kinds for name in inspect.signature(kind).parameters}
+
+
+def _is_redis_pys(code: object) -> bool:
+    return getattr(code, "__module__", "").partition(".")[0] == "redis"
 
 
 @dataclass(frozen=True)
 class Login:
-    """Only these settings are taken over. Others, such as decoding, would alter our replies."""
+    """Settings such as decoding and retries are left out, since they would alter our replies."""
 
     tls: bool
     settings: Mapping[str, Any] = field(repr=False)
+    #: The application's own connection class, if it has one.
+    kind: type | None = None
 
     @classmethod
     def of(cls, options: Mapping[str, Any], kind: type | None = None) -> Self:
         kind = kind or options.get("connection_class") or redis.Connection
         tls = bool(options.get("ssl")) or issubclass(kind, _TLS_CLASSES)
-        if kind.__module__.partition(".")[0] != "redis":
-            raise ValueError(
-                f"cacheguard opens connections of its own, so it can't use {kind.__name__}. "
-                "Give a URL, with rediss:// for TLS"
-            )
-        of_tls = {name: value for name, value in options.items() if name.startswith("ssl_")}
-        if not tls and any(of_tls.values()):
+        of_tls = {name for name in options if name.startswith("ssl_")}
+        taken = _TAKEN | of_tls if tls else _TAKEN
+        if not _is_redis_pys(kind):
+            taken = taken | options.keys() - _parameters(*filter(_is_redis_pys, kind.__mro__))
+        elif not tls and any(options[name] for name in of_tls):
             raise ValueError(f"{min(of_tls)} is set, but TLS is not: use a rediss:// URL")
-        shared = {name: value for name, value in options.items() if name in _SHARED_SETTINGS}
-        return cls(tls, shared | of_tls if tls else shared)
+        settings = {name: options[name] for name in taken if options.get(name) is not None}
+        return cls(tls, settings, None if _is_redis_pys(kind) else kind)
 
-    def connection(self, face: Any, address: Address, timeout: float | None) -> Any:
-        """`face` is redis or redis.asyncio. The connection opens when it is first used."""
+    @property
+    def runs_own_code(self) -> bool:
+        """Such code is written either for threads or for an event loop."""
+        return self.kind is not None or "redis_connect_func" in self.settings
+
+    def arguments(self, face: Any, address: Address) -> tuple[Any, dict[str, Any]]:
+        """A connection's class and settings. `face` is redis or redis.asyncio."""
         host, port = address
-        settings = {**self.settings, "protocol": 3, "socket_timeout": timeout}
         if not port:
-            return face.UnixDomainSocketConnection(path=host, **settings)
-        if not self.tls:
-            return face.Connection(host=host, port=port, **settings)
-        return face.SSLConnection(host=host, port=port, **self.known_to(face, settings))
-
-    @staticmethod
-    def known_to(face: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The asyncio client lacks the OCSP settings. One that is in use is not dropped."""
-        known = inspect.signature(face.SSLConnection).parameters
-        return {
+            return self.kind or face.UnixDomainSocketConnection, {**self.settings, "path": host}
+        kind = face.SSLConnection if self.tls else face.Connection
+        # The asyncio client lacks the OCSP settings. One that is in use is not dropped.
+        known = _parameters(kind)
+        settings = {
             name: value
-            for name, value in settings.items()
+            for name, value in self.settings.items()
             if value or name in known or not name.startswith("ssl_")
         }
+        return self.kind or kind, {**settings, "host": host, "port": port}
+
+    def connection(self, face: Any, address: Address, timeout: float | None, **more: Any) -> Any:
+        """It opens when it is first used."""
+        kind, settings = self.arguments(face, address)
+        return kind(**settings | more, socket_timeout=timeout, socket_connect_timeout=timeout)
+
+    def client(self, address: Address, timeout: float) -> Any:
+        kind, settings = self.arguments(redis, address)
+        settings |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
+        # A thread uses one connection at a time, and redis-py's default fails the 101st thread.
+        return redis.Redis(connection_pool=redis.ConnectionPool(kind, 10_000, **settings))
 
 
 @dataclass(frozen=True)
@@ -69,6 +89,8 @@ class Target:
     #: The name under which the Sentinels know the primary.
     sentinel: str | None = None
     sentinel_login: Login = field(default_factory=lambda: Login(False, {}))
+    #: From the address that a server announces to the one at which it is reached.
+    remap: Callable[[Address], Address] = lambda address: address
 
 
 def target_of(source: str | RedisClient, cluster: bool, sentinel: str | None) -> Target:
@@ -76,20 +98,47 @@ def target_of(source: str | RedisClient, cluster: bool, sentinel: str | None) ->
         return _of_urls(source, cluster, sentinel)
     if cluster or sentinel:
         raise ValueError("cluster and sentinel go with a URL: a client knows what it connects to")
-    if isinstance(source, redis.RedisCluster | redis.asyncio.RedisCluster):
-        client: Any = source
-        seeds = [*client.nodes_manager.startup_nodes.values(), *client.get_nodes()]
-        addresses = tuple(dict.fromkeys((node.host, int(node.port)) for node in seeds))
-        return Target(addresses, Login.of(client.get_connection_kwargs()), cluster=True)
-    if not isinstance(source, redis.Redis | redis.asyncio.Redis):
+    if not isinstance(source, RedisClient):
         raise TypeError(f"url must be a URL or a redis-py client, not a {type(source).__name__}")
-    pool: Any = source.connection_pool
+    is_cluster = isinstance(source, redis.RedisCluster | redis.asyncio.RedisCluster)
+    target = _of_cluster(source) if is_cluster else _of_pool(source)
+    if target.login.runs_own_code and not isinstance(source, redis.Redis | redis.RedisCluster):
+        raise ValueError(
+            "cacheguard connects from threads too, so it can't use an asyncio client's own "
+            "connection_class or redis_connect_func. Give it a blocking client, or a URL"
+        )
+    return target
+
+
+def _of_cluster(client: Any) -> Target:
+    nodes = [*client.nodes_manager.startup_nodes.values(), *client.get_nodes()]
+    seeds = tuple(dict.fromkeys((node.host, int(node.port)) for node in nodes))
+    # The client has put a function of its own in the place of the application's.
+    own = {
+        "redis_connect_func": getattr(client, "user_on_connect_func", None) and client.on_connect
+    }
+    login = Login.of(client.get_connection_kwargs() | own)
+    return Target(
+        seeds, login, cluster=True, remap=client.nodes_manager.address_remap or Target.remap
+    )
+
+
+def _of_pool(client: Any) -> Target:
+    pool = client.connection_pool
     login = Login.of(pool.connection_kwargs, pool.connection_class)
     if not hasattr(pool, "sentinel_manager"):
         return Target((_address_in(pool.connection_kwargs),), login)
-    sentinels = [target_of(each, False, None) for each in pool.sentinel_manager.sentinels]
-    addresses = tuple(each.seeds[0] for each in sentinels)
-    return Target(addresses, login, False, pool.service_name, sentinels[0].login)
+    sentinels = [_of_pool(each) for each in pool.sentinel_manager.sentinels]
+    seeds = tuple(each.seeds[0] for each in sentinels)
+    host = getattr(pool.sentinel_manager, "_force_master_ip", None)
+    return Target(
+        seeds,
+        login,
+        False,
+        pool.service_name,
+        sentinels[0].login,
+        lambda it: (host or it[0], it[1]),
+    )
 
 
 def _of_urls(text: str, cluster: bool, sentinel: str | None) -> Target:

@@ -4,34 +4,23 @@ import copy
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
 from typing import Any
 
-import redis
 from redis import exceptions
-from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
+from redis.crc import key_slot
 
 from .background import Timers, start_thread
-from .commands import Argument, is_outage
+from .commands import Argument, is_handover
+from .finders import ClusterFinder, Layout, SentinelFinder, with_its_name
 from .link import Link
 from .node import Node, NodeSettings
 from .target import Address, Target
 
 _REFRESH_S = 1
 _IN_DOUBT_S = 0.1
-# So that one silent informant doesn't hide a failover for a whole time-out.
-_FIRST_TRY_S = 1
-
-
-@dataclass(frozen=True)
-class _Report:
-    primaries: tuple[Address, ...]
-    #: First slot, last slot and owner; empty outside a cluster.
-    ranges: tuple[tuple[int, int, Address], ...] = ()
-    #: Others that can be asked.
-    members: tuple[Address, ...] = ()
+_CLOSED = exceptions.ConnectionError("The connections were closed")
 
 
 def slot_of(key: Argument) -> int:
@@ -40,28 +29,30 @@ def slot_of(key: Argument) -> int:
 
 class Topology:
     def __init__(self, target: Target, settings: NodeSettings, timers: Timers) -> None:
-        self.is_cluster = target.cluster
-        self.is_fixed = not target.cluster and not target.sentinel
-        self._target = target
+        self.target = target
         self._settings = settings
         self._timers = timers
         self._mutex = threading.RLock()
         self._nodes: dict[Address, Node] = {}
-        self._by_slot: list[Node | None] = []
-        self._report: _Report | None = None
-        self._informants = list(target.seeds)
-        self._informant: Any = None
+        self._by_slot: dict[int, Node] = {}
         self._refresh: Future[None] | None = None
         self._refreshed_at = 0.0
-        self._is_doubted = False
-        self._is_closed = False
-        #: Why the layout is unknown, if it is.
-        self.failure: Exception | None = None
+        self._is_doubted = self._is_closed = False
+        self._finder: ClusterFinder | SentinelFinder | None = None
+        if target.cluster:
+            self._finder = ClusterFinder(target, settings.timeout)
+        elif target.sentinel:
+            self._finder = SentinelFinder(target, settings.timeout, self._is_replica)
+        self.is_fixed = self._finder is None
         self.primaries = [self.at(target.seeds[0])] if self.is_fixed else []
+        self.spares: list[Node] = []
+        #: Why the layout is unknown, if it is, and since when.
+        self.failure: Exception | None = None
+        self.unknown_since = 0.0
 
     def node_of(self, key: Argument) -> Node | None:
         if self._by_slot:
-            return self._by_slot[slot_of(key)]
+            return self._by_slot.get(slot_of(key))
         return self.primaries[0] if self.primaries else None
 
     def at(self, address: Address) -> Node:
@@ -69,14 +60,22 @@ class Topology:
             if address not in self._nodes:
                 self._nodes[address] = Node(address, self._settings)
                 if self._is_closed:
-                    self._nodes[address].close("The connections were closed")
+                    self._nodes[address].close(_CLOSED)
             return self._nodes[address]
+
+    def announced(self, address: Address) -> Node:
+        """By the address that a redirection gives."""
+        return self.at(with_its_name(self.target.remap(address)))
+
+    def client(self, primary: Node) -> Any:
+        """redis-py's, for the application's own commands."""
+        return self._finder.client if isinstance(self._finder, ClusterFinder) else primary.client
 
     def why_unknown(self) -> Exception:
         return copy.copy(self.failure) or exceptions.ConnectionError("No node serves the key")
 
     def refresh(self, *, in_doubt: bool = False) -> Future[None]:
-        """One runs at a time, and not too often. In doubt, it asks somebody else than last time."""
+        """One runs at a time, and not too often."""
         with self._mutex:
             self._is_doubted |= in_doubt
             if self._refresh is None:
@@ -88,82 +87,54 @@ class Topology:
         return done
 
     def _run_refresh(self, done: Future[None]) -> None:
+        in_doubt, self._is_doubted = self._is_doubted, False
         try:
-            if self._is_doubted:
-                self._is_doubted = False
-                self._next_informant()
-            self._adopt(self._ask_anyone())
+            if self._finder and not self._is_closed and (layout := self._finder.find(in_doubt)):
+                self._adopt(layout)
+        except exceptions.RedisClusterException as error:
+            self.failure = exceptions.ConnectionError(str(error))
         except Exception as error:
-            self.failure = error
+            # A Sentinel may name no primary for a moment, in the midst of a failover.
+            self.failure = self.failure if is_handover(self.failure) else error
         finally:
-            if self._is_closed:
-                self._next_informant()
+            if self._finder and self._is_closed:
+                self._finder.close()
             self._refreshed_at = time.monotonic()
             done.set_result(None)
 
-    def _next_informant(self) -> None:
-        if self._informant is not None:
-            self._informant.disconnect()
-            self._informant = None
-        self._informants.append(self._informants.pop(0))
+    def _is_replica(self, address: Address) -> bool:
+        (role,) = self.at(address).exchange([(b"ROLE",)], None, True)
+        return isinstance(role, list) and role[0] == b"slave"
 
-    def _ask_anyone(self) -> _Report:
-        target, longest = self._target, self._settings.timeout
-        login = target.login if target.cluster else target.sentinel_login
-        failure: Exception = exceptions.ConnectionError("The connections were closed")
-        for timeout in sorted({min(_FIRST_TRY_S, longest), longest}):
-            for _ in range(0 if self._is_closed else len(self._informants)):
-                address = self._informants[0]
-                self._informant = self._informant or login.connection(redis, address, timeout)
-                try:
-                    if target.sentinel:
-                        return _ask_sentinel(self._ask, target.sentinel)
-                    return _ask_cluster(self._ask, address[0])
-                except exceptions.RedisError as error:
-                    # A mistake in the set-up says more than a member that is down.
-                    failure = error if is_outage(failure) else failure
-                    self._next_informant()
-        raise failure
-
-    def _ask(self, *command: Argument) -> Any:
-        self._informant.send_command(*command)
-        return self._informant.read_response()
-
-    def _adopt(self, report: _Report) -> None:
+    def _adopt(self, layout: Layout) -> None:
+        replaced = exceptions.ReadOnlyError("The server that was the primary is a replica now")
         with self._mutex:
             if self._is_closed:
                 return
-            self.failure = None
-            before, self._report = self._report, report
-            if report == before:
-                return
-            current = self._informants[:1]
-            self._informants = list(dict.fromkeys([*current, *report.members, *self._target.seeds]))
-            by_slot: list[Node | None] = [None] * (REDIS_CLUSTER_HASH_SLOTS * self.is_cluster)
-            for first, last, owner in report.ranges:
-                by_slot[first : last + 1] = [self.at(owner)] * (last + 1 - first)
-            self._by_slot = by_slot
-            self.primaries = [self.at(address) for address in report.primaries]
-            gone = [self._nodes.pop(address) for address in self._nodes.keys() - report.primaries]
+            if self.primaries or not self.unknown_since:
+                self.unknown_since = time.monotonic()
+            self.failure = None if layout.primaries else replaced
+            before = self.primaries, self._by_slot
+            nodes = {address: self.at(address) for address in layout.primaries}
+            self._by_slot = {slot: nodes[address] for slot, address in layout.by_slot.items()}
+            self.primaries, self.spares = list(nodes.values()), list(map(self.at, layout.spares))
+            gone = [self._nodes.pop(it) for it in self._nodes.keys() - {*nodes, *layout.spares}]
         for node in gone:
-            node.close("The server is no longer a primary")
-        if before is not None and (gone or report.ranges != before.ranges):
+            node.close(replaced)
+        if before[0] and before != (self.primaries, self._by_slot):
             # A slot's new node tracks none of its keys.
             self._settings.on_change(None)
 
     def close(self) -> Iterable[Link]:
         with self._mutex:
-            self._is_closed = True
-            self.failure = exceptions.ConnectionError("The connections were closed")
+            self._is_closed, self.failure = True, _CLOSED
             nodes = list(self._nodes.values())
-            if self._refresh is None or self._refresh.done():
-                self._next_informant()
-        return [link for node in nodes for link in node.close("The connections were closed")]
+            if self._finder and (self._refresh is None or self._refresh.done()):
+                self._finder.close()
+        return [link for node in nodes for link in node.close(_CLOSED)]
 
 
 def _keep_refreshing(reference: "weakref.ref[Topology]", timers: Timers) -> None:
-    """A primary that was replaced may go on answering, so no error would prompt a refresh."""
-
     def tick() -> None:
         topology = reference()
         if topology is not None and not topology._is_closed:
@@ -171,37 +142,3 @@ def _keep_refreshing(reference: "weakref.ref[Topology]", timers: Timers) -> None
             timers.after(_REFRESH_S, tick)
 
     timers.after(_REFRESH_S, tick)
-
-
-def _ask_sentinel(ask: Callable[..., Any], name: str) -> _Report:
-    found = ask("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
-    if found is None:
-        raise exceptions.ResponseError(f"Sentinel knows no primary named {name!r}")
-    others = [
-        (each[b"ip"].decode(), int(each[b"port"])) for each in ask("SENTINEL", "SENTINELS", name)
-    ]
-    return _Report(((found[0].decode(), int(found[1])),), members=tuple(sorted(others)))
-
-
-def _ask_cluster(ask: Callable[..., Any], own_host: str) -> _Report:
-    # SLOTS gives the addresses that clients are meant to use, but omits nodes without slots,
-    # and replicas that are new.
-    addresses: dict[str, Address] = {}
-    ranges = []
-    for first, last, *servers in ask("CLUSTER", "SLOTS"):
-        for host, port, node_id, *_ in servers:
-            addresses[node_id.decode()] = (host or b"").decode() or own_host, port
-        ranges.append((first, last, addresses[servers[0][2].decode()]))
-    if not ranges:
-        raise exceptions.ConnectionError("The cluster has no slots")
-    primaries = {owner for _, _, owner in ranges}
-    for line in ask("CLUSTER", "NODES").decode().splitlines():
-        node_id, endpoint, flags, *_ = line.split()
-        roles = set(flags.split(",")) - {"myself", "nofailover"}
-        if node_id not in addresses and roles in ({"master"}, {"slave"}):
-            host, _, port = endpoint.partition("@")[0].rpartition(":")
-            addresses[node_id] = host or own_host, int(port)
-            if roles == {"master"}:
-                primaries.add(addresses[node_id])
-    members = sorted(addresses.values())
-    return _Report(tuple(sorted(primaries)), tuple(sorted(ranges)), tuple(members))

@@ -1,5 +1,6 @@
 """One connection under CLIENT TRACKING, on a thread of its own. It is never opened again."""
 
+import importlib
 import selectors
 import socket
 import threading
@@ -26,12 +27,13 @@ class Tracker:
 
     def __init__(
         self,
-        connection: Any,
+        connect: Callable[..., Any],
         timeout: float,
         on_change: OnChange,
         on_end: Callable[[Exception], None],
     ) -> None:
-        self._connection = connection
+        self._connect = connect
+        self._connection = connect()
         self._timeout = timeout
         self._on_change = on_change
         self._on_end = on_end
@@ -76,12 +78,15 @@ class Tracker:
     def _run(self) -> None:
         connection = self._connection
         try:
+            # Before 5.1, redis-py can't hear of invalidations, and its hiredis parser only later.
+            parser = importlib.import_module("redis._parsers")._RESP3Parser
+            connection = self._connection = self._connect(protocol=3, parser_class=parser)
             connection.send_command("CLIENT", "TRACKING", "ON")
             connection.read_response()
             # redis-py has no public way to hear of invalidations, or to wait on its socket.
-            connection._get_parser().set_invalidation_push_handler(self._invalidated)
+            connection._parser.set_invalidation_push_handler(self._invalidated)
             with selectors.DefaultSelector() as selector:
-                selector.register(connection._get_socket(), selectors.EVENT_READ)
+                selector.register(connection._sock, selectors.EVENT_READ)
                 selector.register(self._ear, selectors.EVENT_READ)
                 self._serve(selector)
         except Exception as error:
@@ -119,9 +124,10 @@ class Tracker:
 
     def _read(self) -> None:
         try:
-            reply = self._connection.read_response(push_request=True)
-        except exceptions.ResponseError as error:
-            reply = error
+            # Older connections don't pass that argument on.
+            reply = self._connection._parser.read_response(push_request=True)
+        except OSError as error:
+            raise exceptions.ConnectionError(str(error)) from error
         if reply is not _PUSH:
             with self._mutex:
                 waiting = self._pending.popleft() if self._pending else None

@@ -10,6 +10,7 @@ from ..errors import (
     LockBusy,
     LockLost,
     ModuleMissing,
+    RedisDown,
     SelfRead,
     Unavailable,
 )
@@ -35,6 +36,7 @@ __all__ = [
     "LockBusy",
     "LockLost",
     "ModuleMissing",
+    "RedisDown",
     "SelfRead",
     "Stats",
     "Transaction",

@@ -5,6 +5,7 @@ Only `get_or_set` takes leases. To the rest, a key without a fresh value is miss
 
 import asyncio
 import random
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -55,7 +56,7 @@ class Store:
 
         async def read(waits: bool) -> Any:
             try:
-                lookup = await self.core.look_up(io, key, None, ttl_ms, waits, undecodable)
+                lookup = await self.core.look_up(io, key, None, waits, undecodable)
             except SelfRead:
                 # Two layers cache under one key, as the stock back end allows. The outer stores.
                 return NOTHING
@@ -153,8 +154,12 @@ class Store:
         router = self._client.router
         if len(commands) < 2 or self._client.target.cluster:
             return await router.send_all(io, commands)
-        node = await router.locate(io, commands[0][1])
-        return await router.send_to(io, node, [(b"MULTI",), *commands, (b"EXEC",)])
+        since = time.monotonic()
+        while True:
+            node = await router.locate(io, commands[0][1])
+            replies = await router.send_to(io, node, [(b"MULTI",), *commands, (b"EXEC",)])
+            if not await router.outwaits(io, replies[1], since):
+                return replies
 
     async def add(self, io: Runtime, key: str, data: bytes, timeout: int | None) -> bool:
         if timeout == 0:

@@ -1,5 +1,11 @@
 package cacheguard;
 
+import cacheguard.internal.cache.CacheCore;
+import cacheguard.internal.cache.CacheFace;
+import cacheguard.internal.cache.CacheOptions;
+import cacheguard.internal.client.Checks;
+import cacheguard.internal.client.Client;
+import cacheguard.internal.client.GateKeeper;
 import java.time.Duration;
 import java.util.Objects;
 import java.util.function.Function;
@@ -12,51 +18,33 @@ import java.util.function.UnaryOperator;
  * @param <V> the type of the values
  */
 public final class CacheBuilder<V> {
-    private final Cacheguard client;
+    private final Client client;
     private final Codec<V> codec;
     private boolean hasChosenTtl;
-    private Duration ttl;
-    private Duration nullTtl;
-    private Duration stale = Duration.ZERO;
-    private Duration refresh = Duration.ZERO;
-    private Duration maxWait;
-    private Duration lease;
-    private Duration maxLoad = Duration.ofSeconds(30);
-    private Duration retry;
-    private int jitterPercent = 10;
-    private boolean hasExactPuts;
-    private Invalidation invalidation = Invalidation.HARD;
-    private OnOutage onOutage = OnOutage.RAISE;
-    private Function<Throwable, ErrorKind> errors = error -> ErrorKind.FAILURE;
-    private Supplier<String> caller = () -> null;
-    private Gate gate;
-    private UnaryOperator<String> idOfKey;
-    private UnaryOperator<Runnable> background;
-    private int localEntries;
-    private Duration localMaxAge;
+    private final CacheOptions options = new CacheOptions();
 
-    CacheBuilder(Cacheguard client, Codec<V> codec) {
+    CacheBuilder(Client client, Codec<V> codec) {
         this.client = client;
         this.codec = Objects.requireNonNull(codec, "codec");
     }
 
     /** The longest that a value is fresh. */
     public CacheBuilder<V> ttl(Duration time) {
-        ttl = Checks.positive("ttl", time);
+        options.ttl = Checks.positive("ttl", time);
         hasChosenTtl = true;
         return this;
     }
 
     /** Keeps values until they are invalidated or evicted. */
     public CacheBuilder<V> noTtl() {
-        ttl = null;
+        options.ttl = null;
         hasChosenTtl = true;
         return this;
     }
 
     /** How long "no such row" is remembered. The default is the server's {@code null-ms}. */
     public CacheBuilder<V> nullTtl(Duration time) {
-        nullTtl = Checks.positive("nullTtl", time);
+        options.nullTtl = Checks.positive("nullTtl", time);
         return this;
     }
 
@@ -65,28 +53,19 @@ public final class CacheBuilder<V> {
         if (percent < 0 || percent > 100) {
             throw new IllegalArgumentException("jitterPercent must be from 0 to 100");
         }
-        jitterPercent = percent;
-        return this;
-    }
-
-    /**
-     * Gives no jitter to what is put, but only to what is loaded. It is for a cache that also keeps codes or locks, so
-     * its invalidations of keys aren't repeated after a failover either.
-     */
-    public CacheBuilder<V> exactPuts() {
-        hasExactPuts = true;
+        options.jitterPercent = percent;
         return this;
     }
 
     /** How long past its fresh time a value is served while one caller reloads it. The default is zero. */
     public CacheBuilder<V> stale(Duration time) {
-        stale = Checks.notNegative("stale", time);
+        options.stale = Checks.notNegative("stale", time);
         return this;
     }
 
     /** Reloads a value once this little of its fresh time is left. The default is zero. */
     public CacheBuilder<V> refresh(Duration time) {
-        refresh = Checks.notNegative("refresh", time);
+        options.refresh = Checks.notNegative("refresh", time);
         return this;
     }
 
@@ -95,7 +74,7 @@ public final class CacheBuilder<V> {
      * loads instead.
      */
     public CacheBuilder<V> maxWait(Duration time) {
-        maxWait = Checks.notNegative("maxWait", time);
+        options.maxWait = Checks.notNegative("maxWait", time);
         return this;
     }
 
@@ -104,13 +83,13 @@ public final class CacheBuilder<V> {
      * {@code lease-ms}.
      */
     public CacheBuilder<V> lease(Duration time) {
-        lease = Checks.positive("lease", time);
+        options.lease = Checks.positive("lease", time);
         return this;
     }
 
     /** When extending stops, so that a loader that hangs frees its key. The default is 30 s. */
     public CacheBuilder<V> maxLoad(Duration time) {
-        maxLoad = Checks.positive("maxLoad", time);
+        options.maxLoad = Checks.positive("maxLoad", time);
         return this;
     }
 
@@ -118,31 +97,31 @@ public final class CacheBuilder<V> {
      * Throws {@link UnavailableException} for this long after a failed load. By default, callers retry a few at a time.
      */
     public CacheBuilder<V> retry(Duration time) {
-        retry = Checks.notNegative("retry", time);
+        options.retry = Checks.notNegative("retry", time);
         return this;
     }
 
     /** The options of this cache's invalidations, where a call gives none. */
-    public CacheBuilder<V> invalidation(Invalidation options) {
-        invalidation = Objects.requireNonNull(options, "invalidation");
+    public CacheBuilder<V> invalidation(Invalidation chosen) {
+        options.invalidation = Objects.requireNonNull(chosen, "invalidation");
         return this;
     }
 
     /** What a read does while Redis is down. The default is to raise. */
     public CacheBuilder<V> onOutage(OnOutage choice) {
-        onOutage = Objects.requireNonNull(choice, "onOutage");
+        options.onOutage = Objects.requireNonNull(choice, "onOutage");
         return this;
     }
 
     /** Says which of a loader's errors are failures of the database. By default all are. */
     public CacheBuilder<V> errors(Function<Throwable, ErrorKind> classifier) {
-        errors = Objects.requireNonNull(classifier, "errors");
+        options.errors = Objects.requireNonNull(classifier, "errors");
         return this;
     }
 
     /** Names who asks, for {@code CALLERRATE} and the deny list. It runs on the caller's thread, and may give null. */
     public CacheBuilder<V> caller(Supplier<String> id) {
-        caller = Objects.requireNonNull(id, "caller");
+        options.caller = Objects.requireNonNull(id, "caller");
         return this;
     }
 
@@ -151,8 +130,8 @@ public final class CacheBuilder<V> {
      * gated.
      */
     public CacheBuilder<V> gate(Gate ids, UnaryOperator<String> idOf) {
-        gate = Objects.requireNonNull(ids, "gate");
-        idOfKey = Objects.requireNonNull(idOf, "idOf");
+        options.gate = (GateKeeper) Objects.requireNonNull(ids, "gate");
+        options.idOfKey = Objects.requireNonNull(idOf, "idOf");
         return this;
     }
 
@@ -162,7 +141,7 @@ public final class CacheBuilder<V> {
      * it needs, such as a tenant or a trace.
      */
     public CacheBuilder<V> refreshInBackground(UnaryOperator<Runnable> context) {
-        background = Objects.requireNonNull(context, "context");
+        options.background = Objects.requireNonNull(context, "context");
         return this;
     }
 
@@ -170,8 +149,8 @@ public final class CacheBuilder<V> {
      * Also keeps up to this many values in memory, each for at most {@code maxAge}. The server says when one changes.
      */
     public CacheBuilder<V> local(int maxEntries, Duration maxAge) {
-        localEntries = Checks.positive("maxEntries", maxEntries);
-        localMaxAge = Checks.positive("maxAge", maxAge);
+        options.localEntries = Checks.positive("maxEntries", maxEntries);
+        options.localMaxAge = Checks.positive("maxAge", maxAge);
         return this;
     }
 
@@ -180,29 +159,9 @@ public final class CacheBuilder<V> {
         if (!hasChosenTtl) {
             throw new IllegalStateException("a TTL is required; call ttl or noTtl");
         }
-        if (ttl != null && refresh.compareTo(ttl) >= 0) {
+        if (options.ttl != null && options.refresh.compareTo(options.ttl) >= 0) {
             throw new IllegalStateException("refresh must be shorter than ttl, or every read would reload");
         }
-        CacheOptions options = new CacheOptions(
-                ttl,
-                nullTtl,
-                stale,
-                refresh,
-                maxWait,
-                lease,
-                maxLoad,
-                retry,
-                jitterPercent,
-                hasExactPuts,
-                invalidation,
-                onOutage,
-                errors,
-                caller,
-                gate,
-                idOfKey,
-                background,
-                localEntries,
-                localMaxAge);
-        return new GuardedCache<>(new CacheCore<>(client, codec, options));
+        return new CacheFace<>(new CacheCore<>(client, codec, options.clone()));
     }
 }

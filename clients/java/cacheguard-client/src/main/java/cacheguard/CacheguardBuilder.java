@@ -1,29 +1,30 @@
 package cacheguard;
 
-import static java.lang.System.Logger.Level.WARNING;
-
+import cacheguard.internal.client.Checks;
+import cacheguard.internal.client.Client;
+import cacheguard.internal.transport.Lettuce;
+import cacheguard.internal.transport.Log;
 import io.lettuce.core.AbstractRedisClient;
 import java.time.Duration;
-import java.util.Objects;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 
 /** Sets up a {@link Cacheguard}. Give it a {@link #url} or a {@link #client}. */
 public final class CacheguardBuilder {
-    String url;
-    boolean isCluster;
-    Supplier<? extends AbstractRedisClient> client;
-    Duration timeout = Duration.ofSeconds(5);
-    int maxWaiters = 100;
-    int maxRefreshes = 8;
-    int maxOutageLoads = 4;
-    int maxQueued = 10_000;
+    private String url;
+    private boolean isCluster;
+    private String sentinel;
+    private Supplier<? extends AbstractRedisClient> client;
+    private Duration timeout = Duration.ofSeconds(5);
+    private int maxWaiters = 100;
+    private int maxRefreshes = 8;
+    private int maxOutageLoads = 4;
+    private int maxQueued = 10_000;
 
     CacheguardBuilder() {}
 
     /**
      * A {@code redis://}, {@code rediss://} or {@code redis-sentinel://} URL, in Lettuce's form, with any user and
-     * password.
+     * password. For a cluster or Sentinel there may be several, apart by spaces.
      */
     public CacheguardBuilder url(String address) {
         url = address.strip();
@@ -33,6 +34,15 @@ public final class CacheguardBuilder {
     /** Says that the URL is that of a node of a cluster. */
     public CacheguardBuilder cluster(boolean cluster) {
         isCluster = cluster;
+        return this;
+    }
+
+    /**
+     * Says that the URLs name Sentinels, which know the primary by this name. Their own login goes in the URL's
+     * {@code sentinel_username} and {@code sentinel_password}.
+     */
+    public CacheguardBuilder sentinel(String primary) {
+        sentinel = primary;
         return this;
     }
 
@@ -91,18 +101,15 @@ public final class CacheguardBuilder {
         if ((url == null) == (client == null)) {
             throw new IllegalStateException("give either a url or a client");
         }
-        Cacheguard made = new Cacheguard(this);
+        AbstractRedisClient own = url == null ? null : Lettuce.of(url, isCluster, sentinel, timeout);
+        Client.Limits limits = new Client.Limits(timeout, maxWaiters, maxRefreshes, maxOutageLoads, maxQueued);
+        Cacheguard made = new Cacheguard(
+                new Client(own == null ? client : () -> own, limits),
+                own == null ? () -> {} : () -> Lettuce.shutDown(own));
         try {
             made.check();
         } catch (OutageException down) {
-            Throwable root = Stream.<Throwable>iterate(down, Objects::nonNull, Throwable::getCause)
-                    .reduce((outer, inner) -> inner)
-                    .orElseThrow();
-            if (String.valueOf(root.getMessage()).matches("(?s)(WRONGPASS|NOAUTH|ERR AUTH).*")) {
-                made.close();
-                throw new CacheguardException("Redis refused the user or password: " + root.getMessage(), down);
-            }
-            Cacheguard.LOG.log(WARNING, "Redis can't be reached yet: " + root);
+            Log.warn("Redis can't be reached yet: " + down.getMessage(), null);
         } catch (RuntimeException error) {
             made.close();
             throw error;

@@ -4,7 +4,8 @@ package cacheguard;
 public final class CodecException extends CacheguardException {
     private static final long serialVersionUID = 1;
 
-    CodecException(String message, Throwable cause) {
+    /** Makes one from the codec's error. */
+    public CodecException(String message, Throwable cause) {
         super(message, cause);
     }
 }

@@ -1,6 +1,8 @@
 package cacheguard;
 
-import cacheguard.transport.Futures;
+import cacheguard.internal.client.Checks;
+import cacheguard.internal.client.Client;
+import cacheguard.internal.transport.Futures;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.Map;
@@ -24,11 +26,11 @@ public final class FencedLock implements Lock {
     private final Duration ttl;
     private final boolean isReentrant;
 
-    private record Name(Cacheguard client, String key) {}
+    private record Name(Client client, String key) {}
 
     private record Held(LockHold hold, int depth) {}
 
-    FencedLock(Cacheguard client, String key, Duration ttl, boolean isReentrant) {
+    FencedLock(Client client, String key, Duration ttl, boolean isReentrant) {
         name = new Name(client, Objects.requireNonNull(key, "name"));
         this.ttl = Checks.positive("ttl", ttl);
         this.isReentrant = isReentrant;
@@ -52,13 +54,13 @@ public final class FencedLock implements Lock {
                         hold.releaseAsync();
                     }
                 },
-                name.client.threads());
+                name.client.threads);
         return result;
     }
 
     private CompletableFuture<LockHold> acquire(Duration wait) {
         return LockHold.acquire(
-                name.client.router(), name.client.threads(), name.key, ttl, Checks.notNegative("wait", wait));
+                name.client.router, name.client.threads, name.key, ttl, Checks.notNegative("wait", wait));
     }
 
     private boolean reenters() {

@@ -1,6 +1,6 @@
 package cacheguard;
 
-import cacheguard.transport.Request;
+import cacheguard.internal.client.Checks;
 import java.time.Duration;
 
 /**
@@ -29,12 +29,5 @@ public record Invalidation(Duration soft, Duration lag) {
     /** The same with a lag. */
     public Invalidation withLag(Duration time) {
         return new Invalidation(soft, time);
-    }
-
-    Request addTo(Request request) {
-        if (!soft.isZero()) {
-            request.with("SOFT", Checks.millis(soft));
-        }
-        return lag.isZero() ? request : request.with("LAG", Checks.millis(lag));
     }
 }

@@ -1,5 +1,6 @@
 package cacheguard;
 
+import cacheguard.internal.cache.Load;
 import java.time.Duration;
 import java.util.Optional;
 import java.util.function.Supplier;

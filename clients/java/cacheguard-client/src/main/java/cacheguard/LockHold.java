@@ -1,9 +1,12 @@
 package cacheguard;
 
-import cacheguard.transport.Futures;
-import cacheguard.transport.Request;
-import cacheguard.transport.Router;
-import cacheguard.transport.Threads;
+import cacheguard.internal.cache.MergedWaits;
+import cacheguard.internal.client.Checks;
+import cacheguard.internal.client.PrefixScan;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Request;
+import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Threads;
 import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
@@ -16,8 +19,6 @@ import java.util.concurrent.atomic.AtomicReference;
 
 /** One acquisition of a lock. It is renewed until it is released, and belongs to no thread. */
 public final class LockHold implements AutoCloseable {
-    /** A lock is a plain string, so only its value tells it from a cached one. Each library uses this. */
-    static final String OWNER_PREFIX = "cacheguard-lock:";
 
     private final Router router;
     private final Threads threads;
@@ -52,7 +53,7 @@ public final class LockHold implements AutoCloseable {
                 router,
                 threads,
                 name,
-                OWNER_PREFIX + UUID.randomUUID(),
+                PrefixScan.OWNER_PREFIX + UUID.randomUUID(),
                 Checks.millis(ttl),
                 deadline,
                 new CompletableFuture<>());

@@ -4,7 +4,8 @@ package cacheguard;
 public final class SelfReadException extends CacheguardException {
     private static final long serialVersionUID = 1;
 
-    SelfReadException(String key) {
+    /** Makes one that names the key. */
+    public SelfReadException(String key) {
         super("The loader of " + key + " reads that same key, and would wait for itself", null);
     }
 }

@@ -13,12 +13,13 @@ public final class UnavailableException extends CacheguardException {
     private final byte[] fallback;
     private final Duration retryAfter;
 
-    UnavailableException(String key, Reply reply) {
-        super(key + " is unavailable: " + reply.status().name().toLowerCase(Locale.ROOT), null);
+    /** Makes one from a refusal. {@code fallback} may be null, and {@code retryMs} is negative for never. */
+    public UnavailableException(String key, ReadStatus status, byte[] fallback, long retryMs) {
+        super(key + " is unavailable: " + status.name().toLowerCase(Locale.ROOT), null);
         this.key = key;
-        status = reply.status();
-        fallback = reply.value();
-        retryAfter = reply.ms() < 0 ? null : Duration.ofMillis(reply.ms());
+        this.status = status;
+        this.fallback = fallback;
+        retryAfter = retryMs < 0 ? null : Duration.ofMillis(retryMs);
     }
 
     /** The key that was asked for. */

@@ -1,8 +1,8 @@
 package cacheguard.spring;
 
-import cacheguard.Lookup;
-import cacheguard.transport.Futures;
-import cacheguard.transport.Threads;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.transport.Threads;
+import cacheguard.internal.transport.Futures;
 import java.lang.reflect.Method;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;

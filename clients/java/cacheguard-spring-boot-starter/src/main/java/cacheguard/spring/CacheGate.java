@@ -1,7 +1,7 @@
 package cacheguard.spring;
 
-import cacheguard.Cacheguard;
 import cacheguard.Gate;
+import cacheguard.Cacheguard;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CopyOnWriteArrayList;

@@ -1,13 +1,15 @@
 package cacheguard.spring;
 
-import cacheguard.Cacheguard;
-import cacheguard.CacheguardException;
-import cacheguard.GuardedCache;
-import cacheguard.Lookup;
 import cacheguard.OutageException;
 import cacheguard.UnavailableException;
+import cacheguard.CacheguardException;
+import cacheguard.Cacheguard;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.Lookups;
+import cacheguard.internal.cache.CacheFace;
+import cacheguard.internal.cache.Unit;
+import cacheguard.internal.transport.Futures;
 import cacheguard.spring.StockFormat.Encoded;
-import cacheguard.transport.Futures;
 import io.lettuce.core.RedisException;
 import java.time.Duration;
 import java.util.List;
@@ -28,14 +30,14 @@ final class CacheguardCache extends RedisCache {
     private final RedisCache stock;
     private final StockFormat format;
     private final Cacheguard client;
-    private final GuardedCache<Object> guarded;
+    private final CacheFace<Object> guarded;
     private final Options options;
     private final Statistics statistics;
 
     record Options(Duration transactionGrace, CacheFallback fallback, GatedKeys gated) {}
 
     CacheguardCache(
-            RedisCache stock, StockFormat format, Cacheguard client, GuardedCache<Object> guarded, Options options) {
+            RedisCache stock, StockFormat format, Cacheguard client, CacheFace<Object> guarded, Options options) {
         super(stock.getName(), stock.getNativeCache(), stock.getCacheConfiguration());
         this.stock = stock;
         this.format = format;
@@ -45,7 +47,11 @@ final class CacheguardCache extends RedisCache {
         statistics = new Statistics(stock.getName(), guarded.stats());
     }
 
-    GuardedCache<Object> guarded() {
+    Lookups<Object> lookups() {
+        return new Lookups<>(guarded.core);
+    }
+
+    CacheFace<Object> guarded() {
         return guarded;
     }
 
@@ -234,7 +240,7 @@ final class CacheguardCache extends RedisCache {
                 }
             }
             // What is there can't be decoded.
-            guarded.put(name, encoded, encoded.ttl(), ownTags());
+            Futures.join(guarded.write(name, encoded, encoded.ttl(), true, ownTags()));
             return null;
         });
     }
@@ -246,7 +252,10 @@ final class CacheguardCache extends RedisCache {
 
     void evictNow(String name) {
         statistics.countDelete();
-        translating(() -> guarded.invalidate(name));
+        // It may release a lock, so it isn't repeated after a failover.
+        translating(() -> Unit.current() != null
+                ? guarded.invalidate(name)
+                : Futures.join(guarded.core.client.invalidator.keys(List.of(name), guarded.invalidation())));
     }
 
     /** At once, and within a transaction again at its commit, since others may have cached the old row meanwhile. */

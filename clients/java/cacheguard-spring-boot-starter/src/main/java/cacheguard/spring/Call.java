@@ -1,11 +1,11 @@
 package cacheguard.spring;
 
+import cacheguard.ErrorKind;
+import cacheguard.UnavailableException;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.Load;
 import static java.lang.System.Logger.Level.WARNING;
 
-import cacheguard.ErrorKind;
-import cacheguard.Load;
-import cacheguard.Lookup;
-import cacheguard.UnavailableException;
 import java.util.Collection;
 import java.util.LinkedHashSet;
 import java.util.List;

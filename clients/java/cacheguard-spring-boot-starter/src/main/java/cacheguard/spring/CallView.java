@@ -1,12 +1,12 @@
 package cacheguard.spring;
 
+import cacheguard.CacheguardException;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.Load;
+import cacheguard.internal.transport.Futures;
 import static java.lang.System.Logger.Level.WARNING;
 
-import cacheguard.CacheguardException;
-import cacheguard.Load;
-import cacheguard.Lookup;
 import cacheguard.spring.StockFormat.Encoded;
-import cacheguard.transport.Futures;
 import java.time.Duration;
 import java.util.List;
 import java.util.Optional;
@@ -100,7 +100,7 @@ final class CallView implements Cache {
         String name = begin(key);
         Lookup<Object> lookup;
         try {
-            lookup = call.isAlone() ? cache.guarded().lookUp(name) : lookUp(name);
+            lookup = call.isAlone() ? cache.lookups().lookUp(name) : lookUp(name);
         } catch (CacheguardException error) {
             lookup = despite(key, error);
         }
@@ -115,8 +115,8 @@ final class CallView implements Cache {
         }
         // A call that has one cache's lease never waits for another's, which could be held by a call that waits for it.
         return call.asParent(() -> call.hasLoad()
-                ? cache.guarded().tryLookUp(name)
-                : cache.guarded().lookUp(name));
+                ? cache.lookups().tryLookUp(name)
+                : cache.lookups().lookUp(name));
     }
 
     @Override
@@ -140,7 +140,7 @@ final class CallView implements Cache {
 
     private CompletableFuture<Lookup<Object>> lookUpAsync(String name) {
         CompletableFuture<Lookup<Object>> lookup =
-                call.asParent(() -> cache.guarded().lookUpAsync(name));
+                call.asParent(() -> cache.lookups().lookUpAsync(name));
         call.await(lookup);
         return lookup;
     }
@@ -155,7 +155,7 @@ final class CallView implements Cache {
                 next == null ? () -> CompletableFuture.completedFuture(null) : next.leaser(key);
         return () -> orElse(
                         withoutRedis(name),
-                        () -> call.asParent(() -> cache.guarded().tryLookUpAsync(name)))
+                        () -> call.asParent(() -> cache.lookups().tryLookUpAsync(name)))
                 .handle((lookup, error) -> error == null && lookup.load() != null ? adopt(name, lookup) : null)
                 .thenCompose(done -> later.get());
     }

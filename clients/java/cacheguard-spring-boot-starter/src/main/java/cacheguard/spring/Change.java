@@ -1,8 +1,9 @@
 package cacheguard.spring;
 
-import cacheguard.Load;
-import cacheguard.Lookup;
-import cacheguard.PendingPut;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.CacheCore;
+import cacheguard.internal.cache.Load;
+import cacheguard.internal.transport.Futures;
 import cacheguard.spring.StockFormat.Encoded;
 import java.time.Duration;
 import java.util.List;
@@ -73,7 +74,8 @@ sealed interface Change {
 
         @Override
         public CompletableFuture<?> prepare() {
-            return cache.guarded().preparePutAsync(key).thenAccept(prepared -> pending = prepared);
+            CacheCore<Object> core = cache.guarded().core;
+            return core.client.offNetty(PendingPut.prepare(core, key)).thenAccept(prepared -> pending = prepared);
         }
 
         @Override
@@ -82,7 +84,8 @@ sealed interface Change {
             if (Encoded.isOver(ttl)) {
                 doubted().commit();
             } else if (pending == null) {
-                CacheguardCache.translating(() -> cache.guarded().put(key, cache.storable(value), ttl, tags));
+                CacheguardCache.translating(
+                        () -> Futures.join(cache.guarded().write(key, cache.storable(value), ttl, true, tags)));
             } else {
                 pending.complete(cache.storable(value), ttl, tags);
             }

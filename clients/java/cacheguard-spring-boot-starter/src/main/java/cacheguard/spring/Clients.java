@@ -1,7 +1,7 @@
 package cacheguard.spring;
 
-import cacheguard.Cacheguard;
 import cacheguard.CacheguardException;
+import cacheguard.Cacheguard;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.data.redis.connection.RedisConnectionFactory;

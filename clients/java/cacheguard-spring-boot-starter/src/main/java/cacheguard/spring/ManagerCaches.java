@@ -1,11 +1,12 @@
 package cacheguard.spring;
 
-import static java.lang.System.Logger.Level.WARNING;
-
+import cacheguard.OnOutage;
+import cacheguard.Invalidation;
 import cacheguard.CacheBuilder;
 import cacheguard.Cacheguard;
-import cacheguard.Invalidation;
-import cacheguard.OnOutage;
+import cacheguard.internal.cache.CacheFace;
+import static java.lang.System.Logger.Level.WARNING;
+
 import java.lang.reflect.Method;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -154,7 +155,6 @@ public final class ManagerCaches {
         // Each write has its own TTL, since Spring's may depend on the key and the value.
         CacheBuilder<Object> builder = client.cache(format)
                 .noTtl()
-                .exactPuts()
                 .errors(DatabaseErrors::kindOf)
                 .stale(properties.of(names, CacheSettings::getStale, Duration.ZERO))
                 .refresh(properties.of(names, CacheSettings::getRefresh, Duration.ZERO))
@@ -173,7 +173,11 @@ public final class ManagerCaches {
         }
         Duration grace = properties.of(names, CacheSettings::getTransactionGrace, TRANSACTION_GRACE);
         return new CacheguardCache(
-                stock, format, client, builder.build(), new CacheguardCache.Options(grace, fallback, gated));
+                stock,
+                format,
+                client,
+                (CacheFace<Object>) builder.build(),
+                new CacheguardCache.Options(grace, fallback, gated));
     }
 
     private void bindMetrics(CacheguardCache cache) {

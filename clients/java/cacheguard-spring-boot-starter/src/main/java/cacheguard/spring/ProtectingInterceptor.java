@@ -1,8 +1,8 @@
 package cacheguard.spring;
 
-import cacheguard.Lookup;
 import cacheguard.UnavailableException;
-import cacheguard.transport.Futures;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.transport.Futures;
 import java.lang.reflect.Method;
 import java.util.Arrays;
 import java.util.Collection;

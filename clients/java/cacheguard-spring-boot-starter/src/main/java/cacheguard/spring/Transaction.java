@@ -1,9 +1,9 @@
 package cacheguard.spring;
 
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.Load;
 import static java.lang.System.Logger.Level.WARNING;
 
-import cacheguard.Load;
-import cacheguard.Lookup;
 import java.time.Duration;
 import java.util.ArrayDeque;
 import java.util.ArrayList;

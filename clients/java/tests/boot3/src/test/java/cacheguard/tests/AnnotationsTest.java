@@ -8,12 +8,12 @@ import static org.assertj.core.api.Assertions.assertThatThrownBy;
 import static org.assertj.core.api.Assertions.catchThrowable;
 
 import cacheguard.UnavailableException;
+import cacheguard.internal.transport.Futures;
 import cacheguard.spring.CacheFallback;
 import cacheguard.spring.CacheTags;
 import cacheguard.spring.TagEvictions;
 import cacheguard.testing.RedisServer;
 import cacheguard.testing.Waits;
-import cacheguard.transport.Futures;
 import java.io.IOException;
 import java.util.List;
 import java.util.concurrent.Callable;

@@ -1,6 +1,6 @@
 package cacheguard.tests;
 
-import cacheguard.transport.Futures;
+import cacheguard.internal.transport.Futures;
 import java.util.concurrent.Callable;
 
 /** Each way to read {@link Rows}, as a blocking call that throws what the method threw. */

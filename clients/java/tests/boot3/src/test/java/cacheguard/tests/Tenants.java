@@ -2,7 +2,7 @@ package cacheguard.tests;
 
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-import cacheguard.transport.Futures;
+import cacheguard.internal.transport.Futures;
 import java.lang.reflect.Proxy;
 import java.time.Duration;
 import java.util.concurrent.Callable;

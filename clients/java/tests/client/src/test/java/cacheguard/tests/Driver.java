@@ -4,17 +4,24 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import cacheguard.CacheBuilder;
 import cacheguard.Cacheguard;
+import cacheguard.CacheguardBuilder;
 import cacheguard.CacheguardException;
 import cacheguard.Codec;
+import cacheguard.ErrorKind;
 import cacheguard.FencedLock;
+import cacheguard.Gate;
 import cacheguard.GuardedCache;
 import cacheguard.Invalidation;
 import cacheguard.LoadContext;
 import cacheguard.OnOutage;
 import cacheguard.OutageException;
 import cacheguard.Page;
+import cacheguard.ReadStatus;
 import cacheguard.UnavailableException;
 import cacheguard.UnitOfWork;
+import cacheguard.internal.cache.CacheFace;
+import cacheguard.internal.cache.Plain;
+import cacheguard.internal.cache.RequestScope;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.io.PrintStream;
@@ -23,10 +30,14 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import java.util.Objects;
+import java.util.Optional;
 import java.util.Scanner;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
+import java.util.concurrent.TimeUnit;
+import java.util.function.UnaryOperator;
 import java.util.stream.Stream;
 
 /** The driver for {@code clients/spec}, which describes its orders. Each object is one caller. */
@@ -35,10 +46,11 @@ final class Driver {
     private static final PrintStream OUTPUT = new PrintStream(System.out, true, UTF_8);
     private static final Map<String, Cacheguard> CLIENTS = new ConcurrentHashMap<>();
     private static final Map<String, GuardedCache<String>> CACHES = new ConcurrentHashMap<>();
+    private static final Map<String, Gate> GATES = new ConcurrentHashMap<>();
     private static final Codec<String> CODEC = new Codec<>() {
         @Override
         public byte[] encode(String row) {
-            return row.getBytes(UTF_8);
+            return row.equals("unencodable") ? null : row.getBytes(UTF_8);
         }
 
         @Override
@@ -54,6 +66,7 @@ final class Driver {
     private final BlockingQueue<Order> orders = new LinkedBlockingQueue<>();
     private int depth = -1;
     private UnitOfWork unit;
+    private FencedLock lock;
     private Map<String, LoadContext> loading;
 
     record Order(
@@ -63,7 +76,11 @@ final class Driver {
             Map<String, String> options,
             String url,
             boolean cluster,
-            String sentinel) {}
+            String sentinel) {
+        Optional<String> option(String name) {
+            return Optional.ofNullable(options.get(name));
+        }
+    }
 
     private Driver(String name) {
         this.name = name;
@@ -86,52 +103,93 @@ final class Driver {
         }
     }
 
+    private static String rowOf(String word) throws IOException {
+        if (word.equals("fails")) {
+            throw new IOException("Failure");
+        }
+        return word.equals("null") ? null : word;
+    }
+
+    private static Duration time(String ms) {
+        return Duration.ofMillis(Long.parseLong(ms));
+    }
+
     private static Cacheguard clientFor(Order order) {
-        String url = order.sentinel == null
-                ? order.url
-                : order.url.replace("redis:", "redis-sentinel:") + "#" + order.sentinel;
-        return CLIENTS.computeIfAbsent(
-                order.process,
-                it -> Cacheguard.builder().url(url).cluster(order.cluster).build());
+        return CLIENTS.computeIfAbsent(order.process, it -> {
+            CacheguardBuilder client =
+                    Cacheguard.builder().url(order.url).sentinel(order.sentinel).cluster(order.cluster);
+            order.option("timeout_ms").map(Driver::time).ifPresent(client::timeout);
+            order.option("max_waiters").map(Integer::valueOf).ifPresent(client::maxWaiters);
+            order.option("max_queued").map(Integer::valueOf).ifPresent(client::maxQueued);
+            return client.build();
+        });
+    }
+
+    private static Gate gateFor(Order order) {
+        String key = order.option("gate_key").orElse("ids");
+        return GATES.computeIfAbsent(
+                order.process, it -> clientFor(order).gate(key, 1000, each -> each.accept(order.options.get("gate"))));
     }
 
     private static GuardedCache<String> cacheFor(Order order) {
         return CACHES.computeIfAbsent(order.process + order.options, it -> {
             CacheBuilder<String> cache = clientFor(order).cache(CODEC);
             order.options.forEach((option, text) -> {
-                Duration time = option.endsWith("_ms") ? Duration.ofMillis(Long.parseLong(text)) : null;
                 switch (option) {
-                    case "ttl_ms" -> cache.ttl(time);
-                    case "wait_ms" -> cache.maxWait(time);
-                    case "retry_ms" -> cache.retry(time);
-                    case "lease_ms" -> cache.lease(time);
-                    case "max_load_ms" -> cache.maxLoad(time);
-                    case "refresh_ms" -> cache.refresh(time);
+                    case "ttl_ms" -> cache.ttl(time(text));
+                    case "null_ttl_ms" -> cache.nullTtl(time(text));
+                    case "stale_ms" -> cache.stale(time(text));
+                    case "wait_ms" -> cache.maxWait(time(text));
+                    case "retry_ms" -> cache.retry(time(text));
+                    case "lease_ms" -> cache.lease(time(text));
+                    case "max_load_ms" -> cache.maxLoad(time(text));
+                    case "refresh_ms" -> cache.refresh(time(text));
+                    case "soft_ms" -> cache.invalidation(Invalidation.HARD.withSoft(time(text)));
+                    case "lag_ms" -> cache.invalidation(Invalidation.HARD.withLag(time(text)));
+                    case "jitter_percent" -> cache.jitterPercent(Integer.parseInt(text));
+                    case "caller" -> cache.caller(() -> text);
                     case "on_outage" -> cache.onOutage(OnOutage.valueOf(text.toUpperCase(Locale.ROOT)));
                     case "local_entries" -> cache.local(Integer.parseInt(text), Duration.ofMinutes(1));
-                    case "gate" ->
-                        cache.gate(
-                                clientFor(order).gate("ids", 1000, each -> each.accept(text)),
-                                key -> key.substring(key.lastIndexOf(':') + 1));
-                    default -> throw new UnsupportedOperationException(option);
+                    case "gate" -> cache.gate(gateFor(order), key -> key.substring(key.lastIndexOf(':') + 1));
+                    default -> {}
                 }
             });
-            return cache.build();
+            if (order.option("refresh_in_background").isEmpty()) {
+                cache.refreshInBackground(UnaryOperator.identity());
+            }
+            return cache.errors(error -> "Answer".equals(error.getMessage()) ? ErrorKind.ANSWER : ErrorKind.FAILURE)
+                    .build();
         });
     }
 
+    private static Plain<String> plainFor(Order order) {
+        return new Plain<>(((CacheFace<String>) cacheFor(order)).core);
+    }
+
     private static Stream<?> named(Exception error) {
+        System.err.println(error);
         if (error instanceof UnavailableException refusal) {
-            return Stream.of("throws", "Unavailable", refusal.status());
+            return Stream.of(
+                            Stream.of("throws", "Unavailable", refusal.status()),
+                            refusal.fallback().stream().map(bytes -> new String(bytes, UTF_8)),
+                            Stream.of("for-good")
+                                    .filter(it -> refusal.retryAfter().isEmpty()))
+                    .flatMap(words -> words);
         }
-        String name = error instanceof OutageException
-                ? "RedisDown"
-                : error instanceof CacheguardException
-                        ? error.getClass().getSimpleName().replace("Exception", "")
-                        : error instanceof IllegalStateException
-                                ? "BadOption"
-                                : error instanceof IOException ? "Failure" : error.toString();
-        return Stream.of("throws", name);
+        String name = error.toString();
+        if (error instanceof OutageException) {
+            name = "RedisDown";
+        } else if (name.contains("WRONGTYPE")) {
+            name = "WRONGTYPE";
+        } else if (error instanceof CacheguardException) {
+            name = error.getClass()
+                    .getSimpleName()
+                    .replace("CodecException", "CodecError")
+                    .replace("Exception", "");
+        } else if (error instanceof IllegalStateException) {
+            name = "BadOption";
+        }
+        return Stream.of("throws", error instanceof IOException ? error.getMessage() : name);
     }
 
     private void say(Stream<?> words) throws IOException {
@@ -153,10 +211,10 @@ final class Driver {
                 Order order = orders.take();
                 String row = order.words.size() > 1 ? order.words.get(1) : "null";
                 if (order.words.get(0).equals("return")) {
-                    return row.equals("null") ? null : row;
+                    return rowOf(row);
                 }
                 if (order.words.get(0).equals("throw")) {
-                    throw new IOException("The query has failed");
+                    throw new IOException(row.equals("answer") ? "Answer" : "Failure");
                 }
                 try {
                     Object result = obey(order, row);
@@ -181,17 +239,51 @@ final class Driver {
             case "depth" -> {
                 return depth;
             }
-            case "close" -> clientFor(order).close();
+            case "close" -> Optional.ofNullable(CLIENTS.remove(order.process)).ifPresent(Cacheguard::close);
             case "tag" -> loading.values().forEach(load -> load.tag(subject));
             case "do-not-cache" -> loading.values().forEach(LoadContext::doNotCache);
             case "wrote" -> unit.wrote();
             case "transaction" -> UnitOfWork.transaction(work);
             case "read-only" -> UnitOfWork.readOnly(work);
-            case "lock" -> {
-                FencedLock lock = clientFor(order).lock(subject);
-                lock.lock();
-                serve(Stream.of("locks", lock.fence()));
-                lock.unlock();
+            case "set-ttl" -> loading.values().forEach(load -> load.ttl(time(subject)));
+            case "lock", "pass-lock" -> {
+                Duration wait = time(words.size() > 3 ? words.get(3) : "60000");
+                lock = clientFor(order).lock(subject).withTtl(time(words.size() > 2 ? words.get(2) : "10000"));
+                if (!lock.tryLock(wait.toMillis(), TimeUnit.MILLISECONDS)) {
+                    throw new IOException("LockBusy");
+                }
+                try (AutoCloseable held = lock::unlock) {
+                    if (words.get(0).equals("lock")) {
+                        serve(Stream.of("locks", lock.fence()));
+                    }
+                }
+            }
+            case "request" -> {
+                try (RequestScope scope = new RequestScope(() -> !subject.equals("without-a-connection"))) {
+                    serve(Stream.of("begins"));
+                }
+            }
+            case "plain-get" -> {
+                byte[] bytes = plainFor(order).get(subject);
+                return bytes == null ? null : new String(bytes, UTF_8);
+            }
+            case "plain-missed" -> plainFor(order).noteMisses(words.subList(1, words.size()));
+            case "plain-set" ->
+                plainFor(order)
+                        .set(subject, words.get(2).getBytes(UTF_8), words.size() > 3 ? time(words.get(3)) : null);
+            case "plain-delete" -> {
+                return plainFor(order).delete(subject);
+            }
+            case "is-lost" -> {
+                return lock.whenLost().isDone() || lock.isLost();
+            }
+            case "gate-is-ready" -> {
+                return gateFor(order).isReady();
+            }
+            case "adding" -> {
+                gateFor(order).add(subject);
+                serve(Stream.of("begins"));
+                gateFor(order).addAgain(subject);
             }
             default -> {
                 return use(cacheFor(order), order, subject);
@@ -200,13 +292,21 @@ final class Driver {
         return "done";
     }
 
-    private Object use(GuardedCache<String> cache, Order order, String subject) {
+    private Object use(GuardedCache<String> cache, Order order, String subject) throws IOException {
         List<String> words = order.words;
         return switch (words.get(0)) {
-            case "get" -> cache.get(subject, load -> loadRow(Map.of(subject, load)));
-            case "many" -> many(cache, words.subList(1, words.size()));
-            case "put" -> cache.put(subject, words.get(2), null, words.subList(3, words.size()));
-            case "invalidate" -> cache.invalidate(subject);
+            case "get" ->
+                cache.get(subject, load -> words.size() > 2 ? rowOf(words.get(2)) : loadRow(Map.of(subject, load)));
+            case "local-hit" -> {
+                long before = cache.stats().reads(ReadStatus.LOCAL);
+                String row = rowOf(words.get(2));
+                yield Objects.equals(cache.get(subject, load -> row), row)
+                        && cache.stats().reads(ReadStatus.LOCAL) > before;
+            }
+            case "many-at-once" -> many(cache, words.subList(2, words.size()), subject);
+            case "many" -> many(cache, words.subList(1, words.size()), null);
+            case "put" -> cache.put(subject, rowOf(words.get(2)), null, words.subList(3, words.size()));
+            case "invalidate" -> cache.invalidate(words.stream().skip(1).toArray(String[]::new));
             case "invalidate-tag" -> cache.invalidateTag(subject);
             case "invalidate-prefix" -> clientFor(order).invalidatePrefix(subject, Invalidation.HARD);
             default -> {
@@ -230,14 +330,15 @@ final class Driver {
         }
     }
 
-    private Stream<String> many(GuardedCache<String> cache, List<String> keys) {
+    private Stream<String> many(GuardedCache<String> cache, List<String> keys, String atOnce) {
         Page<String> page = cache.getAll(keys, missing -> {
-            String row = loadRow(missing);
+            String row = atOnce != null ? atOnce : loadRow(missing);
             Map<String, String> rows = new HashMap<>();
             missing.keySet().forEach(key -> rows.put(key, row));
             return rows;
         });
         return keys.stream()
+                .distinct()
                 .map(key -> page.unavailable().containsKey(key)
                         ? "unavailable"
                         : page.rows().get(key));

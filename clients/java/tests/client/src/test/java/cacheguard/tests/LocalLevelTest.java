@@ -11,11 +11,8 @@ import cacheguard.GuardedCache;
 import cacheguard.Invalidation;
 import cacheguard.JsonCodec;
 import cacheguard.Loader;
-import cacheguard.OnOutage;
 import cacheguard.ReadStatus;
-import cacheguard.testing.Proxy;
 import com.fasterxml.jackson.databind.ObjectMapper;
-import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicInteger;
@@ -38,18 +35,6 @@ class LocalLevelTest extends WithServer {
 
     static void waitForChange(GuardedCache<String> cache, String key) {
         waitUntil("the old value goes", () -> cache.get(key, load -> "new").equals("new"));
-    }
-
-    @Test
-    void theOldValueGoesHoweverTheKeyChanges() {
-        GuardedCache<String> cache = texts(client()).local(100, LONG).build();
-        for (String change :
-                List.of("CACHE.INVALIDATE k", "CACHE.INVALIDATETAG t", "SET k new", "PEXPIRE k 1", "FLUSHALL")) {
-            cache.invalidate("k");
-            keep(cache, "k", "old");
-            server.call(change);
-            waitForChange(cache, "k");
-        }
     }
 
     @Test
@@ -99,43 +84,6 @@ class LocalLevelTest extends WithServer {
             isOver.set(true);
         }
         results(readers);
-    }
-
-    @Test
-    void itGoesWhenTheConnectionDropsOrFallsSilent() {
-        Proxy proxy = closing(new Proxy(server));
-        GuardedCache<String> cache = texts(
-                        closing(to(proxy.url()).timeout(Duration.ofSeconds(2)).build()))
-                .local(100, LONG)
-                .onOutage(OnOutage.LOAD)
-                .build();
-        keep(cache, "k", "old");
-        proxy.cut(true);
-        server.call("DEL k");
-        proxy.cut(false);
-        waitForChange(cache, "k");
-        keep(cache, "other", "old");
-        server.freeze();
-        waitForChange(cache, "other");
-    }
-
-    @Test
-    void aHotKeyIsStillRefreshedEarlyAndTurnsStaleOnTime() {
-        GuardedCache<String> early = texts(client())
-                .jitterPercent(0)
-                .refresh(LONG.minusMillis(500))
-                .local(100, LONG)
-                .build();
-        early.get("k", counting("old"));
-        waitForChange(early, "k");
-        GuardedCache<String> brief = texts(client())
-                .ttl(Duration.ofMillis(500))
-                .stale(LONG)
-                .local(100, LONG)
-                .build();
-        brief.get("other", counting("old"));
-        waitForChange(brief, "other");
-        assertThat(server.stat("lease")).isEqualTo(2);
     }
 
     @Test

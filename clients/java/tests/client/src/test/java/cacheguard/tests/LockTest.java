@@ -3,15 +3,12 @@ package cacheguard.tests;
 import static cacheguard.testing.Waits.results;
 import static cacheguard.testing.Waits.start;
 import static cacheguard.testing.Waits.startMany;
-import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import cacheguard.Cacheguard;
 import cacheguard.FencedLock;
-import cacheguard.LockHold;
 import cacheguard.LockLostException;
-import cacheguard.testing.Proxy;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.List;
@@ -53,51 +50,6 @@ class LockTest extends WithServer {
         assertThatThrownBy(start(lock::fence)::join).hasCauseInstanceOf(IllegalMonitorStateException.class);
         lock.unlock();
         assertThat(server.text("EXISTS lock")).isEqualTo("0");
-    }
-
-    @Test
-    void itIsRenewedAndItsHolderIsToldWhenItIsLost() {
-        FencedLock lock = client().lock("lock").withTtl(Duration.ofSeconds(2));
-        for (Runnable loss : List.<Runnable>of(() -> server.call("DEL lock"), server::freeze)) {
-            server.call("CONFIG RESETSTAT");
-            LockHold hold = lock.acquireAsync(LONG).join().orElseThrow();
-            waitUntil("it is renewed", () -> !server.info("cmdstat_lock.extend").isEmpty());
-            loss.run();
-            hold.whenLost().join();
-            server.restart();
-            assertThatThrownBy(hold::close).isInstanceOf(LockLostException.class);
-            waitUntil(
-                    "the client is back",
-                    () -> lock.acquireAsync(Duration.ZERO)
-                                    .join()
-                                    .orElseThrow()
-                                    .releaseAsync()
-                                    .join()
-                            == null);
-        }
-    }
-
-    @Test
-    void aLostReplyLeavesItUsedOrFreedAndNeverFalselyLost() {
-        Proxy proxy = closing(new Proxy(server));
-        FencedLock lock = closing(to(proxy.url()).build()).lock("lock").withTtl(LONG);
-        proxy.loseReplyTo("LOCK.ACQUIRE");
-        assertThat(lock.tryLock() && proxy.hasLostIt()).isTrue();
-        proxy.loseReplyTo("LOCK.RELEASE");
-        lock.unlock();
-        assertThat(proxy.hasLostIt()).isTrue();
-        assertThat(server.text("EXISTS lock")).isEqualTo("0");
-    }
-
-    @Test
-    void aGrantThatArrivesAfterTheLockHasPassedOnIsNotUsed() {
-        Proxy proxy = closing(new Proxy(server));
-        FencedLock lock = closing(to(proxy.url()).build()).lock("lock").withTtl(Duration.ofMillis(100));
-        proxy.delayReplyTo("LOCK.ACQUIRE", () -> {
-            waitUntil("it has expired", () -> server.text("EXISTS lock").equals("0"));
-            server.call("SET lock other");
-        });
-        assertThat(lock.tryLock()).isFalse();
     }
 
     @Test

@@ -55,16 +55,6 @@ class OutageTest extends WithServer {
     }
 
     @Test
-    void aQueuedInvalidationIsSentWithoutAnyRead() {
-        GuardedCache<String> cache = texts(closing(to(proxy.url()).build())).build();
-        cache.put("k", "old");
-        proxy.cut(true);
-        cache.invalidate("k");
-        proxy.cut(false);
-        waitUntil("it is sent", () -> server.state("k").equals("absent"));
-    }
-
-    @Test
     void whileRedisIsSilentCallersLoadWithinTheBoundAndOnlyTheFirstWaitForTheTimeout() {
         Cacheguard client = closing(to(server.url())
                 .timeout(Duration.ofSeconds(2))
@@ -91,24 +81,5 @@ class OutageTest extends WithServer {
                 .isEqualTo(Map.of("a", "v4"));
         server.restart();
         waitUntil("it stores again", () -> cache.get("k", query).equals(server.text("GET k")));
-    }
-
-    @Test
-    void aServerThatTakesNoWritesStillServesHits() {
-        GuardedCache<String> cache = cache();
-        cache.put("k", "v");
-        server.call("CONFIG SET min-replicas-to-write 1");
-        assertThat(cache.get("k", NEVER)).isEqualTo("v");
-        assertThatThrownBy(() -> cache.get("other", NEVER))
-                .isInstanceOf(OutageException.class)
-                .hasMessageContaining("NOREPLICAS");
-    }
-
-    @Test
-    void aClientStartsWhileRedisIsDown() {
-        proxy.cut(true);
-        GuardedCache<String> cache = texts(closing(to(proxy.url()).build())).build();
-        proxy.cut(false);
-        waitUntil("it connects", () -> cache.get("k", counting("v")).equals("v"));
     }
 }

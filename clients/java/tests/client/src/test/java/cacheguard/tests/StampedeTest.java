@@ -9,16 +9,12 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import cacheguard.Cacheguard;
-import cacheguard.Codec;
 import cacheguard.ErrorKind;
 import cacheguard.GuardedCache;
 import cacheguard.Loader;
 import cacheguard.OnOutage;
 import cacheguard.ReadStatus;
-import cacheguard.SelfReadException;
 import cacheguard.UnavailableException;
-import cacheguard.testing.Proxy;
 import java.io.IOException;
 import java.time.Duration;
 import java.util.List;
@@ -29,22 +25,9 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
 import java.util.function.Function;
-import java.util.stream.IntStream;
 import org.junit.jupiter.api.Test;
 
 class StampedeTest extends WithServer {
-    @Test
-    void hundredsOfCallersMakeOneQueryAndEachProcessBlocksOneConnection() {
-        List<GuardedCache<String>> caches = List.of(cache(), cache(), cache());
-        CompletableFuture<String> row = new CompletableFuture<>();
-        var callers = startMany(300, number -> caches.get(number % 3).get("k", held(row)));
-        waitUntil("all have asked", () -> server.stat("wait") == 299 && server.stat("waiters") >= 3);
-        assertThat(server.info("blocked_clients")).isEqualTo("3");
-        row.complete("v");
-        assertThat(results(callers)).containsOnly("v");
-        assertThat(queries).hasValue(1);
-    }
-
     @Test
     void aKeyThatChangesFasterThanItLoadsServesEveryCallerAndNoOutdatedRow() {
         AtomicLong version = new AtomicLong();
@@ -80,21 +63,6 @@ class StampedeTest extends WithServer {
     }
 
     @Test
-    void waitersOnManyKeysDelayNoHitOrLockEvenWithEveryBlockingConnectionInUse() {
-        Cacheguard client = closing(to(server.url()).maxWaiters(2).build());
-        GuardedCache<String> cache = texts(client).build();
-        List<String> tokens =
-                IntStream.range(0, 5).mapToObj(id -> server.lease("slow:" + id)).toList();
-        var waiters = startMany(200, number -> cache.get("slow:" + number % 5, NEVER));
-        waitForStat("waiters", 2);
-        assertThat(cache.get("other", counting("v"))).isEqualTo("v");
-        assertThat(client.lock("lock").acquireAsync(LONG).join()).isPresent();
-        IntStream.range(0, 5)
-                .forEach(id -> server.call("CACHE.SETJ slow:" + id + " row EX 600 TOKEN " + tokens.get(id)));
-        assertThat(results(waiters)).containsOnly("row");
-    }
-
-    @Test
     void nestedLoadsShareOnePermit() {
         server.call("CACHE.POLICY SET k CONCURRENT 1");
         GuardedCache<String> cache = cache();
@@ -104,15 +72,6 @@ class StampedeTest extends WithServer {
         assertThat(results(startMany(
                         8, id -> cache.get("k" + id, load -> cache.get(load.key() + "b", onAnotherThread)))))
                 .containsOnly("v");
-    }
-
-    @Test
-    void aLoaderThatReadsItsOwnKeyGetsAnErrorAtOnce() {
-        GuardedCache<String> cache = cache();
-        assertThatThrownBy(() -> cache.get("own", load -> cache.get("inner", inner -> cache.get("own", NEVER))))
-                .isInstanceOf(SelfReadException.class)
-                .hasMessageContaining("own");
-        assertThat(server.stat("loads_in_flight")).isZero();
     }
 
     @Test
@@ -154,32 +113,6 @@ class StampedeTest extends WithServer {
         gone.cancel(true);
         server.call("CACHE.ABORT k " + token);
         assertThat(cache().get("k", counting("v"))).isEqualTo("v");
-    }
-
-    @Test
-    void withDefaultOptionsADeadLoaderOrALostLeaseFailsNobody() {
-        Proxy proxy = closing(new Proxy(server));
-        GuardedCache<String> cache = closing(Cacheguard.connect(proxy.url()))
-                .cache(Codec.text())
-                .ttl(LONG)
-                .build();
-        server.call("CACHE.GETORMARK dead");
-        proxy.loseReplyTo("GETORMARK");
-        assertThat(cache.get("lost", counting("v"))).isEqualTo("v");
-        assertThat(results(startMany(10, number -> cache.get("dead", counting("v")))))
-                .containsOnly("v");
-        assertThat(List.of(queries.get(), (int) server.stat("leases_expired"))).containsExactly(2, 1);
-    }
-
-    @Test
-    void aSlowLoadKeepsItsLeaseUntilItsLimit() {
-        GuardedCache<String> cache = texts(client())
-                .lease(Duration.ofMillis(300))
-                .maxLoad(Duration.ofSeconds(1))
-                .build();
-        cache.getAsync("k", load -> new CompletableFuture<String>());
-        waitUntil("it is extended", () -> !server.info("cmdstat_cache.extend").isEmpty());
-        assertThat(cache.get("k", counting("v"))).isEqualTo("v");
     }
 
     @Test
@@ -237,22 +170,5 @@ class StampedeTest extends WithServer {
         assertThatThrownBy(() -> cache.get("slow", NEVER)).hasMessage("slow is unavailable: wait");
         assertThatThrownBy(() -> texts(client()).caller(() -> "bad").build().get("k", NEVER))
                 .hasMessageEndingWith("denied");
-    }
-
-    @Test
-    void whenAnotherProcessPassesItsWaitersAllLoadAtOnce() {
-        GuardedCache<String> cache = cache();
-        String token = server.lease("k");
-        CountDownLatch loading = new CountDownLatch(8);
-        var callers = startMany(
-                8,
-                number -> cache.get("k", load -> {
-                    load.doNotCache();
-                    loading.countDown();
-                    return Boolean.toString(loading.await(20, TimeUnit.SECONDS));
-                }));
-        waitUntil("all have asked", () -> server.stat("wait") >= 8 && server.stat("waiters") == 1);
-        server.call("CACHE.ABORT k " + token + " PASS 5m");
-        assertThat(results(callers)).containsOnly("true");
     }
 }

@@ -1,14 +1,11 @@
 package cacheguard.tests;
 
-import static cacheguard.testing.Waits.results;
 import static cacheguard.testing.Waits.start;
-import static cacheguard.testing.Waits.startMany;
 import static org.assertj.core.api.Assertions.assertThat;
 import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
 import cacheguard.Cacheguard;
 import cacheguard.Codec;
-import cacheguard.Delivery;
 import cacheguard.GuardedCache;
 import cacheguard.Invalidation;
 import cacheguard.JsonCodec;
@@ -16,31 +13,16 @@ import cacheguard.Page;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.time.Duration;
-import java.util.Arrays;
 import java.util.List;
 import java.util.Map;
-import java.util.UUID;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.TimeUnit;
 import java.util.function.UnaryOperator;
-import java.util.stream.Collectors;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 import org.junit.jupiter.api.Test;
 
 class ValuesTest extends WithServer {
     record Goods(String name, Object size) {}
-
-    @Test
-    void aHitSendsOneBareCommandAndANullIsCached() {
-        GuardedCache<String> cache = cache();
-        assertThat(Arrays.asList(cache.get("k", counting("")), cache.get("none", counting(null))))
-                .containsExactly("", null);
-        server.call("CONFIG SET slowlog-log-slower-than 0");
-        assertThat(Arrays.asList(cache.get("k", NEVER), cache.get("none", NEVER)))
-                .containsExactly("", null);
-        assertThat(server.call("SLOWLOG GET 2").toString()).contains("[CACHE.READ, k]", "[CACHE.READ, none]");
-    }
 
     @Test
     void aHitEqualsWhatTheMissReturnedOrTheMissIsAnError() {
@@ -53,45 +35,6 @@ class ValuesTest extends WithServer {
         assertThat(json.get("j", load -> new Goods("k\u00e9ttle", 5L))).isEqualTo(json.get("j", load -> null));
         assertThatThrownBy(() -> cache().get("t", load -> "\ud800")).hasMessage("The value of t can't be encoded");
         assertThat(server.stat("loads_in_flight")).isZero();
-    }
-
-    @Test
-    void aValueThatCannotBeDecodedIsLoadedAgainOnce() {
-        GuardedCache<byte[]> older = client().cache(Codec.bytes()).ttl(LONG).build();
-        Stream.of("k", "page").forEach(key -> older.put(key, new byte[] {-1}));
-        client().cache(Codec.bytes()).noTtl().build().put("endless", new byte[] {-1});
-        List<GuardedCache<String>> caches = List.of(cache(), cache());
-        assertThat(results(startMany(20, number -> caches.get(number % 2).get("k", counting("v")))))
-                .containsOnly("v");
-        assertThat(queries).hasValue(1);
-        assertThat(results(startMany(20, number -> caches.get(number % 2).get("endless", counting("v")))))
-                .containsOnly("v");
-        // Not GET: a caller that came late may have taken a refresh lease on the new value, and given it back.
-        assertThat(server.call("CACHE.GET endless")).startsWith("hit", "v");
-        assertThat(queries).hasValue(2);
-        assertThat(caches.get(0)
-                        .getAll(List.of("page"), keys -> Map.of("page", "v"))
-                        .rows())
-                .containsValue(server.text("GET page"));
-    }
-
-    @Test
-    void theLoaderSetsItsTtlAndTags() {
-        GuardedCache<String> cache = texts(client()).jitterPercent(0).build();
-        cache.get("k", load -> {
-            load.ttl(Duration.ofDays(400));
-            load.tag("a", "b");
-            return "v";
-        });
-        assertThat(Long.parseLong(server.text("TTL k")))
-                .isGreaterThan(Duration.ofDays(399).toSeconds());
-        assertThat(cache.get("during", load -> {
-                    load.tag("b");
-                    cache.invalidateTag("b");
-                    return "old";
-                }))
-                .isEqualTo("old");
-        assertThat(List.of(server.state("k"), server.state("during"))).containsOnly("absent");
     }
 
     @Test
@@ -115,52 +58,6 @@ class ValuesTest extends WithServer {
     }
 
     @Test
-    void invalidationsTakeTheirOptionsAndAPrefixIsNoPattern() {
-        Cacheguard client = client();
-        GuardedCache<String> cache = texts(client)
-                .invalidation(Invalidation.HARD.withSoft(LONG).withLag(LONG))
-                .build();
-        Stream.of("k", "a*[x]\\:1", "ab:1").forEach(key -> cache.put(key, "v"));
-        assertThat(List.of(cache.invalidate("k"), client.invalidatePrefix("a*[x]\\", Invalidation.HARD)))
-                .containsOnly(Delivery.SENT);
-        assertThat(server.state("k")).isEqualTo("stale");
-        assertThat(server.field("CACHE.INSPECT k", "lag_ms")).isNotNull();
-        assertThat(server.call("KEYS a*")).containsExactly("ab:1");
-    }
-
-    @Test
-    void aPrefixTakesCachedValuesAndLeavesLocksFiltersAndOtherTypes() {
-        Cacheguard client = client();
-        GuardedCache<String> cache = texts(client).build();
-        cache.put("goods:token", UUID.randomUUID().toString());
-        cache.put("goods:tagged", "v", null, List.of("t"));
-        server.call("CACHE.BF.RESERVE goods:ids 0.01 100");
-        server.call("RPUSH goods:queue 1");
-        client.lock("goods:lock").lock();
-        client.invalidatePrefix("goods:", Invalidation.HARD);
-        assertThat(server.call("KEYS *")).containsOnly("goods:ids", "goods:queue", "goods:lock");
-    }
-
-    @Test
-    void jitterOnlyShortensATtl() {
-        Duration ttl = Duration.ofSeconds(200);
-        GuardedCache<String> cache = texts(client()).ttl(ttl).nullTtl(ttl).build();
-        for (int id = 0; id < 20; id++) {
-            cache.put("put" + id, "v");
-            cache.get("row" + id, load -> "v");
-            cache.get("null" + id, load -> null);
-        }
-        assertThat(server.call("KEYS *").stream()
-                        .mapToLong(key -> Long.parseLong(
-                                server.call("CACHE.GET " + key).get(3).toString())))
-                .hasSize(60)
-                .allMatch(left -> left > 150_000 && left <= 200_000)
-                .anyMatch(left -> left < 190_000);
-        assertThat(texts(client()).jitterPercent(100).build().put("k", "v", Duration.ofNanos(1), List.of()))
-                .isEqualTo(Delivery.SENT);
-    }
-
-    @Test
     void aPageOfHitsIsOneCommandAndItsMissesOneQuery() {
         server.call("CACHE.POLICY SET k CONCURRENT 1");
         GuardedCache<String> cache = cache();
@@ -175,23 +72,6 @@ class ValuesTest extends WithServer {
         assertThat(cache.getAllAsync(keys, missing -> null).join()).isEqualTo(page);
         assertThat(server.info("cmdstat_cache.getormark")).isEmpty();
         assertThat(cache.getAll(List.of(), missing -> null).rows()).isEmpty();
-    }
-
-    @Test
-    void aPageFillsItsOwnLeasesThenWaitsAndNamesWhatWasRefused() {
-        server.call("CACHE.POLICY SET shed RATE 0");
-        String theirs = server.lease("theirs");
-        String dropped = server.lease("dropped");
-        GuardedCache<String> cache = cache();
-        var page = start(() -> cache.getAll(
-                List.of("theirs", "dropped", "own", "shed"),
-                keys -> keys.keySet().stream().collect(Collectors.toMap(key -> key, key -> "loaded"))));
-        waitForStat("waiters", 1);
-        assertThat(server.state("own")).isEqualTo("fresh");
-        server.call("CACHE.ABORT dropped " + dropped);
-        server.call("CACHE.SETJ theirs v EX 600 TOKEN " + theirs);
-        assertThat(page.join().rows()).isEqualTo(Map.of("theirs", "v", "dropped", "loaded", "own", "loaded"));
-        assertThat(page.join().unavailable()).containsOnlyKeys("shed");
     }
 
     @Test

@@ -1,7 +1,5 @@
 package cacheguard.testing;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.net.InetAddress;
@@ -10,16 +8,11 @@ import java.net.Socket;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
-import java.util.concurrent.atomic.AtomicBoolean;
-import java.util.concurrent.atomic.AtomicReference;
-import java.util.function.Predicate;
 
-/** Stands between clients and a server, and loses or delays what it is told to. */
+/** Stands between clients and a server, to play an outage. */
 public final class Proxy implements AutoCloseable {
     private final ServerSocket listener;
     private final Set<Socket> sockets = ConcurrentHashMap.newKeySet();
-    private final AtomicReference<String> doomed = new AtomicReference<>();
-    private volatile Runnable delay;
     private volatile boolean isCut;
 
     public Proxy(RedisServer server) {
@@ -35,21 +28,6 @@ public final class Proxy implements AutoCloseable {
         return "redis://127.0.0.1:" + listener.getLocalPort();
     }
 
-    /** The next command with this text reaches the server, and its connection closes in place of the reply. */
-    public void loseReplyTo(String text) {
-        doomed.set(text);
-    }
-
-    /** The reply to the next command with this text is passed on once {@code wait} has returned. */
-    public void delayReplyTo(String text, Runnable wait) {
-        delay = wait;
-        doomed.set(text);
-    }
-
-    public boolean hasLostIt() {
-        return doomed.get() == null;
-    }
-
     /** While it is cut, every connection is closed. */
     public void cut(boolean cut) {
         isCut = cut;
@@ -62,33 +40,21 @@ public final class Proxy implements AutoCloseable {
                 Socket client = listener.accept();
                 Socket server = new Socket(InetAddress.getLoopbackAddress(), port);
                 sockets.addAll(List.of(client, server));
-                AtomicBoolean losesReply = new AtomicBoolean();
-                Waits.start(() -> copy(client, server, sent -> {
-                    String text = doomed.get();
-                    if (text != null && sent.contains(text) && doomed.compareAndSet(text, null)) {
-                        losesReply.set(true);
-                    }
-                    return !isCut;
-                }));
-                Waits.start(() -> copy(server, client, reply -> {
-                    if (delay != null && losesReply.getAndSet(false)) {
-                        delay.run();
-                    }
-                    return !losesReply.get();
-                }));
+                Waits.start(() -> copy(client, server));
+                Waits.start(() -> copy(server, client));
             }
         } catch (IOException closed) {
             return null;
         }
     }
 
-    private Void copy(Socket from, Socket to, Predicate<String> passes) {
+    private Void copy(Socket from, Socket to) {
         byte[] buffer = new byte[65_536];
         try (from;
                 to) {
             to.setTcpNoDelay(true);
             for (int length = from.getInputStream().read(buffer);
-                    length > 0 && passes.test(new String(buffer, 0, length, UTF_8));
+                    length > 0 && !isCut;
                     length = from.getInputStream().read(buffer)) {
                 to.getOutputStream().write(buffer, 0, length);
             }

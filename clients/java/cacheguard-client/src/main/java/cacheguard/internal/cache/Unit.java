@@ -1,0 +1,276 @@
+package cacheguard.internal.cache;
+
+import cacheguard.Delivery;
+import cacheguard.Invalidation;
+import cacheguard.OnOutage;
+import cacheguard.OutageException;
+import cacheguard.UnitOfWork;
+import cacheguard.internal.client.Client;
+import cacheguard.internal.client.Invalidator;
+import cacheguard.internal.client.Reply;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Request;
+import java.time.Duration;
+import java.util.ArrayList;
+import java.util.Collection;
+import java.util.Collections;
+import java.util.HashMap;
+import java.util.HashSet;
+import java.util.LinkedHashMap;
+import java.util.List;
+import java.util.Map;
+import java.util.Optional;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
+import java.util.function.Supplier;
+import java.util.stream.Stream;
+
+/** The part of a unit of work that lasts as long as a database transaction. */
+public final class Unit implements UnitOfWork {
+    private static final ThreadLocal<Unit> CURRENT = new ThreadLocal<>();
+    private static final Duration REUSE = Duration.ofSeconds(1);
+
+    private final long startedNanos = System.nanoTime();
+    private final Map<Place, KeyChange> changes = new LinkedHashMap<>();
+    /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
+    private final List<Supplier<CompletableFuture<Delivery>>> broad = new ArrayList<>();
+
+    /** Whatever their client, since two may reach one server. */
+    private final Set<String> changedKeys = new HashSet<>();
+
+    private final Set<Place> leased = new HashSet<>();
+    private final List<Held> held = new ArrayList<>();
+    private final Map<Place, Reply> puts = new HashMap<>();
+    private final Map<Place, OwnRow> rows = new HashMap<>();
+    private volatile boolean mayWrite;
+    private volatile boolean hasEnded;
+    /** Its own block, and those of its savepoints. */
+    private int openBlocks;
+
+    private int writes;
+    private int doubts;
+
+    /** What it has loaded, and may reuse. */
+    private record OwnRow(Reply row, long untilNanos) {}
+
+    private record Held(byte[] token, int doubts, Function<Boolean, CompletableFuture<?>> release) {}
+
+    /** A load that overlaps a rise of either may have read what is no longer so. */
+    record Progress(int writes, int doubts) {}
+
+    public static <T, E extends Exception> T run(Work<T, E> work, boolean writing) throws E {
+        Unit outer = current();
+        Unit unit = outer != null ? outer : new Unit();
+        unit.enter(writing);
+        T result;
+        CURRENT.set(unit);
+        try {
+            result = work.run(unit);
+        } catch (Throwable error) {
+            // The work's own error says more.
+            unit.leave(outer == null, false).exceptionally(failure -> null).join();
+            throw error;
+        } finally {
+            CURRENT.set(outer);
+        }
+        Futures.join(unit.leave(outer == null, true));
+        return result;
+    }
+
+    /** Invalidates at once, or as part of this thread's transaction. */
+    public static CompletableFuture<Delivery> invalidate(
+            Client client, Collection<String> keys, Invalidation options, OnOutage onOutage) {
+        Unit unit = current();
+        RequestScope scope = RequestScope.current();
+        return unit == null
+                ? client.invalidator
+                        .declare(keys, options)
+                        .whenComplete((delivery, error) ->
+                                noteInvalidations(scope, keys.stream().map(key -> new Place(client, key))))
+                : Invalidator.slowest(keys.stream()
+                        .map(key -> unit.change(client, key, options, onOutage, null, null))
+                        .toList());
+    }
+
+    private static void noteInvalidations(RequestScope scope, Stream<Place> places) {
+        if (scope != null) {
+            places.forEach(scope::noteInvalidation);
+        }
+    }
+
+    /** For a tag or a prefix. In a transaction it is sent again at the end. */
+    public static CompletableFuture<Delivery> invalidateBroadly(Supplier<CompletableFuture<Delivery>> invalidation) {
+        CompletableFuture<Delivery> sent = invalidation.get();
+        Optional.ofNullable(current()).ifPresent(unit -> unit.repeatAtEnd(invalidation));
+        return sent;
+    }
+
+    private synchronized void enter(boolean writing) {
+        mayWrite |= writing;
+        openBlocks++;
+    }
+
+    /** A loader on another thread may still be in a transaction of its own, and end it once more. */
+    private synchronized CompletableFuture<Void> leave(boolean isOutermost, boolean commits) {
+        hasEnded = --openBlocks == 0;
+        if (!commits || isOutermost && !hasEnded) {
+            rolledBack();
+        }
+        return isOutermost || hasEnded ? end() : CompletableFuture.completedFuture(null);
+    }
+
+    /** Null outside one. A loader on another thread is part of its caller's. */
+    public static Unit current() {
+        Unit unit = CURRENT.get();
+        Load<?> load = unit == null ? Load.running() : null;
+        unit = load == null ? unit : load.unit();
+        return unit == null || unit.hasEnded ? null : unit;
+    }
+
+    @Override
+    public synchronized void wrote() {
+        noteWrite();
+        // Nobody knows which row, so it may be one that is held.
+        doubts++;
+    }
+
+    synchronized void noteWrite() {
+        mayWrite = true;
+        writes++;
+        rows.clear();
+    }
+
+    /** To a savepoint, or all the way. Its invalidations stand. */
+    private synchronized void rolledBack() {
+        doubts++;
+        forgetRows();
+    }
+
+    private void forgetRows() {
+        puts.clear();
+        rows.clear();
+        changes.values().forEach(KeyChange::dropWrite);
+    }
+
+    long startedNanos() {
+        return startedNanos;
+    }
+
+    boolean mayWrite() {
+        return mayWrite;
+    }
+
+    /** Whether a hit is right for it, whatever the key. */
+    synchronized boolean seesTheCache() {
+        return writes == 0 && rows.isEmpty();
+    }
+
+    /** Null if Redis is to be asked. After its own change others may have cached the row as it was, so it loads. */
+    synchronized Reply answer(Client client, String key, boolean mayReuse) {
+        Place place = new Place(client, key);
+        OwnRow own = mayReuse ? rows.get(place) : null;
+        if (own != null && own.untilNanos - System.nanoTime() > 0) {
+            return own.row;
+        }
+        if (mayReuse && puts.containsKey(place)) {
+            return puts.get(place);
+        }
+        return broad.isEmpty() && !changedKeys.contains(key) ? null : Reply.NO_LEASE;
+    }
+
+    /** Once it has written, it may hold a row lock that the loader needs. */
+    synchronized Patience patience(Client client, String key) {
+        boolean isOwn = leased.contains(new Place(client, key));
+        return writes > 0 || isOwn ? Patience.NEVER_WAITING : Patience.HOLDING_A_CONNECTION;
+    }
+
+    synchronized Progress beginLoad(Client client, String key) {
+        leased.add(new Place(client, key));
+        return new Progress(writes, doubts);
+    }
+
+    /** For {@code PARENT}, or its next load could wait for a permit that it holds itself. */
+    synchronized byte[] heldToken() {
+        return held.isEmpty() ? null : held.get(held.size() - 1).token;
+    }
+
+    /** A null {@code ttl} is none. */
+    synchronized void reuse(Client client, String key, Reply row, Duration ttl, Progress atStart) {
+        if (atStart.equals(new Progress(writes, doubts))) {
+            Duration time = ttl == null || ttl.compareTo(REUSE) > 0 ? REUSE : ttl;
+            rows.put(new Place(client, key), new OwnRow(row, System.nanoTime() + time.toNanos()));
+        }
+    }
+
+    /** {@code release} is told whether the row was committed. */
+    synchronized void hold(byte[] token, Progress atStart, Function<Boolean, CompletableFuture<?>> release) {
+        if (hasEnded || atStart.doubts != doubts) {
+            release.apply(atStart.doubts == doubts);
+        } else {
+            held.add(new Held(token, doubts, release));
+        }
+    }
+
+    /** For a put, {@code write} is what to store at the commit. Otherwise it and {@code row} are null. */
+    synchronized CompletableFuture<Delivery> change(
+            Client client, String key, Invalidation options, OnOutage onOutage, Request write, Reply row) {
+        noteWrite();
+        Place place = new Place(client, key);
+        changedKeys.add(key);
+        puts.compute(place, (it, before) -> row);
+        return changes.computeIfAbsent(place, it -> new KeyChange(client, key))
+                .open(options, write)
+                .handle((opened, error) -> {
+                    if (error != null
+                            && !(onOutage == OnOutage.LOAD && Futures.cause(error) instanceof OutageException)) {
+                        forget(place);
+                        throw Futures.rethrow(error);
+                    }
+                    return error == null ? Delivery.SENT : Delivery.QUEUED;
+                });
+    }
+
+    synchronized void noteOverwrite(Place place) {
+        rows.remove(place);
+        Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::overwrite);
+    }
+
+    private synchronized void forget(Place place) {
+        puts.remove(place);
+        changes.get(place).dropWrite();
+    }
+
+    private synchronized void repeatAtEnd(Supplier<CompletableFuture<Delivery>> invalidation) {
+        noteWrite();
+        forgetRows();
+        broad.add(invalidation);
+    }
+
+    /** It invalidates after a rollback too, since a commit that throws may have happened. */
+    private synchronized CompletableFuture<Void> end() {
+        int atEnd = doubts;
+        List<Held> loaded = new ArrayList<>(held);
+        // Of two fills of a key the server takes the first, so the newest goes first.
+        Collections.reverse(loaded);
+        held.clear();
+        List<Supplier<CompletableFuture<Delivery>>> repeats = List.copyOf(broad);
+        RequestScope scope = RequestScope.current();
+        List<Place> places = List.copyOf(changes.keySet());
+        CompletableFuture<Void> closed = each(List.copyOf(changes.values()), KeyChange::close)
+                .whenComplete((done, error) -> noteInvalidations(scope, places.stream()));
+        CompletableFuture<Void> repeated = after(closed, () -> each(repeats, Supplier::get));
+        // Last, so that the server refuses a row whose key or tag this unit has invalidated.
+        return after(repeated, () -> each(loaded, row -> row.release.apply(row.doubts == atEnd)));
+    }
+
+    private static <T> CompletableFuture<Void> each(List<T> all, Function<T, CompletableFuture<?>> step) {
+        return CompletableFuture.allOf(all.stream().map(step).toArray(CompletableFuture<?>[]::new));
+    }
+
+    /** {@code next} runs even if {@code first} fails. The result fails if either does. */
+    private static CompletableFuture<Void> after(
+            CompletableFuture<Void> first, Supplier<CompletableFuture<Void>> next) {
+        return CompletableFuture.allOf(first, first.exceptionally(error -> null).thenCompose(done -> next.get()));
+    }
+}

@@ -1,0 +1,105 @@
+package cacheguard.internal.client;
+
+import cacheguard.OutageException;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Log;
+import cacheguard.internal.transport.Node;
+import cacheguard.internal.transport.Request;
+import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Threads;
+import cacheguard.internal.transport.Topology;
+import io.lettuce.core.AbstractRedisClient;
+import io.lettuce.core.protocol.ProtocolVersion;
+import java.time.Duration;
+import java.util.List;
+import java.util.UUID;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.ExecutionException;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.TimeoutException;
+import java.util.concurrent.atomic.AtomicBoolean;
+import java.util.concurrent.atomic.AtomicLong;
+import java.util.function.Supplier;
+
+/** What the caches, gates and locks of one connection share. */
+public final class Client {
+    public final Threads threads = new Threads();
+    /** The shapes of the keys that are set after a miss. */
+    public final KeyMemory shapes = new KeyMemory(KeyMemory::shapeOf);
+    /** The keys whose own TTL is so short that an early refresh would make each read a query. */
+    public final KeyMemory brief = new KeyMemory(key -> key);
+
+    public final Router router;
+    public final Outbox outbox;
+    public final Invalidator invalidator;
+    public final Permits outagePermits;
+    public final Refreshes refreshes;
+    private final Supplier<? extends AbstractRedisClient> lettuce;
+    private final Duration timeout;
+    private final List<LocalLevel> localLevels = new CopyOnWriteArrayList<>();
+    private final String idPrefix = UUID.randomUUID().toString();
+    private final AtomicLong ids = new AtomicLong();
+    private final AtomicBoolean isClosed = new AtomicBoolean();
+
+    public record Limits(Duration timeout, int maxWaiters, int maxRefreshes, int maxOutageLoads, int maxQueued) {}
+
+    public Client(Supplier<? extends AbstractRedisClient> lettuce, Limits limits) {
+        this.lettuce = lettuce;
+        timeout = limits.timeout;
+        Topology topology = new Topology(lettuce, new Node.Settings(threads, timeout, this::forgetLocally));
+        router = new Router(topology, threads, limits.maxWaiters, timeout);
+        outbox = new Outbox(topology, threads, limits.maxQueued);
+        invalidator =
+                new Invalidator(router, outbox, new Repeats(router, threads, limits.maxQueued), this::forgetLocally);
+        outagePermits = new Permits(limits.maxOutageLoads, threads);
+        refreshes = new Refreshes(limits.maxRefreshes, threads);
+    }
+
+    public void close() {
+        if (isClosed.getAndSet(true)) {
+            return;
+        }
+        try {
+            refreshes.awaitAll(timeout);
+            outbox.sendAll().get(Futures.nanos(timeout), TimeUnit.NANOSECONDS);
+        } catch (InterruptedException interrupt) {
+            Thread.currentThread().interrupt();
+        } catch (ExecutionException | TimeoutException error) {
+            Log.warn("Closing with " + outbox.size() + " invalidations that were never sent", null);
+        }
+        router.topology.close();
+        threads.close();
+    }
+
+    /** Unique among all processes. */
+    public String newId() {
+        return idPrefix + ids.incrementAndGet();
+    }
+
+    /** For the end of a load. It gives null in place of an error, since a lease ends by itself. */
+    public CompletableFuture<List<Object>> tell(String key, Request request) {
+        return router.send(request).exceptionally(error -> {
+            if (!(Futures.cause(error) instanceof OutageException)) {
+                Log.warn("Could not end the load of " + key, error);
+            }
+            return null;
+        });
+    }
+
+    public <T> CompletableFuture<T> offNetty(CompletableFuture<T> future) {
+        return future.whenCompleteAsync((value, error) -> {}, threads);
+    }
+
+    public LocalLevel register(LocalLevel level) {
+        if (lettuce.get().getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
+            throw new IllegalStateException("a local level needs RESP3, and the Lettuce client is set to RESP2");
+        }
+        localLevels.add(level);
+        return level;
+    }
+
+    public void forgetLocally(String key) {
+        localLevels.forEach(level -> level.forget(key));
+    }
+}

@@ -1,0 +1,187 @@
+package cacheguard.internal.client;
+
+import cacheguard.Delivery;
+import cacheguard.Invalidation;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Node;
+import cacheguard.internal.transport.Request;
+import cacheguard.internal.transport.Router;
+import java.util.Collection;
+import java.util.List;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.Consumer;
+import java.util.function.Function;
+import java.util.function.Supplier;
+
+/** Invalidates keys, tags and prefixes, in Redis and in this process's local levels. */
+public final class Invalidator {
+    private final Router router;
+    private final Outbox outbox;
+    private final Repeats repeats;
+    private final Consumer<String> forgetLocally;
+
+    Invalidator(Router router, Outbox outbox, Repeats repeats, Consumer<String> forgetLocally) {
+        this.router = router;
+        this.outbox = outbox;
+        this.repeats = repeats;
+        this.forgetLocally = forgetLocally;
+    }
+
+    public CompletableFuture<Delivery> keys(Collection<String> keys, Invalidation options) {
+        return slowest(keys.stream()
+                .map(key -> post(new OfKey(router, key, options), key))
+                .toList());
+    }
+
+    /** For cached rows, whose invalidation unlike a lock's release is safe to repeat. */
+    public CompletableFuture<Delivery> declare(Collection<String> keys, Invalidation options) {
+        return slowest(keys.stream()
+                .map(key -> declare(key, key, () -> new OfKey(router, key, options)))
+                .toList());
+    }
+
+    private CompletableFuture<Delivery> declare(Object name, String key, Supplier<Outbox.Letter> letter) {
+        return post(letter.get(), key).whenComplete((delivery, error) -> {
+            if (delivery == Delivery.SENT) {
+                repeats.note(name, () -> post(letter.get(), key));
+            }
+        });
+    }
+
+    public static Request with(Invalidation options, Request request) {
+        if (!options.soft().isZero()) {
+            request.with("SOFT", Checks.millis(options.soft()));
+        }
+        return options.lag().isZero() ? request : request.with("LAG", Checks.millis(options.lag()));
+    }
+
+    /** After a put. */
+    public void dropRepeat(String key) {
+        repeats.drop(key);
+    }
+
+    public static CompletableFuture<Delivery> slowest(List<CompletableFuture<Delivery>> deliveries) {
+        return Futures.all(deliveries)
+                .thenApply(all -> all.contains(Delivery.QUEUED) ? Delivery.QUEUED : Delivery.SENT);
+    }
+
+    public CompletableFuture<Delivery> changed(String key, byte[] token) {
+        return post(new Changed(router, key, token), key);
+    }
+
+    /** The local levels don't know their values' tags, so they forget everything. */
+    public CompletableFuture<Delivery> tag(String tag, Invalidation options) {
+        Checks.tag(tag);
+        Function<Node, CompletableFuture<?>> send = node -> router.sendTo(
+                node, with(options, Request.keyless("CACHE.INVALIDATETAG").with(tag)));
+        Object identity = List.of(tag, options);
+        return declare(identity, null, () -> new OfEveryNode(identity, "", send));
+    }
+
+    public CompletableFuture<Delivery> prefix(String prefix, Invalidation options) {
+        if (prefix.isEmpty()) {
+            throw new IllegalArgumentException("the prefix is empty, which would remove every key");
+        }
+        String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
+        Object identity = List.of(prefix, options, "prefix");
+        return declare(
+                identity,
+                null,
+                () -> new OfEveryNode(identity, prefix, node -> new PrefixScan(router, node, pattern, options).run()));
+    }
+
+    /** A value that can't be written leaves an old one, which must go when Redis is back. */
+    public CompletableFuture<Delivery> overwrite(String key, Request write) {
+        dropRepeat(key);
+        return router.send(write)
+                .handle((reply, error) -> error == null
+                        ? Delivery.SENT
+                        : outbox.keep(new OfKey(router, key, Invalidation.HARD), Futures.cause(error)))
+                .whenComplete((delivery, error) -> forgetLocally.accept(key));
+    }
+
+    private CompletableFuture<Delivery> post(Outbox.Letter letter, String key) {
+        // Afterwards, since a read that was under way could otherwise bring the old value back.
+        return outbox.post(letter).whenComplete((delivery, error) -> forgetLocally.accept(key));
+    }
+
+    private record OfKey(Router router, String key, Invalidation options) implements Outbox.Letter {
+        @Override
+        public CompletableFuture<?> send() {
+            return router.send(with(options, Request.on("CACHE.INVALIDATE", key)));
+        }
+
+        @Override
+        public boolean outdates(String other, Node node) {
+            return key.equals(other);
+        }
+    }
+
+    private record Changed(Router router, String key, byte[] token) implements Outbox.Letter {
+        @Override
+        public CompletableFuture<?> send() {
+            return router.send(Request.on("CACHE.CHANGED", key).with(token));
+        }
+
+        @Override
+        public boolean outdates(String other, Node node) {
+            return key.equals(other);
+        }
+    }
+
+    private final class OfEveryNode implements Outbox.Letter {
+        private final Object identity;
+        private final String prefix;
+        private final Function<Node, CompletableFuture<?>> sendTo;
+        private final Set<Node> reached = ConcurrentHashMap.newKeySet();
+
+        OfEveryNode(Object identity, String prefix, Function<Node, CompletableFuture<?>> sendTo) {
+            this.identity = identity;
+            this.prefix = prefix;
+            this.sendTo = sendTo;
+        }
+
+        @Override
+        public CompletableFuture<?> send() {
+            return send(System.nanoTime());
+        }
+
+        private CompletableFuture<Void> send(long sinceNanos) {
+            // A node without slots may be one that has failed, and has been replaced.
+            return router.topology
+                    .layout()
+                    .thenCompose(layout -> CompletableFuture.allOf(
+                            sendTo(layout.primaries()), sendTo(layout.spares()).exceptionally(error -> null)))
+                    .exceptionallyCompose(error -> router.outwait(error, sinceNanos, () -> send(sinceNanos)));
+        }
+
+        private CompletableFuture<Void> sendTo(List<Node> nodes) {
+            return CompletableFuture.allOf(nodes.stream()
+                    .filter(node -> !reached.contains(node))
+                    .map(node -> sendTo.apply(node).thenRun(() -> reached.add(node)))
+                    .toArray(CompletableFuture<?>[]::new));
+        }
+
+        @Override
+        public boolean hasReached(Node node) {
+            return reached.contains(node);
+        }
+
+        @Override
+        public boolean outdates(String key, Node node) {
+            return key.startsWith(prefix) && !hasReached(node);
+        }
+
+        @Override
+        public boolean equals(Object other) {
+            return other instanceof OfEveryNode letter && identity.equals(letter.identity);
+        }
+
+        @Override
+        public int hashCode() {
+            return identity.hashCode();
+        }
+    }
+}

@@ -1,0 +1,200 @@
+package cacheguard.internal.transport;
+
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import cacheguard.OutageException;
+import io.lettuce.core.AbstractRedisClient;
+import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisURI;
+import io.lettuce.core.cluster.RedisClusterClient;
+import io.lettuce.core.cluster.SlotHash;
+import io.lettuce.core.cluster.models.partitions.Partitions;
+import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
+import io.lettuce.core.codec.ByteArrayCodec;
+import java.util.ArrayList;
+import java.util.Arrays;
+import java.util.List;
+import java.util.Map;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.TimeUnit;
+import java.util.function.Supplier;
+
+/** Which server has a key: the only one, the primary that Sentinel names, or a cluster's node. */
+public final class Topology {
+    private static final long REFRESH_NANOS = TimeUnit.SECONDS.toNanos(1);
+    private static final long IN_DOUBT_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
+
+    final boolean isCluster;
+    private final Supplier<? extends AbstractRedisClient> lettuce;
+    private final Supplier<RedisClient> forOneNode;
+    private final Node.Settings settings;
+    private final Finder<?> finder;
+    private final Partitions slots = new Partitions();
+    private final Map<RedisURI, Node> nodes = new ConcurrentHashMap<>();
+    /** Null while it is unknown. */
+    private volatile Layout layout;
+
+    private volatile long refreshedNanos = System.nanoTime() - REFRESH_NANOS;
+    private volatile long unknownSinceNanos = System.nanoTime();
+    private volatile boolean isDoubted;
+    private volatile boolean isReplaced;
+    private volatile boolean isClosed;
+    private CompletableFuture<Layout> refreshing = CompletableFuture.completedFuture(null);
+
+    /** {@code spares} are the primaries without a slot, to which keys may be moving. */
+    public record Layout(Node[] bySlot, List<Node> primaries, List<Node> spares) {
+        Layout(Node only) {
+            this(new Node[] {only}, List.of(only), List.of());
+        }
+    }
+
+    public Topology(Supplier<? extends AbstractRedisClient> lettuce, Node.Settings settings) {
+        this.lettuce = lettuce;
+        this.settings = settings;
+        List<RedisURI> seeds = Lettuce.seedsOf(lettuce.get());
+        isCluster = lettuce.get() instanceof RedisClusterClient;
+        RedisClient own = isCluster ? Lettuce.forOneNode(lettuce.get()) : null;
+        forOneNode = () -> isCluster ? own : (RedisClient) lettuce.get();
+        if (isCluster) {
+            finder = new ClusterFinder(own, seeds, settings.timeout());
+        } else if (!seeds.get(0).getSentinels().isEmpty()) {
+            finder = new SentinelFinder(forOneNode, seeds.get(0), settings.timeout(), this::isReplica);
+        } else {
+            finder = null;
+            layout = new Layout(at(seeds.get(0)));
+        }
+    }
+
+    boolean isFixed() {
+        return finder == null;
+    }
+
+    long unknownSinceNanos() {
+        return layout == null ? unknownSinceNanos : System.nanoTime();
+    }
+
+    public CompletableFuture<Layout> layout() {
+        Layout known = layout;
+        return known != null ? CompletableFuture.completedFuture(known) : refresh(IN_DOUBT_NANOS);
+    }
+
+    public CompletableFuture<Node> nodeOf(String key) {
+        return nodeOf(key.getBytes(UTF_8));
+    }
+
+    CompletableFuture<Node> nodeOf(byte[] key) {
+        return layout().thenApply(known -> {
+            Node node = known.bySlot[isCluster ? SlotHash.getSlot(key) : 0];
+            if (node == null) {
+                throw new OutageException("no node serves the key's slot", null);
+            }
+            return node;
+        });
+    }
+
+    /** Keys with the same result can be in one command. */
+    public int slotOf(String key) {
+        return isCluster ? SlotHash.getSlot(key.getBytes(UTF_8)) : 0;
+    }
+
+    private Node at(RedisURI address) {
+        return nodes.computeIfAbsent(
+                address,
+                it -> new Node(
+                        () -> forOneNode.get().connect(ByteArrayCodec.INSTANCE, it),
+                        isCluster ? new Routing(lettuce.get(), it, slots) : null,
+                        settings));
+    }
+
+    private boolean isReplica(RedisURI address) {
+        return at(address)
+                .send(Request.keyless("ROLE"), Node.Way.SHARED, null)
+                .handle((role, error) ->
+                        error == null && Request.text(role.get(0)).equals("slave"))
+                .join();
+    }
+
+    /** A node has failed, or has stopped being a primary. */
+    void doubt() {
+        isDoubted = true;
+        refresh(IN_DOUBT_NANOS);
+    }
+
+    /** One at a time, and no more often than this. */
+    private synchronized CompletableFuture<Layout> refresh(long intervalNanos) {
+        if (finder != null && !isClosed && refreshing.isDone() && System.nanoTime() - refreshedNanos >= intervalNanos) {
+            refreshing = CompletableFuture.supplyAsync(this::find, settings.threads())
+                    .whenComplete((found, error) -> refreshedNanos = System.nanoTime());
+        }
+        return Futures.within(refreshing.copy(), settings.timeout().multipliedBy(2), settings.threads());
+    }
+
+    private Layout find() {
+        boolean inDoubt = isDoubted;
+        isDoubted = false;
+        try {
+            Finder.Found found = finder.find(inDoubt);
+            if (found != null) {
+                adopt(found.primary() != null ? new Layout(at(found.primary())) : layoutOf(found.shards()));
+            }
+            return layout;
+        } catch (RuntimeException error) {
+            isReplaced = Errors.isHandover(error) || isReplaced && layout == null;
+            if (isReplaced) {
+                unknownSinceNanos = unknownSinceNanos();
+                adopt(null);
+            }
+            // A Sentinel may name no primary for a moment, in the midst of a failover.
+            throw isReplaced ? Errors.replaced() : error;
+        } finally {
+            if (isClosed) {
+                close();
+            }
+        }
+    }
+
+    private Layout layoutOf(List<RedisClusterNode> shards) {
+        slots.reload(shards);
+        Layout next = new Layout(new Node[SlotHash.SLOT_COUNT], new ArrayList<>(), new ArrayList<>());
+        for (RedisClusterNode shard : shards) {
+            Node node = at(shard.getUri());
+            (shard.getSlots().isEmpty() ? next.spares : next.primaries).add(node);
+            shard.forEachSlot(slot -> next.bySlot[slot] = node);
+        }
+        return next;
+    }
+
+    private void adopt(Layout next) {
+        Layout before = layout;
+        layout = next;
+        nodes.values().removeIf(node -> {
+            boolean isGone = next == null || !next.primaries.contains(node) && !next.spares.contains(node);
+            if (isGone) {
+                node.retire(Errors.replaced());
+            }
+            return isGone;
+        });
+        if (before != null && (next == null || !Arrays.equals(before.bySlot, next.bySlot))) {
+            // A slot's new node tracks none of its keys.
+            settings.onChange().accept(null);
+        }
+    }
+
+    /** Runs several times a second. */
+    void watch() {
+        nodes.values().forEach(Node::watch);
+        refresh(REFRESH_NANOS);
+    }
+
+    public void close() {
+        isClosed = true;
+        nodes.values().forEach(node -> node.retire(OutageException.closed()));
+        if (finder != null) {
+            finder.close();
+        }
+        if (isCluster) {
+            Lettuce.shutDown(forOneNode.get());
+        }
+    }
+}

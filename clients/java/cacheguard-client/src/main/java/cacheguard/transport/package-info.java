@@ -1,2 +1,0 @@
-/** Connections and routing. Nothing here is public API. */
-package cacheguard.transport;

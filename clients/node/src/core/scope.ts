@@ -1,0 +1,61 @@
+// The part of a unit of work that lasts as long as a request or a task.
+
+import { Ambient } from "../ambient.js";
+import type { Client } from "./client.js";
+import { type Load, PASS } from "./load.js";
+import { HOLDING_A_CONNECTION, NEVER_WAITING, PATIENT, type Patience } from "./patience.js";
+
+// A task may run for hours.
+const MOST_KEYS = 10_000;
+// An AGE that is measured from an invalidation's reply would reach back over it by a round trip.
+const ROUND_TRIP_MS = 2;
+
+/** Here a place is a client's `place` followed by a key. */
+export class RequestScope {
+  hasEnded = false;
+  /** For each key that it has missed, the stamp for a `set`. Null once it has written the key. */
+  readonly stamps = new Map<string, Buffer | null>();
+  readonly leases = new Map<string, [Client, Load]>();
+  /** The keys that it has written without a condition, and so may hold as locks. */
+  readonly written = new Set<string>();
+  readonly #invalidated = new Map<string, number>();
+  readonly #started = performance.now();
+
+  constructor(private readonly holdsConnection = () => true) {}
+
+  get hasRoom(): boolean {
+    return this.stamps.size < MOST_KEYS;
+  }
+
+  patience(place: string): Patience {
+    if (this.leases.has(place)) return NEVER_WAITING;
+    return this.holdsConnection() ? HOLDING_A_CONNECTION : PATIENT;
+  }
+
+  readsSince(place: string): number {
+    return this.#invalidated.get(place) ?? this.#started;
+  }
+
+  noteInvalidation(place: string): void {
+    if (this.#invalidated.size >= MOST_KEYS) return;
+    this.#invalidated.set(place, performance.now() + ROUND_TRIP_MS);
+  }
+
+  /** A key that was missed and never set is one for which nobody should wait. */
+  end(): void {
+    this.hasEnded = true;
+    for (const [client, load] of this.leases.values()) {
+      client.shapes.note(load.key, false);
+      if (load.grant.token) void client.tell(load.abort(...PASS));
+      load.outcome.settle("alone");
+    }
+    this.leases.clear();
+  }
+}
+
+export const scopes = new Ambient<RequestScope>();
+
+export function currentScope(): RequestScope | undefined {
+  const scope = scopes.get();
+  return scope?.hasEnded ? undefined : scope;
+}

@@ -1,0 +1,63 @@
+"""The part of a unit of work that lasts as long as a request or a task."""
+
+import time
+from collections.abc import Callable
+from contextvars import ContextVar
+
+from .._io.runtime import settle
+from .client import Client
+from .load import PASS, Load, Retry
+from .patience import HOLDING_A_CONNECTION, NEVER_WAITING, PATIENT, Patience
+
+# A task may run for hours.
+_MOST_KEYS = 10_000
+# An AGE that is measured from an invalidation's reply would reach back over it by a round trip.
+_ROUND_TRIP_S = 0.002
+
+Place = tuple[object, str]
+
+
+class RequestScope:
+    def __init__(self, holds_connection: Callable[[], bool] = lambda: True) -> None:
+        self.has_ended = False
+        self._started = time.monotonic()
+        self._holds_connection = holds_connection
+        #: For each key that it has missed, the stamp for a `set`. None once it has written the key.
+        self.stamps: dict[Place, bytes | None] = {}
+        self.leases: dict[Place, tuple[Client, Load]] = {}
+        #: The keys that it has written without a condition, and so may hold as locks.
+        self.written: set[Place] = set()
+        self._invalidated: dict[Place, float] = {}
+
+    @property
+    def has_room(self) -> bool:
+        return len(self.stamps) < _MOST_KEYS
+
+    def patience(self, place: Place) -> Patience:
+        if place in self.leases:
+            return NEVER_WAITING
+        return HOLDING_A_CONNECTION if self._holds_connection() else PATIENT
+
+    def reads_since(self, place: Place) -> float:
+        return self._invalidated.get(place, self._started)
+
+    def note_invalidation(self, place: Place) -> None:
+        if len(self._invalidated) < _MOST_KEYS:
+            self._invalidated[place] = time.monotonic() + _ROUND_TRIP_S
+
+    def end(self) -> None:
+        """A key that was missed and never set is one for which nobody should wait."""
+        self.has_ended = True
+        while self.leases:
+            client, load = self.leases.popitem()[1]
+            client.shapes.note(load.key, False)
+            client.tell_later([load.abort(*PASS)])
+            settle(load.outcome, Retry.ALONE)
+
+
+SCOPE: ContextVar[RequestScope | None] = ContextVar("cacheguard request", default=None)
+
+
+def current_scope() -> RequestScope | None:
+    scope = SCOPE.get()
+    return None if scope is None or scope.has_ended else scope
