@@ -4,7 +4,7 @@
 import { ErrorReply, RedisSentinel } from "redis";
 import { asError, RedisDown } from "../errors.js";
 import { isOutage } from "./commands.js";
-import { Link, optionsOf } from "./link.js";
+import { asOneClass, Link, optionsOf } from "./link.js";
 import { type Address, nameOf, type Target } from "./target.js";
 
 // So that one silent server doesn't hide a failover for a whole time-out.
@@ -75,7 +75,11 @@ export class SentinelFinder {
     const watcher = (SentinelFinder.#create ??= RedisSentinel.factory())({
       name: this.target.sentinel ?? "",
       sentinelRootNodes: this.#seeds.slice(0, 1),
-      sentinelClientOptions: { ...login, pingInterval: socketTimeout / 2 },
+      sentinelClientOptions: {
+        ...login,
+        ...asOneClass("sentinel"),
+        pingInterval: socketTimeout / 2,
+      },
       masterPoolSize: 0,
       maxCommandRediscovers: 0,
     });

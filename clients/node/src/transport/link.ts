@@ -15,13 +15,13 @@ const AS_TEXT = { typeMapping: {} };
 const commandOptions = { timeout: undefined, typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
 
 // node-redis builds a class whenever a client's options differ from the last as JSON, which takes 50 ms.
-const toJSON = () => "cacheguard";
+export const asOneClass = (kind: string) => ({ toJSON: () => `cacheguard ${kind}` });
 const factories: Partial<Record<2 | 3, ReturnType<typeof RedisClient.factory>>> = {};
 let clusterFactory: ReturnType<typeof RedisCluster.factory> | undefined;
 
 export function optionsOf(login: Login, more: object): RedisClientOptions<never, never, never, 2> {
   const socket = { ...login.socket, socketTimeout: undefined, reconnectStrategy: false, ...more };
-  return { ...login, socket, RESP: 2, maintNotifications: "disabled", toJSON } as never;
+  return { ...login, socket, RESP: 2, maintNotifications: "disabled" } as never;
 }
 
 function clientFor({ address, login, timeoutMs, onChange, routes }: LinkOptions) {
@@ -42,7 +42,7 @@ function clientFor({ address, login, timeoutMs, onChange, routes }: LinkOptions)
       /^(null)?:\d+$/.test(name) ? { ...address, port: Number(name.split(":")[1]) } : undefined,
     RESP: 2,
     commandOptions,
-    toJSON,
+    ...asOneClass("cluster"),
   } as never);
 }
 
