@@ -25,7 +25,7 @@ def running_postgresql() -> Iterator[str]:
     with tempfile.TemporaryDirectory(prefix="cacheguard-") as directory:
         if user:
             shutil.chown(directory, user)
-        data, log, (port, _) = f"{directory}/data", Path(directory, "log"), free_ports()
+        data, log, port = f"{directory}/data", Path(directory, "log"), free_ports()[0]
         setup = [initdb, "--no-sync", "--no-locale", "--auth=trust", "--username=demo", data]
         subprocess.run(setup, user=user, cwd=directory, check=True, capture_output=True)
         command = [str(Path(initdb).with_name("postgres")), "-D", data, "-F", "-k", directory]

@@ -88,6 +88,9 @@ class UnderSentinels(_Stage):
         """Sentinel would make it a replica some seconds after a failover."""
         self._first.send("ACL", "SETUSER", "default", "-slaveof", "-replicaof")
 
+    def begin_failing_over(self):
+        self._sentinel.send("SENTINEL", "FAILOVER", "main")
+
     def fail_over(self, *how):
         self._sentinel.send("SENTINEL", "FAILOVER", "main", *how)
         self._await_promotion()

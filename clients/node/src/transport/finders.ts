@@ -97,7 +97,11 @@ export class SentinelFinder {
       this.onNews();
     });
     await watcher.connect().catch((cause: unknown) => {
-      throw refusal ?? new RedisDown(`Redis is down: ${asError(cause).message}`, { cause });
+      const { message } = asError(cause);
+      // It says so throughout a failover.
+      if (message === "no valid master node")
+        throw new ErrorReply("READONLY Sentinel is replacing the primary");
+      throw refusal ?? new RedisDown(`Redis is down: ${message}`, { cause });
     });
     this.#stop = stop;
   }

@@ -75,7 +75,8 @@ export class Topology {
     this.#isDoubted = false;
     const layout = await found?.catch((error: unknown) => {
       // A Sentinel may name no primary for a moment, in the midst of a failover.
-      if (!isHandover(this.failure)) this.failure = asError(error);
+      if (isHandover(this.failure) && this.primaries.length === 0) return;
+      [this.failure, this.unknownSince] = [asError(error), performance.now()];
     });
     if (this.#closed) this.close();
     else if (layout) this.#adopt(layout);

@@ -49,9 +49,8 @@ class Reader:
     def patience(self, key: str) -> Patience:
         unit, scope = current_unit(), current_scope()
         of_scope = scope.patience((self._client.place, key)) if scope else PATIENT
-        return min(unit.patience(self._client, key) if unit else PATIENT, of_scope).under(
-            self._options
-        )
+        of_unit = unit.patience(self._client, key) if unit else PATIENT
+        return min(of_unit, of_scope).under(self._options)
 
     def command(self, key: str, ask: Ask, *more: Argument) -> Command:
         gate = self._options.gate and self._gate_of(key)
