@@ -4,12 +4,29 @@ import threading
 import time
 
 import pytest
-from redis import exceptions
+from redis import CredentialProvider, Redis, exceptions
 
-from cacheguard import Delivery
+from cacheguard import Cache, Connections, Delivery, RedisDown
 from deployment import LONG_MS
 from helpers import KEYS, Table
-from local_server import wait_until
+from local_server import HOST, wait_until
+
+
+def test_calls_go_on_after_a_silence_in_which_the_login_failed(server, proxy):
+    class Login(CredentialProvider):
+        def get_credentials(self):
+            if threading.current_thread().name == "cacheguard":
+                raise OSError("The secret store is down too")
+            return "default", "any"
+
+    own = Redis(HOST, proxy.port, credential_provider=Login())
+    with Connections(own, timeout_ms=300) as redis:
+        proxy.go_silent()
+        with pytest.raises(RedisDown):
+            redis.send("GET", "k")
+        proxy.come_back()
+        cache = Cache(redis, ttl_ms=LONG_MS, on_outage="load")
+        wait_until(lambda: cache.get_or_load("k", lambda: b"row") and server.send("EXISTS", "k"))
 
 
 def test_the_queue_is_bounded(face, proxy):

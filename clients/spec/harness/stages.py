@@ -60,18 +60,34 @@ class _Stage(Deployment):
 
 
 class UnderSentinels(_Stage):
-    """A primary and its replica."""
+    """A primary, the replica that a failover promotes, and one that is never done following it."""
 
     def __init__(self, stack, _certificate, **program):
-        primary, self._replica = (
-            stack.enter_context(running_server(*_OPTIONS, **program)) for _ in range(2)
+        primary, self._replica, slow = (
+            stack.enter_context(running_server(*_OPTIONS, **program)) for _ in range(3)
         )
-        self._replica.send("REPLICAOF", HOST, primary.port)
-        _says(self._replica, "connected", "ROLE")
-        watch = f"sentinel monitor main {HOST} {primary.port} 1"
-        self._sentinel = stack.enter_context(running_server(sentinel=watch, **program))
-        _says(self._sentinel, "b'ok'", "SENTINEL", "REPLICAS", "main")
+        for replica in (self._replica, slow):
+            replica.send("REPLICAOF", HOST, primary.port)
+            _says(replica, "connected", "ROLE")
+        slow.send("CONFIG", "SET", "replica-priority", 0, "masterauth", "wrong")
+        self._watch = f"sentinel monitor main {HOST} {primary.port} 1"
+        self._sentinel = stack.enter_context(running_server(sentinel=self._watch, **program))
+        wait_until(
+            lambda: str(self._sentinel.send("SENTINEL", "REPLICAS", "main")).count("'ok'") == 2
+        )
         super().__init__(stack, [primary], {"url": self._sentinel.url, "sentinel": "main"})
+
+    def add_a_sentinel(self):
+        self._other = self._stack.enter_context(running_server(sentinel=self._watch))
+        _says(self._sentinel, str(self._other.port), "SENTINEL", "SENTINELS", "main")
+
+    def move_to_the_other_sentinel(self):
+        """It is told by hand that the replica is the primary."""
+        self._sentinel.process.kill()
+        self._replica.send("REPLICAOF", "NO", "ONE")
+        self._other.send("SENTINEL", "REMOVE", "main")
+        self._other.send("SENTINEL", "MONITOR", "main", HOST, self._replica.port, 1)
+        self._await_promotion()
 
     def add_a_wrong_sentinel(self):
         """It comes first, and names the replica."""
@@ -94,7 +110,9 @@ class UnderSentinels(_Stage):
     def fail_over(self, *how):
         self._sentinel.send("SENTINEL", "FAILOVER", "main", *how)
         self._await_promotion()
-        _says(self._sentinel, str(self._replica.port), "SENTINEL", "MASTER", "main")
+        _says(
+            self._sentinel, str(self._replica.port), "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "main"
+        )
 
     def demote(self):
         self._first.send("REPLICAOF", HOST, self._replica.port)
@@ -173,10 +191,18 @@ class Cluster(_Stage):
         for node in reversed(self.primaries):
             node.send("CLUSTER", "SETSLOT", self._slot, "NODE", _id(self._target))
 
-    def remove_the_first(self):
+    def name_the_second(self):
+        self.address["url"] = self.primaries[1].url
+
+    def remove_the_first(self, how):
         """The second takes its slots."""
-        self.crash()
-        name = self.primaries[1].send("CLUSTER", "SLOTS")[0][2][2]
+        name = _id(self._first)
+        if how == "crashed":
+            self.crash()
+        else:
+            self._buses[self._first.port].go_down()
+            self._first.send("FLUSHALL")
+            self._first.send("CLUSTER", "RESET", "HARD")
         self.primaries.pop(0)
         self.send_to_all("CLUSTER", "FORGET", name)
         self.send_to_all("CLUSTER", "ADDSLOTSRANGE", 0, 8191)

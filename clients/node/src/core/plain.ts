@@ -6,7 +6,7 @@ import type { Client } from "./client.js";
 import { isReply, Load } from "./load.js";
 import { HOLDING_A_CONNECTION } from "./patience.js";
 import { isFresh } from "./reply.js";
-import { currentScope, type RequestScope } from "./scope.js";
+import { currentScope } from "./scope.js";
 import { currentUnit } from "./unit.js";
 
 type Read = Buffer | [status: Buffer, value: unknown, stamp: Buffer | null];
@@ -23,8 +23,7 @@ export async function get(
   const scope = currentScope();
   const sent = (await send(client, key, ["CACHE.READ", key])) as Read;
   if (Buffer.isBuffer(sent)) return sent;
-  if (!scope || !noteMiss(scope, client.place + key, sent[2]) || !client.shapes.has(key))
-    return null;
+  if (!scope?.noteMiss(client.place + key, sent[2]) || !client.shapes.has(key)) return null;
   // Whatever else than a value or a lease comes, it is the miss that it was.
   let answer = await reader.ask(key, { refreshMs: 0 });
   if (isReply(answer) && answer.status === "wait" && reader.patience(key).totalMs > 0) {
@@ -34,13 +33,6 @@ export async function get(
   if (answer instanceof Load) scope.leases.set(client.place + key, [client, answer]);
   if (scope.hasEnded) scope.end();
   return isReply(answer) && isFresh(answer) ? answer.value : null;
-}
-
-/** The first miss counts, since the row may have been read after it. */
-function noteMiss(scope: RequestScope, place: string, stamp: Buffer | null): boolean {
-  const isFirst = stamp !== null && !scope.stamps.has(place) && scope.hasRoom;
-  if (isFirst) scope.stamps.set(place, Buffer.from(stamp));
-  return isFirst;
 }
 
 /** For the keys that a `get` of many has missed. One stamp serves all those of a node. */
@@ -54,7 +46,7 @@ export async function noteMisses(client: Client, keys: string[]): Promise<void> 
       const sent = (await client.router.send(["CACHE.READ", key])) as Read;
       stamps.set(node, Buffer.isBuffer(sent) ? null : sent[2]);
     }
-    noteMiss(scope, client.place + key, stamps.get(node) ?? null);
+    scope.noteMiss(client.place + key, stamps.get(node) ?? null);
   }
 }
 
@@ -70,36 +62,26 @@ export async function set(client: Client, key: string, data: Buffer | string, tt
       stamp ? ["CACHE.SETJ", key, data, ...terms, "SINCE", stamp] : ["SET", key, data, ...life],
     );
   } finally {
-    noteWrite(client, key, Boolean(stamp));
+    client.forget(key);
   }
+  noteWrite(client, key, Boolean(stamp));
 }
 
 /** After a write that is sent as it is, such as an `add` or an increment. */
 export function noteWrite(client: Client, key: string, isConditional = false): void {
-  const scope = currentScope();
-  forget(client, key);
-  currentUnit()?.noteOverwrite(client, key);
-  if (scope?.hasRoom && !isConditional) scope.written.add(client.place + key);
-}
-
-function forget(client: Client, key: string): void {
-  const [scope, place] = [currentScope(), client.place + key];
-  client.forget(key);
   client.repeats.drop(key);
-  if (scope?.hasRoom || scope?.stamps.has(place)) scope.stamps.set(place, null);
-  const lease = scope?.leases.get(place);
-  if (lease && scope?.leases.delete(place)) client.giveBack([lease[1]]);
+  currentUnit()?.noteOverwrite(client, key);
+  currentScope()?.forgetMiss(client.place + key, !isConditional);
 }
 
-/** Whether the key had a value. It isn't queued in an outage, or repeated after a failover. */
+/** Whether the key had a value. It is never sent again, since it could remove another's lock. */
 export async function remove(client: Client, key: string): Promise<boolean> {
-  const [scope, place] = [currentScope(), client.place + key];
-  try {
-    const wasThere = await client.router.send(["DEL", key]);
-    if (!scope?.written.has(place)) await currentUnit()?.change(client, key, undefined, true);
-    scope?.noteInvalidation(place);
-    return wasThere === 1;
-  } finally {
-    forget(client, key);
-  }
+  const [scope, unit, place] = [currentScope(), currentUnit(), client.place + key];
+  const count = await client.router.send(["DEL", key], { once: true }).finally(() => {
+    client.forget(key);
+  });
+  if (unit?.hasChanged(client, key) || !scope?.written.has(place))
+    await unit?.change(client, key, undefined, true);
+  scope?.noteDelete(place);
+  return count === 1;
 }

@@ -13,8 +13,8 @@ const ROUND_TRIP_MS = 2;
 /** Here a place is a client's `place` followed by a key. */
 export class RequestScope {
   hasEnded = false;
-  /** For each key that it has missed, the stamp for a `set`. Null once it has written the key. */
-  readonly stamps = new Map<string, Buffer | null>();
+  /** For each key that it has missed, the stamp for a `set`. Null after its own delete. */
+  readonly stamps = new Map<string, string | null>();
   readonly leases = new Map<string, [Client, Load]>();
   /** The keys that it has written without a condition, and so may hold as locks. */
   readonly written = new Set<string>();
@@ -23,8 +23,25 @@ export class RequestScope {
 
   constructor(private readonly holdsConnection = () => true) {}
 
-  get hasRoom(): boolean {
-    return this.stamps.size < MOST_KEYS;
+  /** The first one counts, since the row may have been read after it. */
+  noteMiss(place: string, stamp: Buffer | null): boolean {
+    const isFirst = stamp !== null && !this.stamps.has(place) && this.stamps.size < MOST_KEYS;
+    if (isFirst) this.stamps.set(place, stamp.toString());
+    return isFirst;
+  }
+
+  forgetMiss(place: string, isWritten: boolean): void {
+    this.stamps.delete(place);
+    if (isWritten && this.written.size < MOST_KEYS) this.written.add(place);
+    const lease = this.leases.get(place);
+    lease?.[0].giveBack([lease[1]]);
+    this.leases.delete(place);
+  }
+
+  noteDelete(place: string): void {
+    this.forgetMiss(place, false);
+    this.noteInvalidation(place);
+    if (this.stamps.size < MOST_KEYS) this.stamps.set(place, null);
   }
 
   patience(place: string): Patience {

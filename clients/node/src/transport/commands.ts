@@ -22,6 +22,10 @@ export function isHandover(error: unknown): boolean {
   return ["READONLY", "UNBLOCKED"].includes(codeOf(error));
 }
 
+export function replaced(): Error {
+  return new ErrorReply("READONLY The server that was the primary is a replica now");
+}
+
 export function refusesWrites(error: unknown): boolean {
   return WRITES_REFUSED.includes(codeOf(error));
 }

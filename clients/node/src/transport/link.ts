@@ -1,7 +1,7 @@
 // One node-redis client, for a server or for a cluster. Its first failure ends it, since node-redis
 // would otherwise send commands again at any later time. So does a server that is silent too long.
 
-import { ErrorReply, RedisClient, RedisCluster, RESP_TYPES, type RedisClientOptions } from "redis";
+import { ErrorReply, RedisClient, RedisCluster, RESP_TYPES } from "redis";
 import { asError, RedisDown } from "../errors.js";
 import { Deferred, LONGEST_TIMER_MS } from "../waiting.js";
 import { Silence, type Words } from "./commands.js";
@@ -15,19 +15,21 @@ const AS_TEXT = { typeMapping: {} };
 const commandOptions = { timeout: undefined, typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
 
 // node-redis builds a class whenever a client's options differ from the last as JSON, which takes 50 ms.
-export const asOneClass = (kind: string) => ({ toJSON: () => `cacheguard ${kind}` });
+const toJSON = () => "cacheguard cluster";
 const factories: Partial<Record<2 | 3, ReturnType<typeof RedisClient.factory>>> = {};
 let clusterFactory: ReturnType<typeof RedisCluster.factory> | undefined;
-
-export function optionsOf(login: Login, more: object): RedisClientOptions<never, never, never, 2> {
-  const socket = { ...login.socket, socketTimeout: undefined, reconnectStrategy: false, ...more };
-  return { ...login, socket, RESP: 2, maintNotifications: "disabled" } as never;
-}
 
 function clientFor({ address, login, timeoutMs, onChange, routes }: LinkOptions) {
   const connectTimeout = Math.min(2 * timeoutMs, LONGEST_TIMER_MS);
   const place = address.port ? address : { path: address.host };
-  const options = optionsOf(login, { ...place, connectTimeout });
+  const socket = {
+    ...login.socket,
+    ...place,
+    connectTimeout,
+    socketTimeout: undefined,
+    reconnectStrategy: false,
+  };
+  const options = { ...login, socket, maintNotifications: "disabled" };
   if (!routes) {
     const RESP = onChange ? 3 : 2;
     const create = (factories[RESP] ??= RedisClient.factory({ RESP }) as never);
@@ -42,7 +44,7 @@ function clientFor({ address, login, timeoutMs, onChange, routes }: LinkOptions)
       /^(null)?:\d+$/.test(name) ? { ...address, port: Number(name.split(":")[1]) } : undefined,
     RESP: 2,
     commandOptions,
-    ...asOneClass("cluster"),
+    toJSON,
   } as never);
 }
 

@@ -51,6 +51,12 @@ export class Node {
     return this.#routed.send(command, asText);
   }
 
+  /** The cluster client reads them again only after a redirection, which a removed node never gives. */
+  forgetSlots(): void {
+    this.#routed?.retire();
+    this.#routed = undefined;
+  }
+
   /** A blocked command holds up everything behind it, so it gets a connection of its own. */
   async sendBlocking(
     command: Words,

@@ -1,10 +1,9 @@
 // Which server has a key: the only one, the primary that Sentinel names, or a cluster's node.
 
 import slotOf from "cluster-key-slot";
-import { ErrorReply } from "redis";
 import { asError, RedisDown } from "../errors.js";
-import { isHandover } from "./commands.js";
-import { ClusterFinder, type Layout, SentinelFinder } from "./finders.js";
+import { isHandover, replaced } from "./commands.js";
+import { Finder, type Layout } from "./finder.js";
 import { Node, type NodeSettings } from "./node.js";
 import { type Address, nameOf, type Target } from "./target.js";
 
@@ -18,7 +17,7 @@ export class Topology {
   /** Why the layout is unknown, if it is, and since when. */
   failure: Error | undefined;
   unknownSince = 0;
-  readonly #finder: ClusterFinder | SentinelFinder | undefined;
+  readonly #finder: Finder;
   readonly #nodes = new Map<string, Node>();
   #bySlot: (Node | undefined)[] | undefined;
   #refresh: Promise<void> | undefined;
@@ -31,15 +30,9 @@ export class Topology {
     readonly target: Target,
     private readonly settings: NodeSettings,
   ) {
-    const isReplica = async (address: Address) => {
-      const role = await this.at(address).send(["ROLE"]).catch(String);
-      return String(role).startsWith("slave");
-    };
-    const { timeoutMs } = settings;
-    if (target.cluster) this.#finder = new ClusterFinder(target, timeoutMs);
-    else if (!target.sentinel) this.primaries = [this.at(target.seeds[0])];
-    else this.#finder = new SentinelFinder(target, timeoutMs, isReplica, () => void this.refresh());
-    this.isFixed = !this.#finder;
+    this.#finder = new Finder(target, settings.timeoutMs, (it) => this.at(it).send(["ROLE"]));
+    this.isFixed = !target.cluster && !target.sentinel;
+    if (this.isFixed) this.primaries = [this.at(target.seeds[0])];
   }
 
   nodeOf(key: string | Buffer): Node | undefined {
@@ -66,28 +59,28 @@ export class Topology {
   close(): void {
     this.failure = this.#closed = new RedisDown("The connections were closed");
     clearInterval(this.#ticker);
-    this.#finder?.close();
+    this.#finder.close();
     for (const node of this.#nodes.values()) node.close(this.#closed);
   }
 
   async #runRefresh(): Promise<void> {
-    const found = this.#finder?.find(this.#isDoubted);
+    const found = this.#finder.find(this.#isDoubted);
     this.#isDoubted = false;
-    const layout = await found?.catch((error: unknown) => {
-      // A Sentinel may name no primary for a moment, in the midst of a failover.
-      if (isHandover(this.failure) && this.primaries.length === 0) return;
-      [this.failure, this.unknownSince] = [asError(error), performance.now()];
-    });
+    try {
+      const layout = await found;
+      if (layout && !this.#closed) this.#adopt(layout);
+    } catch (error) {
+      if (isHandover(error)) this.#adopt({ primaries: [] });
+      this.failure = asError(error);
+    }
     if (this.#closed) this.close();
-    else if (layout) this.#adopt(layout);
     this.#refreshedAt = performance.now();
     this.#refresh = undefined;
   }
 
   #adopt({ primaries, bySlot, spares = [] }: Layout): void {
-    const replaced = new ErrorReply("READONLY The server that was the primary is a replica now");
     if (this.primaries.length > 0 || !this.unknownSince) this.unknownSince = performance.now();
-    this.failure = primaries.length > 0 ? undefined : replaced;
+    this.failure = undefined;
     const before = this.#bySlot;
     this.#bySlot = bySlot?.map((owner) => owner && this.at(owner));
     this.primaries = primaries.map((address) => this.at(address));
@@ -95,9 +88,11 @@ export class Topology {
     for (const [name, node] of this.#nodes) {
       if (this.primaries.includes(node) || this.spares.includes(node)) continue;
       this.#nodes.delete(name);
-      node.retire(replaced);
+      node.retire(replaced());
     }
+    if (!before?.some((node, slot) => node !== this.#bySlot?.[slot])) return;
     // A slot's new node tracks none of its keys.
-    if (before?.some((node, slot) => node !== this.#bySlot?.[slot])) this.settings.onChange(null);
+    this.settings.onChange(null);
+    for (const node of this.primaries) node.forgetSlots();
   }
 }

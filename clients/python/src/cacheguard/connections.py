@@ -11,8 +11,8 @@ __all__ = ["Argument", "Connections"]
 
 class Connections(BaseConnections):
     def send(self, *command: Argument) -> Any:
-        """Any command, with the reply that redis-py gives."""
-        return self._send(command)
+        """Any command that doesn't block. It goes to its key's node, and redis-py parses it."""
+        return drive(self._send(BLOCKING, command))
 
     def close(self) -> None:
         """First waits up to `timeout_ms` for background refreshes, then for queued writes."""

@@ -27,17 +27,9 @@ async def get(io: Runtime, cache: CacheCore[bytes], key: str) -> bytes | None:
     sent = await _send(io, client, key, (b"CACHE.READ", key))
     if type(sent) is bytes:
         return sent
-    if scope and _note_miss(scope, client, key, sent[2]) and key in client.shapes:
+    if scope and scope.note_miss((client.place, key), sent[2]) and key in client.shapes:
         return await _wait_or_lease(io, cache, scope, key)
     return None
-
-
-def _note_miss(scope: RequestScope, client: Client, key: str, stamp: bytes | None) -> bool:
-    """The first miss counts, since the row may have been read after it."""
-    is_first = stamp is not None and (client.place, key) not in scope.stamps and scope.has_room
-    if is_first:
-        scope.stamps[client.place, key] = stamp
-    return is_first
 
 
 async def _wait_or_lease(
@@ -65,7 +57,7 @@ async def note_misses(io: Runtime, client: Client, keys: Sequence[str]) -> None:
         if stamps.get(node := client.router.topology.node_of(key)) is None:
             sent = await client.router.send(io, (b"CACHE.READ", key))
             stamps[node] = None if type(sent) is bytes else sent[2]
-        _note_miss(scope, client, key, stamps[node])
+        scope.note_miss((client.place, key), stamps[node])
 
 
 async def set_(io: Runtime, client: Client, key: str, data: bytes, ttl_ms: int | None) -> None:
@@ -80,37 +72,28 @@ async def set_(io: Runtime, client: Client, key: str, data: bytes, ttl_ms: int |
     try:
         await _send(io, client, key, command)
     finally:
-        note_write(client, key, is_conditional=stamp is not None)
+        client.forget(key)
+    note_write(client, key, is_conditional=stamp is not None)
 
 
 def note_write(client: Client, key: str, is_conditional: bool = False) -> None:
     """After a write that is sent as it is, such as `add` or `incr`."""
-    _forget(client, key)
+    client.repeats.drop(key)
     if unit := current_unit():
         unit.note_overwrite(client, key)
-    if (scope := current_scope()) and scope.has_room and not is_conditional:
-        scope.written.add((client.place, key))
-
-
-def _forget(client: Client, key: str) -> None:
-    client.forget(key)
-    client.repeats.drop(key)
     if scope := current_scope():
-        if scope.has_room or (client.place, key) in scope.stamps:
-            scope.stamps[client.place, key] = None
-        if lease := scope.leases.pop((client.place, key), None):
-            client.give_back([lease[1]])
+        scope.forget_miss((client.place, key), is_written=not is_conditional)
 
 
 async def delete(io: Runtime, client: Client, key: str) -> bool:
-    """Whether the key had a value. It isn't queued in an outage, or repeated after a failover."""
-    scope, unit = current_scope(), current_unit()
+    """Whether the key had a value. It is never sent again, since it could remove another's lock."""
+    scope, unit, place = current_scope(), current_unit(), (client.place, key)
     try:
-        was_there = await client.router.send(io, (b"DEL", key))
-        if unit and not (scope and (client.place, key) in scope.written):
-            await unit.change(io, client, [key], None, needs_redis=True)
+        was_there = await client.router.send(io, (b"DEL", key), once=True)
     finally:
-        _forget(client, key)
+        client.forget(key)
+    if unit and (unit.has_changed(client, key) or not (scope and place in scope.written)):
+        await unit.change(io, client, [key], None, needs_redis=True)
     if scope:
-        scope.note_invalidation((client.place, key))
+        scope.note_delete(place)
     return bool(was_there)

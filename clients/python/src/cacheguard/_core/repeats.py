@@ -12,6 +12,7 @@ from contextlib import suppress
 from redis import exceptions
 
 from .._io.background import Timers, start_thread
+from .._io.commands import as_map
 from .._io.node import Node
 from .._io.router import Router
 from .._io.runtime import BLOCKING, drive
@@ -78,7 +79,5 @@ class Repeats:
     def _run_of(self, node: Node) -> bytes | None:
         with suppress(exceptions.RedisError):
             (reply,) = drive(self._router.send_to(BLOCKING, node, [(b"CACHE.HELLO",)]))
-            if isinstance(reply, list):
-                reply = dict(zip(reply[::2], reply[1::2], strict=True))
-            return reply[b"run"] if isinstance(reply, dict) else None
+            return None if isinstance(reply, Exception) else as_map(reply)[b"run"]
         return None

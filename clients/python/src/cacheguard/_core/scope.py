@@ -22,16 +22,32 @@ class RequestScope:
         self.has_ended = False
         self._started = time.monotonic()
         self._holds_connection = holds_connection
-        #: For each key that it has missed, the stamp for a `set`. None once it has written the key.
+        #: For each key that it has missed, the stamp for a `set`. None after its own delete.
         self.stamps: dict[Place, bytes | None] = {}
         self.leases: dict[Place, tuple[Client, Load]] = {}
         #: The keys that it has written without a condition, and so may hold as locks.
         self.written: set[Place] = set()
         self._invalidated: dict[Place, float] = {}
 
-    @property
-    def has_room(self) -> bool:
-        return len(self.stamps) < _MOST_KEYS
+    def note_miss(self, place: Place, stamp: bytes | None) -> bool:
+        """The first one counts, since the row may have been read after it."""
+        is_first = stamp is not None and place not in self.stamps and len(self.stamps) < _MOST_KEYS
+        if is_first:
+            self.stamps[place] = stamp
+        return is_first
+
+    def forget_miss(self, place: Place, is_written: bool) -> None:
+        self.stamps.pop(place, None)
+        if is_written and len(self.written) < _MOST_KEYS:
+            self.written.add(place)
+        if lease := self.leases.pop(place, None):
+            lease[0].give_back([lease[1]])
+
+    def note_delete(self, place: Place) -> None:
+        self.forget_miss(place, is_written=False)
+        self.note_invalidation(place)
+        if len(self.stamps) < _MOST_KEYS:
+            self.stamps[place] = None
 
     def patience(self, place: Place) -> Patience:
         if place in self.leases:

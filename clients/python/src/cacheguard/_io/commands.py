@@ -18,10 +18,16 @@ Orphan = Callable[[Command, Any], None]
 _CODES: dict[object, str] = {
     kind: code for code, kind in DefaultParser.EXCEPTION_CLASSES.items() if callable(kind)
 }
+REPLACED = exceptions.ReadOnlyError("The server that was the primary is a replica now")
 _WRITES_REFUSED = {"READONLY", "MISCONF", "NOREPLICAS", "OOM"}
 _CANT_SERVE = {"CLUSTERDOWN", "MASTERDOWN", "BUSY", "TRYAGAIN", "UNBLOCKED", "ASK"}
 _UNKNOWN_TO_SERVER = re.compile(r"unknown (command '(CACHE|LOCK)\.|option '(ID|DETAILS)')", re.I)
 _BAD_CREDENTIALS = (exceptions.AuthenticationError, exceptions.AuthorizationError)
+
+
+def as_map(reply: Any) -> dict[bytes, Any]:
+    """In RESP2 a map is a flat list."""
+    return reply if isinstance(reply, dict) else dict(zip(reply[::2], reply[1::2], strict=True))
 
 
 def code_of(error: object) -> str | None:

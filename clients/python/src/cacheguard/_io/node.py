@@ -63,8 +63,6 @@ class Node:
     def __init__(self, address: Address, settings: NodeSettings) -> None:
         self.address = address
         self._settings = settings
-        #: redis-py's, for the application's own commands.
-        self.client = settings.login.client(address, settings.timeout)
         self._idle: list[Any] = []
         self._links: dict[asyncio.AbstractEventLoop, Link] = {}
         self._waits: set[Wait] = set()
@@ -211,11 +209,12 @@ class Node:
         while not self._is_closed:
             connection = self._connection()
             try:
-                connection.connect()
+                connection.send_command("PING")
+                connection.read_response()
             except exceptions.TimeoutError:
                 time.sleep(_PROBE_PAUSE_S)
                 continue
-            except exceptions.RedisError:
+            except Exception:
                 pass  # Callers can meet that themselves, without waiting.
             finally:
                 connection.disconnect()
@@ -253,7 +252,6 @@ class Node:
         with self._mutex:
             self._is_closed = True
             self._refusal = why
-        self.client.connection_pool.disconnect(inuse_connections=False)
         # A command that is under way may have run.
         return self._disconnect(exceptions.ConnectionError(str(why)))
 
@@ -270,7 +268,7 @@ def _finish_reading(
     connection: Any, commands: Sequence[Command], replies: list[Any], orphan: Orphan | None
 ) -> None:
     """For a caller that was interrupted, as by a signal."""
-    if connection.is_connected:
+    if connection._sock:
         with suppress(exceptions.RedisError):
             _read_into(replies, connection, len(commands))
     connection.disconnect()

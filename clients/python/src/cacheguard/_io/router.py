@@ -1,7 +1,6 @@
 """Sends each command to the node that has its key, and waits out a planned failover.
 
-redis-py finds the nodes and opens the connections. Its `execute_command` isn't used: it makes a hit
-half as dear again, can't route CACHE.BF.*, and fails on ASK to a node that has no slot yet.
+redis-py opens the connections, but its own routing isn't used: clients/spec says why.
 """
 
 import itertools
@@ -211,7 +210,7 @@ class Router:
                     command, node = without_gate(command), topology.node_of(key) or node
                 else:
                     host, _, port = str(reply).split()[-1].rpartition(":")
-                    node = topology.announced((host or node.address[0], int(port)))
+                    node = topology.at(topology.target.remap((host or node.address[0], int(port))))
                     before = [(b"ASKING",)] * (code == "ASK")
                     topology.refresh()
             elif is_handover(reply) and may_reconnect:

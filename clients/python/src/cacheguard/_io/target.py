@@ -53,11 +53,14 @@ class Login:
         """Such code is written either for threads or for an event loop."""
         return self.kind is not None or "redis_connect_func" in self.settings
 
-    def arguments(self, face: Any, address: Address) -> tuple[Any, dict[str, Any]]:
-        """A connection's class and settings. `face` is redis or redis.asyncio."""
+    def connection(self, face: Any, address: Address, timeout: float | None, **more: Any) -> Any:
+        """`face` is redis or redis.asyncio. The connection opens when it is first used."""
         host, port = address
+        more |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
         if not port:
-            return self.kind or face.UnixDomainSocketConnection, {**self.settings, "path": host}
+            return (self.kind or face.UnixDomainSocketConnection)(
+                path=host, **{**self.settings, **more}
+            )
         kind = face.SSLConnection if self.tls else face.Connection
         # The asyncio client lacks the OCSP settings. One that is in use is not dropped.
         known = _parameters(kind)
@@ -66,18 +69,7 @@ class Login:
             for name, value in self.settings.items()
             if value or name in known or not name.startswith("ssl_")
         }
-        return self.kind or kind, {**settings, "host": host, "port": port}
-
-    def connection(self, face: Any, address: Address, timeout: float | None, **more: Any) -> Any:
-        """It opens when it is first used."""
-        kind, settings = self.arguments(face, address)
-        return kind(**settings | more, socket_timeout=timeout, socket_connect_timeout=timeout)
-
-    def client(self, address: Address, timeout: float) -> Any:
-        kind, settings = self.arguments(redis, address)
-        settings |= {"socket_timeout": timeout, "socket_connect_timeout": timeout}
-        # A thread uses one connection at a time, and redis-py's default fails the 101st thread.
-        return redis.Redis(connection_pool=redis.ConnectionPool(kind, 10_000, **settings))
+        return (self.kind or kind)(host=host, port=port, **settings | more)
 
 
 @dataclass(frozen=True)

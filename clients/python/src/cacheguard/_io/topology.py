@@ -12,8 +12,8 @@ from redis import exceptions
 from redis.crc import key_slot
 
 from .background import Timers, start_thread
-from .commands import Argument, is_handover
-from .finders import ClusterFinder, Layout, SentinelFinder, with_its_name
+from .commands import REPLACED, Argument, is_handover
+from .finder import Finder, Layout
 from .link import Link
 from .node import Node, NodeSettings
 from .target import Address, Target
@@ -38,12 +38,8 @@ class Topology:
         self._refresh: Future[None] | None = None
         self._refreshed_at = 0.0
         self._is_doubted = self._is_closed = False
-        self._finder: ClusterFinder | SentinelFinder | None = None
-        if target.cluster:
-            self._finder = ClusterFinder(target, settings.timeout)
-        elif target.sentinel:
-            self._finder = SentinelFinder(target, settings.timeout, self._is_replica)
-        self.is_fixed = self._finder is None
+        self._finder = Finder(target, settings.timeout, self._role_of)
+        self.is_fixed = not target.cluster and not target.sentinel
         self.primaries = [self.at(target.seeds[0])] if self.is_fixed else []
         self.spares: list[Node] = []
         #: Why the layout is unknown, if it is, and since when.
@@ -63,14 +59,6 @@ class Topology:
                     self._nodes[address].close(_CLOSED)
             return self._nodes[address]
 
-    def announced(self, address: Address) -> Node:
-        """By the address that a redirection gives."""
-        return self.at(with_its_name(self.target.remap(address)))
-
-    def client(self, primary: Node) -> Any:
-        """redis-py's, for the application's own commands."""
-        return self._finder.client if isinstance(self._finder, ClusterFinder) else primary.client
-
     def why_unknown(self) -> Exception:
         return copy.copy(self.failure) or exceptions.ConnectionError("No node serves the key")
 
@@ -89,38 +77,35 @@ class Topology:
     def _run_refresh(self, done: Future[None]) -> None:
         in_doubt, self._is_doubted = self._is_doubted, False
         try:
-            if self._finder and not self._is_closed and (layout := self._finder.find(in_doubt)):
+            if not self._is_closed and (layout := self._finder.find(in_doubt)):
                 self._adopt(layout)
-        except exceptions.RedisClusterException as error:
-            self.failure = exceptions.ConnectionError(str(error))
         except Exception as error:
-            # A Sentinel may name no primary for a moment, in the midst of a failover.
-            self.failure = self.failure if is_handover(self.failure) else error
+            if is_handover(error):
+                self._adopt(Layout([]))
+            self.failure = error
         finally:
-            if self._finder and self._is_closed:
+            if self._is_closed:
                 self._finder.close()
             self._refreshed_at = time.monotonic()
             done.set_result(None)
 
-    def _is_replica(self, address: Address) -> bool:
-        (role,) = self.at(address).exchange([(b"ROLE",)], None, True)
-        return isinstance(role, list) and role[0] == b"slave"
+    def _role_of(self, address: Address) -> Any:
+        return self.at(address).exchange([(b"ROLE",)], None, True)[0]
 
     def _adopt(self, layout: Layout) -> None:
-        replaced = exceptions.ReadOnlyError("The server that was the primary is a replica now")
         with self._mutex:
             if self._is_closed:
                 return
             if self.primaries or not self.unknown_since:
                 self.unknown_since = time.monotonic()
-            self.failure = None if layout.primaries else replaced
+            self.failure = None
             before = self.primaries, self._by_slot
             nodes = {address: self.at(address) for address in layout.primaries}
             self._by_slot = {slot: nodes[address] for slot, address in layout.by_slot.items()}
             self.primaries, self.spares = list(nodes.values()), list(map(self.at, layout.spares))
             gone = [self._nodes.pop(it) for it in self._nodes.keys() - {*nodes, *layout.spares}]
         for node in gone:
-            node.close(replaced)
+            node.close(REPLACED)
         if before[0] and before != (self.primaries, self._by_slot):
             # A slot's new node tracks none of its keys.
             self._settings.on_change(None)
@@ -129,12 +114,14 @@ class Topology:
         with self._mutex:
             self._is_closed, self.failure = True, _CLOSED
             nodes = list(self._nodes.values())
-            if self._finder and (self._refresh is None or self._refresh.done()):
+            if self._refresh is None or self._refresh.done():
                 self._finder.close()
         return [link for node in nodes for link in node.close(_CLOSED)]
 
 
 def _keep_refreshing(reference: "weakref.ref[Topology]", timers: Timers) -> None:
+    """A primary that was replaced may go on answering, so no error would prompt a refresh."""
+
     def tick() -> None:
         topology = reference()
         if topology is not None and not topology._is_closed:

@@ -1,12 +1,15 @@
 """The settings of a Connections, whether or not it is awaited."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
+
+import redis
 
 from .._core.checks import check_whole
 from .._core.client import Client, Limits
 from .._io.commands import Argument
-from .._io.runtime import BLOCKING, drive
+from .._io.runtime import Runtime
 from .._io.target import RedisClient, target_of
 
 
@@ -40,12 +43,15 @@ class BaseConnections:
         limits = Limits(timeout_ms, max_waiters, max_refreshes, max_outage_loads, max_queued)
         self._client = Client(target_of(url, cluster, sentinel), limits)
 
-    def _send(self, command: Sequence[Argument]) -> Any:
-        router = self._client.router
-        client = router.topology.client(drive(router.primaries(BLOCKING))[0])
-        # redis-py can't find the node for a name with two dots, such as CACHE.BF.ADD.
-        if self._client.target.cluster and str(command[0]).count(".") > 1:
-            return client.execute_command(
-                *command, target_nodes=client.get_node_from_key(command[1])
-            )
-        return client.execute_command(*command)
+    async def _send(self, io: Runtime, command: Sequence[Argument]) -> Any:
+        """It may not be safe to repeat."""
+        key = command[1] if len(command) > 1 else ""
+        reply = await self._client.router.send(io, command, once=True, key=key)
+        return _parsers(self._client.target.login.settings.get("protocol")).get(
+            str(command[0]), lambda same: same
+        )(reply)
+
+
+@functools.cache
+def _parsers(protocol: int | None) -> Any:
+    return (redis.Redis(protocol=protocol) if protocol else redis.Redis()).response_callbacks

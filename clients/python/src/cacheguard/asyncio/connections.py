@@ -12,8 +12,8 @@ class Connections(BaseConnections):
     """It works on any event loop."""
 
     async def send(self, *command: Argument) -> Any:
-        """Any command, with the reply that redis-py gives. It is sent from a thread."""
-        return await asyncio.to_thread(self._send, command)
+        """Any command that doesn't block. It goes to its key's node, and redis-py parses it."""
+        return await self._send(ASYNCIO, command)
 
     async def close(self) -> None:
         """First waits up to `timeout_ms` for background refreshes, then for queued writes."""

@@ -193,7 +193,8 @@ class Store:
             client.outbox.keep(KeyLetter(key, command))
             raise
         finally:
-            self._forget(key)
+            _note_write()
+            client.forget(key)
         if code_of(held) == "WRONGTYPE":
             return bool(await self._send(io, key, b"DEL", key))
         if isinstance(held, Exception):

@@ -169,17 +169,19 @@ public final class LockHold implements AutoCloseable {
         }
         renewer.cancel(false);
         watchdog.get().cancel(false);
-        CompletableFuture<List<Object>> sent =
-                router.send(Request.on("LOCK.RELEASE", name).with(owner));
-        // If it can't be sent, the lock was held for the whole of the work, and ends with its TTL.
-        return sent.handleAsync(
-                (reply, error) -> {
-                    if (wasLost || error == null && reply.get(0).equals(0L) && !Router.wasRepeated(sent)) {
-                        throw new LockLostException(name);
-                    }
-                    return null;
-                },
-                threads);
+        Request release = Request.on("LOCK.RELEASE", name).with(owner);
+        // The first may have taken effect, so the reply to a second says nothing about a loss. If that fails too, the
+        // lock ends with its TTL.
+        return router.sendOnce(release)
+                .exceptionallyCompose(lostReply -> router.send(release).thenApply(reply -> List.of(1L)))
+                .handleAsync(
+                        (reply, error) -> {
+                            if (wasLost || error == null && reply.get(0).equals(0L)) {
+                                throw new LockLostException(name);
+                            }
+                            return null;
+                        },
+                        threads);
     }
 
     /**

@@ -5,7 +5,6 @@ import cacheguard.UnavailableException;
 import cacheguard.CacheguardException;
 import cacheguard.Cacheguard;
 import cacheguard.internal.cache.Lookup;
-import cacheguard.internal.cache.Lookups;
 import cacheguard.internal.cache.CacheFace;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.transport.Futures;

@@ -12,7 +12,7 @@ import java.util.concurrent.CompletableFuture;
  * @param discard the key's value, if it can't be decoded and is to be loaded again
  * @param sent the reply to its first question, if that is already on its way
  */
-record Ask(
+public record Ask(
         String key,
         Context context,
         Patience patience,
@@ -47,7 +47,7 @@ record Ask(
         return new Ask(key, context, patience, deadline, group, discard, sent);
     }
 
-    Ask onlyTrying() {
+    public Ask onlyTrying() {
         return new Ask(key, context, Patience.ONLY_TRYING, System.nanoTime(), group, discard, sent);
     }
 

@@ -24,7 +24,7 @@ public final class CacheCore<V> {
     public final CacheOptions options;
     final Counters stats = new Counters();
     final LocalLevel local;
-    final Reader<V> reader;
+    public final Reader<V> reader;
     private final Codec<V> codec;
 
     public CacheCore(Client client, Codec<V> codec, CacheOptions options) {
@@ -38,7 +38,7 @@ public final class CacheCore<V> {
     }
 
     /** On the caller's thread, whose context it takes. */
-    Ask ask(String key, CompletableFuture<?> call) {
+    public Ask ask(String key, CompletableFuture<?> call) {
         Load<?> parent = Load.running();
         if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
             throw new SelfReadException(key);
@@ -86,7 +86,7 @@ public final class CacheCore<V> {
 
     /** Null unless the local level has the key. */
     @SuppressWarnings("unchecked")
-    Lookup<V> findLocally(String key) {
+    public Lookup<V> findLocally(String key) {
         LocalLevel.Kept kept = local == null ? null : local.get(key);
         if (kept == null || !takesAnyHit(Load.running(), Unit.current())) {
             return null;
@@ -106,7 +106,7 @@ public final class CacheCore<V> {
      * Null unless the answer is a value or null. The steps that a miss needs would make a hit dearer, so this thread
      * waits for the reply itself. Whatever else comes, an interrupt included, is left to {@link #lookUp}.
      */
-    Lookup<V> awaitHit(Ask ask) {
+    public Lookup<V> awaitHit(Ask ask) {
         if (ask.sent() == null) {
             return null;
         }
@@ -122,7 +122,7 @@ public final class CacheCore<V> {
     }
 
     /** Decodes on {@code executor}. */
-    CompletableFuture<Lookup<V>> lookUp(Ask ask, Executor executor) {
+    public CompletableFuture<Lookup<V>> lookUp(Ask ask, Executor executor) {
         return reader.read(ask)
                 .thenComposeAsync(
                         answer -> {

@@ -11,12 +11,12 @@ import java.util.concurrent.LinkedBlockingQueue;
  * Runs the steps of an asynchronous call on the thread that waits for it. So the blocking methods share the
  * asynchronous ones' code, and a loader still runs with its caller's transaction and thread-locals.
  */
-final class CallingThread implements Executor {
+public final class CallingThread implements Executor {
     private final BlockingQueue<Runnable> steps = new LinkedBlockingQueue<>();
     private final Executor afterwards;
     private boolean hasLeft;
 
-    CallingThread(Executor afterwards) {
+    public CallingThread(Executor afterwards) {
         this.afterwards = afterwards;
     }
 
@@ -32,7 +32,7 @@ final class CallingThread implements Executor {
     }
 
     /** An interrupt cancels the call, stays pending, and is thrown as a {@link CancellationException}. */
-    <T> T await(CompletableFuture<T> call) {
+    public <T> T await(CompletableFuture<T> call) {
         Thread self = Thread.currentThread();
         call.whenComplete((value, error) -> {
             if (Thread.currentThread() != self) {

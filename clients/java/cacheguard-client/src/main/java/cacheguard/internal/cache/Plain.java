@@ -26,7 +26,10 @@ public record Plain<V>(CacheCore<V> core) {
     public byte[] get(String key) {
         Reply reply = Reply.of(send(key, Request.on("CACHE.READ", key)));
         RequestScope scope = RequestScope.current();
-        if (reply.isFresh() || !noteMiss(scope, key, reply.token()) || !core.client.shapes.has(key)) {
+        if (reply.isFresh()
+                || scope == null
+                || !scope.noteMiss(placeOf(key), reply.token())
+                || !core.client.shapes.has(key)) {
             return reply.isFresh() ? reply.value() : null;
         }
         // Whatever else than a value or a lease comes, it is the miss that it was.
@@ -41,17 +44,9 @@ public record Plain<V>(CacheCore<V> core) {
                 .join();
         if (answer.load() != null) {
             answer.load().stopExtending();
-            scope.leases.put(new Place(core.client, key), answer.load());
+            scope.leases.put(placeOf(key), answer.load());
         }
         return answer.reply().isFresh() ? answer.reply().value() : null;
-    }
-
-    /** The first miss counts, since the row may have been read after it. */
-    private boolean noteMiss(RequestScope scope, String key, byte[] stamp) {
-        return scope != null
-                && stamp != null
-                && scope.hasRoom()
-                && scope.stamps.putIfAbsent(new Place(core.client, key), Optional.of(stamp)) == null;
     }
 
     /** For the keys that a {@code get} of many has missed. One stamp serves all those of a node. */
@@ -60,9 +55,8 @@ public record Plain<V>(CacheCore<V> core) {
         Map<Node, byte[]> stamps = new HashMap<>();
         for (String key : scope == null ? List.<String>of() : keys) {
             Node node = Futures.join(core.client.router.topology.nodeOf(key));
-            noteMiss(
-                    scope,
-                    key,
+            scope.noteMiss(
+                    placeOf(key),
                     stamps.computeIfAbsent(
                             node,
                             it -> Reply.of(send(key, Request.on("CACHE.READ", key)))
@@ -73,7 +67,7 @@ public record Plain<V>(CacheCore<V> core) {
     /** A null {@code ttl} is none. */
     public void set(String key, byte[] bytes, Duration ttl) {
         byte[] stamp = Optional.ofNullable(RequestScope.current())
-                .flatMap(scope -> scope.stamps.getOrDefault(new Place(core.client, key), Optional.empty()))
+                .flatMap(scope -> scope.stamps.getOrDefault(placeOf(key), Optional.empty()))
                 .orElse(null);
         Request write = Request.on(stamp == null ? "SET" : "CACHE.SETJ", key).with(bytes);
         write.withAll(ttl == null ? List.of() : List.of("PX", Checks.millis(ttl)));
@@ -85,45 +79,34 @@ public record Plain<V>(CacheCore<V> core) {
         try {
             send(key, write);
         } finally {
-            noteWrite(key, stamp != null);
+            core.client.forgetLocally(key);
         }
+        noteWrite(key, stamp != null);
     }
 
     /** After a write that is sent as it is, such as {@code SET NX} or {@code INCR}. */
     public void noteWrite(String key, boolean isConditional) {
-        forget(key);
-        Optional.ofNullable(Unit.current()).ifPresent(unit -> unit.noteOverwrite(new Place(core.client, key)));
-        RequestScope scope = RequestScope.current();
-        if (scope != null && scope.hasRoom() && !isConditional) {
-            scope.written.add(new Place(core.client, key));
-        }
-    }
-
-    private void forget(String key) {
-        core.client.forgetLocally(key);
         core.client.invalidator.dropRepeat(key);
-        RequestScope scope = RequestScope.current();
-        if (scope != null) {
-            Place place = new Place(core.client, key);
-            scope.stamps.compute(place, (it, known) -> known != null || scope.hasRoom() ? Optional.empty() : null);
-            Optional.ofNullable(scope.leases.remove(place)).ifPresent(Load::handOver);
-        }
+        Optional.ofNullable(Unit.current()).ifPresent(unit -> unit.noteOverwrite(placeOf(key)));
+        Optional.ofNullable(RequestScope.current()).ifPresent(scope -> scope.forgetMiss(placeOf(key), !isConditional));
     }
 
-    /** Whether the key had a value. It isn't queued in an outage, or repeated after a failover. */
+    /** Whether the key had a value. It is never sent again, since it could remove another's lock. */
     public boolean delete(String key) {
         RequestScope scope = RequestScope.current();
-        Place place = new Place(core.client, key);
-        try {
-            Object count = Futures.join(core.client.router.send(Request.on("DEL", key)))
-                    .get(0);
-            if (Unit.current() != null && !(scope != null && scope.written.contains(place))) {
-                Futures.join(Unit.current().change(core.client, key, null, OnOutage.RAISE, null, null));
-            }
-            Optional.ofNullable(scope).ifPresent(it -> it.noteInvalidation(place));
-            return count.equals(1L);
-        } finally {
-            forget(key);
+        Unit unit = Unit.current();
+        List<Object> count = Futures.join(core.client
+                .router
+                .sendOnce(Request.on("DEL", key))
+                .whenComplete((reply, error) -> core.client.forgetLocally(key)));
+        if (unit != null && (unit.hasChanged(key) || scope == null || !scope.written.contains(placeOf(key)))) {
+            Futures.join(unit.change(core.client, key, null, OnOutage.RAISE, null, null));
         }
+        Optional.ofNullable(scope).ifPresent(it -> it.noteDelete(placeOf(key)));
+        return count.get(0).equals(1L);
+    }
+
+    private Place placeOf(String key) {
+        return new Place(core.client, key);
     }
 }

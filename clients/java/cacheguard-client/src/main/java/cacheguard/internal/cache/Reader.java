@@ -17,7 +17,7 @@ import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 
 /** Asks for a key until there is something to serve, something to load, or a final refusal. It handles only bytes. */
-final class Reader<V> {
+public final class Reader<V> {
     /** When to retry, for a caller that found no permit during an outage. */
     private static final Reply BUSY = new Reply(ReadStatus.SHED, null, null, 1000);
 
@@ -36,7 +36,7 @@ final class Reader<V> {
     }
 
     /** Sends its first question at once, if that is a single command. */
-    Ask start(Ask ask) {
+    public Ask start(Ask ask) {
         boolean isSimple = cache.local == null
                 && cache.client.outbox.size() == 0
                 && CacheCore.takesAnyHit(ask.parent(), ask.unit());

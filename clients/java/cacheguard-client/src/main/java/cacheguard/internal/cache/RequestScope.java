@@ -14,7 +14,7 @@ public final class RequestScope implements AutoCloseable {
     /** An {@code AGE} that is measured from an invalidation's reply would reach back over it by a round trip. */
     private static final long ROUND_TRIP_NANOS = 2_000_000;
 
-    /** For each key that it has missed, the stamp for a {@code set}. Empty once it has written the key. */
+    /** For each key that it has missed, the stamp for a {@code set}. Empty after its own delete. */
     final Map<Place, Optional<byte[]>> stamps = new ConcurrentHashMap<>();
 
     final Map<Place, Load<?>> leases = new ConcurrentHashMap<>();
@@ -39,8 +39,25 @@ public final class RequestScope implements AutoCloseable {
         return scope == null || scope.hasEnded ? null : scope;
     }
 
-    boolean hasRoom() {
-        return stamps.size() < MOST_KEYS;
+    /** The first one counts, since the row may have been read after it. */
+    boolean noteMiss(Place place, byte[] stamp) {
+        return stamp != null && stamps.size() < MOST_KEYS && stamps.putIfAbsent(place, Optional.of(stamp)) == null;
+    }
+
+    void forgetMiss(Place place, boolean isWritten) {
+        stamps.remove(place);
+        if (isWritten && written.size() < MOST_KEYS) {
+            written.add(place);
+        }
+        Optional.ofNullable(leases.remove(place)).ifPresent(Load::handOver);
+    }
+
+    void noteDelete(Place place) {
+        forgetMiss(place, false);
+        noteInvalidation(place);
+        if (stamps.size() < MOST_KEYS) {
+            stamps.put(place, Optional.empty());
+        }
     }
 
     Patience patience(Place place) {

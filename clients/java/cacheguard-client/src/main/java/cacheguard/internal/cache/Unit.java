@@ -176,7 +176,11 @@ public final class Unit implements UnitOfWork {
         if (mayReuse && puts.containsKey(place)) {
             return puts.get(place);
         }
-        return broad.isEmpty() && !changedKeys.contains(key) ? null : Reply.NO_LEASE;
+        return hasChanged(key) ? Reply.NO_LEASE : null;
+    }
+
+    synchronized boolean hasChanged(String key) {
+        return !broad.isEmpty() || changedKeys.contains(key);
     }
 
     /** Once it has written, it may hold a row lock that the loader needs. */

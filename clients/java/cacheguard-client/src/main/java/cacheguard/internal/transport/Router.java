@@ -10,7 +10,7 @@ import java.util.function.Supplier;
 
 /**
  * Sends each request on its way, and waits out a planned failover. Lettuce follows redirections. A request whose
- * connection is lost is sent again, so every request must be safe to repeat.
+ * connection is lost is sent again.
  */
 public final class Router {
     /** The longest that a call waits for a planned failover or a moving slot. */
@@ -37,6 +37,13 @@ public final class Router {
 
     public CompletableFuture<List<Object>> send(Request request) {
         return new Journey(request, Node.Way.SHARED, null).start();
+    }
+
+    /** For one that isn't safe to repeat after a lost connection. */
+    public CompletableFuture<List<Object>> sendOnce(Request request) {
+        Journey journey = new Journey(request, Node.Way.SHARED, null);
+        journey.losses = REPEATS;
+        return journey.start();
     }
 
     public CompletableFuture<List<Object>> sendTracked(Request request) {
@@ -75,11 +82,6 @@ public final class Router {
         }
         topology.doubt();
         return threads.pause(PAUSE_MS).thenCompose(over -> again.get());
-    }
-
-    /** Whether the reply may be that of a second sending, the first having taken effect. */
-    public static boolean wasRepeated(CompletableFuture<List<Object>> result) {
-        return result instanceof Journey journey && journey.losses > 0;
     }
 
     private final class Journey extends CompletableFuture<List<Object>> {

@@ -66,7 +66,7 @@ final class Routing extends RedisClusterClient {
         return connection;
     }
 
-    /** {@link ClusterFinder} keeps the slots current. */
+    /** {@link Finder} keeps the slots current. */
     @Override
     public CompletionStage<Void> refreshPartitionsAsync() {
         return CompletableFuture.completedFuture(null);

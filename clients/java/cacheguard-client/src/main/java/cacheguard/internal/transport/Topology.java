@@ -29,7 +29,7 @@ public final class Topology {
     private final Supplier<? extends AbstractRedisClient> lettuce;
     private final Supplier<RedisClient> forOneNode;
     private final Node.Settings settings;
-    private final Finder<?> finder;
+    private final Finder finder;
     private final Partitions slots = new Partitions();
     private final Map<RedisURI, Node> nodes = new ConcurrentHashMap<>();
     /** Null while it is unknown. */
@@ -38,7 +38,6 @@ public final class Topology {
     private volatile long refreshedNanos = System.nanoTime() - REFRESH_NANOS;
     private volatile long unknownSinceNanos = System.nanoTime();
     private volatile boolean isDoubted;
-    private volatile boolean isReplaced;
     private volatile boolean isClosed;
     private CompletableFuture<Layout> refreshing = CompletableFuture.completedFuture(null);
 
@@ -56,14 +55,12 @@ public final class Topology {
         isCluster = lettuce.get() instanceof RedisClusterClient;
         RedisClient own = isCluster ? Lettuce.forOneNode(lettuce.get()) : null;
         forOneNode = () -> isCluster ? own : (RedisClient) lettuce.get();
-        if (isCluster) {
-            finder = new ClusterFinder(own, seeds, settings.timeout());
-        } else if (!seeds.get(0).getSentinels().isEmpty()) {
-            finder = new SentinelFinder(forOneNode, seeds.get(0), settings.timeout(), this::isReplica);
-        } else {
-            finder = null;
-            layout = new Layout(at(seeds.get(0)));
-        }
+        boolean isFixed = !isCluster && seeds.get(0).getSentinels().isEmpty();
+        finder = isFixed
+                ? null
+                : new Finder(
+                        forOneNode, seeds, settings, it -> at(it).send(Request.keyless("ROLE"), Node.Way.SHARED, null));
+        layout = isFixed ? new Layout(at(seeds.get(0))) : null;
     }
 
     boolean isFixed() {
@@ -107,14 +104,6 @@ public final class Topology {
                         settings));
     }
 
-    private boolean isReplica(RedisURI address) {
-        return at(address)
-                .send(Request.keyless("ROLE"), Node.Way.SHARED, null)
-                .handle((role, error) ->
-                        error == null && Request.text(role.get(0)).equals("slave"))
-                .join();
-    }
-
     /** A node has failed, or has stopped being a primary. */
     void doubt() {
         isDoubted = true;
@@ -140,13 +129,11 @@ public final class Topology {
             }
             return layout;
         } catch (RuntimeException error) {
-            isReplaced = Errors.isHandover(error) || isReplaced && layout == null;
-            if (isReplaced) {
+            if (Errors.isHandover(error)) {
                 unknownSinceNanos = unknownSinceNanos();
                 adopt(null);
             }
-            // A Sentinel may name no primary for a moment, in the midst of a failover.
-            throw isReplaced ? Errors.replaced() : error;
+            throw error;
         } finally {
             if (isClosed) {
                 close();

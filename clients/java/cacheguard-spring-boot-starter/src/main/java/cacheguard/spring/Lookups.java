@@ -1,12 +1,17 @@
-package cacheguard.internal.cache;
+package cacheguard.spring;
 
 import cacheguard.UnavailableException;
+import cacheguard.internal.cache.Lookup;
+import cacheguard.internal.cache.Ask;
+import cacheguard.internal.cache.CacheCore;
+import cacheguard.internal.cache.Load;
+import cacheguard.internal.cache.CallingThread;
 import cacheguard.internal.transport.Futures;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 
 /** The first half of a read, for integrations that run the query themselves. They must end any {@link Load}. */
-public record Lookups<V>(CacheCore<V> core) {
+record Lookups<V>(CacheCore<V> core) {
     public Lookup<V> lookUp(String key) {
         Lookup<V> local = core.findLocally(key);
         if (local != null) {
