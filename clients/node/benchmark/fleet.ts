@@ -71,7 +71,8 @@ async function rowOf(name: string, cache: Server, database: Server): Promise<str
   const outdated = reads.filter((each) => isOutdated(each, changes)).length;
   const figures = [...stampede, ...(await summary(reads)), outdated];
   const races = [await race("by-key"), hasTags ? await race("by-tag", "tag") : "no tags"];
-  for (const worker of [writer, ...readers]) worker.disconnect();
+  // Their servers may stop next.
+  await Promise.all([writer, ...readers].map((worker) => (worker.disconnect(), once(worker, "exit"))));
   return [name, ...figures.map((figure) => figure.toLocaleString("en")), ...races];
 }
 

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 import { after, afterEach, before, beforeEach } from "node:test";
 import { Cache, type CacheOptions, type ConnectionOptions, Connections } from "../src/index.js";
 import { Proxy } from "./proxy.js";
-import { formCluster, HOST, type Server, startServer, waitUntil } from "./servers.js";
+import { formCluster, type Server, startServer, waitUntil } from "./servers.js";
 
 /** Longer than any test takes, so that only the test's own steps end a lease, wait or value. */
 export const LONG_MS = 30_000;

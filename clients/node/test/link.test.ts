@@ -17,7 +17,6 @@ describe("A new connection", () => {
     await readEverywhere();
     const factory = test.mock.method(RedisClient, "factory");
     await readEverywhere();
-    const made = factory.mock.calls.map(({ result }) => result?.({}).constructor);
-    assert.equal(new Set(made).size, 1);
+    assert.equal(factory.mock.callCount(), 0);
   });
 });

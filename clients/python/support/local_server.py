@@ -42,9 +42,7 @@ class Server:
         return self.client.execute_command(*command)
 
 
-def wait_until(
-    condition: Callable[[], object], seconds: float = int(os.environ.get("PATIENCE", 30))
-) -> None:
+def wait_until(condition: Callable[[], object], seconds: float = 30) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:

@@ -14,7 +14,7 @@ CLIENTS = Path(__file__).parents[2]
 LIBRARIES = ["python", "asyncio", "node", "java"]
 #: The same, on the oldest or newest Redis client that they accept.
 ON_OTHER_VERSIONS = ["python-4.6", "asyncio-4.6", "java-oldest", "java-newest"]
-_PATIENCE_S = int(os.environ.get("PATIENCE", 60))
+_PATIENCE_S = 60
 
 
 def _command(library, version, certificate):

@@ -1,6 +1,5 @@
 """Every scenario, for each library, on each kind of deployment."""
 
-import os
 from contextlib import ExitStack, closing
 
 import pytest
@@ -67,7 +66,7 @@ def test_scenario(scenario, kind, libraries, deployments, drivers):
     "scenario", [pytest.param(each, id=each.name) for each in SCENARIOS if each.stage]
 )
 def test_all_libraries_at_once(scenario, drivers, certificate):
-    libraries = os.environ.get("LIBRARIES", "").split() or [*LIBRARIES, *_other_versions(scenario)]
+    libraries = [*LIBRARIES, *_other_versions(scenario)]
     casts = [Cast(name, lambda _, driver=drivers[name]: driver) for name in libraries]
     with ExitStack() as stack, drivers.replaced_after_a_failure(libraries):
         Play(STAGES[scenario.stage](stack, certificate), casts).run(scenario)

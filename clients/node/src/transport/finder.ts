@@ -7,7 +7,10 @@ import { type Address, nameOf, type Target } from "./target.js";
 
 // So that one silent server doesn't hide a failover for a whole time-out.
 const FIRST_TRY_MS = 1_000;
+const SLOTS = 16_384;
 const MEMBER = /^\w+ (\S*):([1-9]\d*)@\d+,?([^,\s]*)\S* (\S+)(?: \S+){5}((?: [\d-]+)*)/gm;
+
+type Range = [first: number, last: number, primary: [host: string | null, port: number]];
 
 export interface Layout {
   primaries: Address[];
@@ -97,12 +100,16 @@ export class Finder {
     }
     const seen = String(members.map((member) => JSON.stringify(member)).sort());
     if (seen === this.#seen) return undefined;
-    const bySlot = await Link.slots({
-      address,
-      login: this.target.login,
-      timeoutMs: this.timeoutMs,
-    });
-    const primaries = distinct(bySlot.filter((owner) => owner !== undefined));
+    // Only SLOTS says which addresses are meant for clients, and only NODES has every node.
+    const ranges = (await link.send(["CLUSTER", "SLOTS"], true)) as Range[];
+    const bySlot = new Array<Address | undefined>(SLOTS).fill(undefined);
+    const primaries = distinct(
+      ranges.map(([first, last, [host, port]]) => {
+        const owner = { host: host?.length ? host : address.host, port };
+        bySlot.fill(owner, first, last + 1);
+        return owner;
+      }),
+    );
     const usesNames = members.some(({ name }) => primaries.some(({ host }) => host === name));
     for (const member of members) if (usesNames && member.name) member.host = member.name;
     const addressOf = ({ host, port }: Address) => ({ host, port });

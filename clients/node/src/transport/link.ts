@@ -1,7 +1,7 @@
-// One node-redis client, for a server or for a cluster. Its first failure ends it, since node-redis
-// would otherwise send commands again at any later time. So does a server that is silent too long.
+// One node-redis client. Its first failure ends it, since node-redis would otherwise send commands
+// again at any later time. So does a server that is silent too long.
 
-import { ErrorReply, RedisClient, RedisCluster, RESP_TYPES } from "redis";
+import { ErrorReply, RedisClient, RESP_TYPES, type RedisClientOptions } from "redis";
 import { asError, RedisDown } from "../errors.js";
 import { Deferred, LONGEST_TIMER_MS } from "../waiting.js";
 import { Silence, type Words } from "./commands.js";
@@ -10,50 +10,19 @@ import type { Address, Login } from "./target.js";
 // Silence is counted in ticks, so that an event loop that was held up doesn't blame the server.
 const TICKS = 8;
 const AS_TEXT = { typeMapping: {} };
-// Its time-out doesn't cover the wait for a reply. Bytes are the default because options that are
-// given with a command nearly double its cost.
-const commandOptions = { timeout: undefined, typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } };
 
-// node-redis builds a class whenever a client's options differ from the last as JSON, which takes 50 ms.
-const toJSON = () => "cacheguard cluster";
-const factories: Partial<Record<2 | 3, ReturnType<typeof RedisClient.factory>>> = {};
-let clusterFactory: ReturnType<typeof RedisCluster.factory> | undefined;
+const factoryOf = (RESP: 2 | 3) => RedisClient.factory({ RESP });
+const factories: Partial<Record<2 | 3, ReturnType<typeof factoryOf>>> = {};
 
-function clientFor({ address, login, timeoutMs, onChange, routes }: LinkOptions) {
-  const connectTimeout = Math.min(2 * timeoutMs, LONGEST_TIMER_MS);
-  const place = address.port ? address : { path: address.host };
-  const socket = {
-    ...login.socket,
-    ...place,
-    connectTimeout,
-    socketTimeout: undefined,
-    reconnectStrategy: false,
-  };
-  const options = { ...login, socket, maintNotifications: "disabled" };
-  if (!routes) {
-    const RESP = onChange ? 3 : 2;
-    const create = (factories[RESP] ??= RedisClient.factory({ RESP }) as never);
-    return create({ ...options, RESP, emitInvalidate: RESP === 3, commandOptions } as never);
-  }
-  return (clusterFactory ??= RedisCluster.factory({ RESP: 2 }) as never)({
-    rootNodes: [{ socket: { ...address, socketTimeout: connectTimeout } }],
-    defaults: options,
-    minimizeConnections: true,
-    // A node that doesn't know its own address gives none.
-    nodeAddressMap: (name: string) =>
-      /^(null)?:\d+$/.test(name) ? { ...address, port: Number(name.split(":")[1]) } : undefined,
-    RESP: 2,
-    commandOptions,
-    toJSON,
-  } as never);
+/** node-redis's own builds a class whenever the options differ from the last, which takes 50 ms. */
+function createClient(options: Parameters<ReturnType<typeof factoryOf>>[0] & { RESP: 2 | 3 }) {
+  return (factories[options.RESP] ??= factoryOf(options.RESP))(options);
 }
 
 export interface LinkOptions {
   address: Address;
   login: Login;
   timeoutMs: number;
-  /** Makes it a cluster client, which sends a command to the node of its key. */
-  routes?: boolean;
   onEnd?: (reason: Error) => void;
   /** Turns CLIENT TRACKING on. Null is every key. */
   onChange?: (key: string | null) => void;
@@ -74,12 +43,24 @@ export class Link {
   #isRetired = false;
 
   constructor(options: LinkOptions) {
-    const { timeoutMs, onChange } = (this.#options = options);
-    this.#client = clientFor(options);
+    const { address, login, timeoutMs, onChange } = (this.#options = options);
+    const place = address.port ? address : { path: address.host };
+    const connectTimeout = Math.min(2 * timeoutMs, LONGEST_TIMER_MS);
+    const socket = { ...login.socket, ...place, connectTimeout, socketTimeout: undefined };
+    this.#client = createClient({
+      ...login,
+      socket: { ...socket, reconnectStrategy: false } as RedisClientOptions["socket"],
+      RESP: onChange ? 3 : 2,
+      emitInvalidate: onChange !== undefined,
+      maintNotifications: "disabled",
+      // Its time-out doesn't cover the wait for a reply. Bytes are the default because options
+      // that are given with a command nearly double its cost.
+      commandOptions: { timeout: undefined, typeMapping: { [RESP_TYPES.BLOB_STRING]: Buffer } },
+    });
     const fail = (error: unknown) => {
       this.#fail(error);
     };
-    this.#client.on("error", fail).on("node-error", fail);
+    this.#client.on("error", fail);
     this.#client.on("invalidate", (key: Buffer | null) => onChange?.(key?.toString() ?? null));
     this.#loggingIn = new Deferred();
     this.#client.connect().then(this.#stopHolding, fail);
@@ -87,26 +68,13 @@ export class Link {
     this.#ticker = setInterval(this.#tick, tickMs).unref();
   }
 
-  /** Each slot's primary, as a cluster client finds it. */
-  static async slots(options: LinkOptions): Promise<(Address | undefined)[]> {
-    const link = new Link({ ...options, routes: true });
-    await link.#loggingIn?.promise;
-    if (link.failure) throw link.failure;
-    const { slots } = link.#client as ReturnType<NonNullable<typeof clusterFactory>>;
-    link.retire();
-    return slots.map(({ master: { host, port } }) => ({
-      host: host || options.address.host,
-      port,
-    }));
-  }
-
   /** Bulk replies come as Buffers, or with `asText` as strings. */
   send(command: Words, asText = false): Promise<unknown> {
     this.#pending++;
     const how = asText ? AS_TEXT : undefined;
     const reply = this.#loggingIn
-      ? this.#loggingIn.promise.then(() => this.#dispatch(command, how))
-      : this.#dispatch(command, how);
+      ? this.#loggingIn.promise.then(() => this.#client.sendCommand(command, how))
+      : this.#client.sendCommand(command, how);
     return reply.then(this.#answered, this.#refused);
   }
 
@@ -120,15 +88,9 @@ export class Link {
     if (this.failure) return;
     this.failure = reason;
     clearInterval(this.#ticker);
-    if (this.#client.isOpen) this.#client.destroy();
+    this.#client.destroy();
     this.#stopHolding();
     this.#options.onEnd?.(reason);
-  }
-
-  #dispatch(command: Words, how?: object): Promise<unknown> {
-    const client = this.#client;
-    if (!(client instanceof RedisCluster)) return client.sendCommand(command, how);
-    return client.sendCommand(Buffer.from(command[1] ?? ""), false, command, how);
   }
 
   readonly #stopHolding = (): void => {
@@ -144,11 +106,9 @@ export class Link {
   };
 
   readonly #refused = (error: unknown): never => {
-    // It knows no node that has yet to get its first slot.
-    const unknown = /^Cannot find node (.*)/.exec(asError(error).message);
-    if (error instanceof ErrorReply || unknown) {
+    if (error instanceof ErrorReply) {
       this.#answered(error);
-      throw unknown ? new ErrorReply(`ASK - ${unknown[1]}`) : error;
+      throw error;
     }
     this.#fail(error);
     throw this.failure ?? asError(error);

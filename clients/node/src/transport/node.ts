@@ -1,6 +1,4 @@
 // The connections to one server: one that is shared, one for each wait, and one for tracking.
-// In a cluster, commands with a key go through a cluster client. Each node has its own, since
-// node-redis can't drop one node's connection, and a failure mustn't end other nodes' commands.
 
 import { RedisDown } from "../errors.js";
 import { after, onAbort } from "../waiting.js";
@@ -26,7 +24,6 @@ export interface NodeSettings {
 export class Node {
   readonly #links = new Set<Link>();
   #shared: Link | undefined;
-  #routed: Link | undefined;
   #tracker: Link | undefined;
   #idle: Link[] = [];
   /** Why calls fail at once. */
@@ -43,18 +40,6 @@ export class Node {
     if (this.#refusal) return Promise.reject(this.#refusal);
     if (!this.#shared || this.#shared.failure) this.#shared = this.#open();
     return this.#shared.send(command, asText);
-  }
-
-  route(command: Words, asText?: boolean): Promise<unknown> {
-    if (this.#refusal) return Promise.reject(this.#refusal);
-    if (!this.#routed || this.#routed.failure) this.#routed = this.#open(undefined, true);
-    return this.#routed.send(command, asText);
-  }
-
-  /** The cluster client reads them again only after a redirection, which a removed node never gives. */
-  forgetSlots(): void {
-    this.#routed?.retire();
-    this.#routed = undefined;
   }
 
   /** A blocked command holds up everything behind it, so it gets a connection of its own. */
@@ -104,7 +89,7 @@ export class Node {
   retire(reason: Error): void {
     [this.#isClosed, this.#refusal] = [true, reason];
     for (const link of [...this.#links]) {
-      if (link === this.#shared || link === this.#routed) link.retire();
+      if (link === this.#shared) link.retire();
       else link.end(new RedisDown(reason.message));
     }
   }
@@ -114,7 +99,7 @@ export class Node {
     this.#refuse(reason);
   }
 
-  #open(onChange?: LinkOptions["onChange"], routes = false): Link {
+  #open(onChange?: LinkOptions["onChange"]): Link {
     const { login, timeoutMs, onError } = this.settings;
     const onEnd = (reason: Error) => {
       this.#links.delete(link);
@@ -128,7 +113,7 @@ export class Node {
         this.#probe();
       }
     };
-    const link = new Link({ address: this.address, login, timeoutMs, onEnd, onChange, routes });
+    const link = new Link({ address: this.address, login, timeoutMs, onEnd, onChange });
     this.#links.add(link);
     return link;
   }

@@ -1,5 +1,6 @@
-// Sends each command on its way, and waits out a planned failover. node-redis follows redirections,
-// but for those of a wait, and those to a node that it doesn't know.
+// Sends each command to the node that has its key, and waits out a planned failover.
+//
+// node-redis opens the connections, but its own routing isn't used: clients/spec says why.
 
 import { RedisDown } from "../errors.js";
 import { sleep, until } from "../waiting.js";
@@ -40,7 +41,7 @@ export class Router {
     if (!node) {
       return this.#awaitLayout(() => this.topology.nodeOf(key)).then(() => this.send(command, how));
     }
-    return this.#attempt(node, command, how, false).catch((error: unknown) =>
+    return attempt(node, command, how, false).catch((error: unknown) =>
       this.#recover(node, command, how, error),
     );
   }
@@ -98,14 +99,6 @@ export class Router {
     }
   }
 
-  #attempt(node: Node, command: Words, how: Sending, isAsking: boolean): Promise<unknown> {
-    const { deadline, asText } = how;
-    if (deadline !== undefined) return node.sendBlocking(command, { ...how, deadline }, isAsking);
-    if (isAsking) node.send(["ASKING"]).catch(() => undefined);
-    const isRouted = this.topology.target.cluster && !isAsking;
-    return isRouted ? node.route(command, asText) : node.send(command, asText);
-  }
-
   async #recover(node: Node, command: Words, how: Sending, error: unknown): Promise<unknown> {
     const [{ topology }, since] = [this, performance.now()];
     const current = () => topology.nodeOf(command[1] ?? "") ?? node;
@@ -133,11 +126,18 @@ export class Router {
         break;
       }
       try {
-        return await this.#attempt(node, command, how, code === "ASK");
+        return await attempt(node, command, how, code === "ASK");
       } catch (next) {
         error = next;
       }
     }
     throw explained(error);
   }
+}
+
+function attempt(node: Node, command: Words, how: Sending, isAsking: boolean): Promise<unknown> {
+  const { deadline } = how;
+  if (deadline !== undefined) return node.sendBlocking(command, { ...how, deadline }, isAsking);
+  if (isAsking) node.send(["ASKING"]).catch(() => undefined);
+  return node.send(command, how.asText);
 }

@@ -36,7 +36,7 @@ export class Topology {
   }
 
   nodeOf(key: string | Buffer): Node | undefined {
-    return this.#bySlot ? this.#bySlot[slotOf(Buffer.from(key))] : this.primaries[0];
+    return this.#bySlot ? this.#bySlot[slotOf(key)] : this.primaries[0];
   }
 
   at(address: Address): Node {
@@ -90,9 +90,7 @@ export class Topology {
       this.#nodes.delete(name);
       node.retire(replaced());
     }
-    if (!before?.some((node, slot) => node !== this.#bySlot?.[slot])) return;
     // A slot's new node tracks none of its keys.
-    this.settings.onChange(null);
-    for (const node of this.primaries) node.forgetSlots();
+    if (before?.some((node, slot) => node !== this.#bySlot?.[slot])) this.settings.onChange(null);
   }
 }
