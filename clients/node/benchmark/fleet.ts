@@ -72,7 +72,9 @@ async function rowOf(name: string, cache: Server, database: Server): Promise<str
   const figures = [...stampede, ...(await summary(reads)), outdated];
   const races = [await race("by-key"), hasTags ? await race("by-tag", "tag") : "no tags"];
   // Their servers may stop next.
-  await Promise.all([writer, ...readers].map((worker) => (worker.disconnect(), once(worker, "exit"))));
+  await Promise.all(
+    [writer, ...readers].map((worker) => (worker.disconnect(), once(worker, "exit"))),
+  );
   return [name, ...figures.map((figure) => figure.toLocaleString("en")), ...races];
 }
 
