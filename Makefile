@@ -52,7 +52,7 @@ shop: ## Start the Spring Boot example on port 8080, beside `make run` (PORT=, S
 
 # The module's tests mostly compile and the libraries' mostly wait, so they run side by side.
 test: module ## Run every test (REDIS_SERVER=)
-	@scripts/setup.sh server git openssl monitoring java python node postgresql
+	@scripts/setup.sh server git openssl monitoring java python node postgresql mariadb
 	@$(MAKE) --no-print-directory --jobs 2 lane-module lane-libraries
 
 lane-module:
@@ -75,7 +75,7 @@ test-node: module ## Run the tests of the Node library
 	@$(MAKE) --no-print-directory -C clients/node test
 
 test-java: module ## Run the tests of the Java libraries and the shop
-	@scripts/setup.sh server java openssl
+	@scripts/setup.sh server java openssl postgresql mariadb
 	$(MAVEN) -Ptests verify
 
 test-spec: module ## Run the libraries' shared scenarios

@@ -46,6 +46,7 @@ for need in "$@"; do
         has valgrind || missing+=(valgrind)
         has "${PEER_MEMCACHED:-memcached}" || missing+=(memcached)
         ;;
+    mariadb) has mariadbd || [[ -x /usr/sbin/mariadbd ]] || missing+=(mariadb-server-core) ;;
     postgresql) has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || missing+=(postgresql) ;;
     monitoring)
         has tmux || missing+=(tmux)

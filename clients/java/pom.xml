@@ -20,8 +20,8 @@
   <properties>
     <project.build.sourceEncoding>UTF-8</project.build.sourceEncoding>
     <maven.compiler.release>17</maven.compiler.release>
-    <!-- The libraries are compiled against the oldest that they support. -->
     <boot.version>3.5.16</boot.version>
+    <redisson.version>3.52.0</redisson.version>
     <boot4.version>4.1.3</boot4.version>
   </properties>
 
@@ -95,6 +95,8 @@
           <version>3.6.0</version>
           <configuration>
             <configLocation>${maven.multiModuleProjectDirectory}/checkstyle.xml</configLocation>
+            <!-- Checkstyle can't parse it. -->
+            <excludes>**/module-info.java</excludes>
             <includeTestSourceDirectory>true</includeTestSourceDirectory>
             <violationSeverity>warning</violationSeverity>
           </configuration>
@@ -117,8 +119,7 @@
       <modules>
         <module>tests/support</module>
         <module>tests/client</module>
-        <module>tests/boot3</module>
-        <module>tests/boot4</module>
+        <module>tests/starter</module>
         <module>../../examples/spring-shop</module>
       </modules>
     </profile>

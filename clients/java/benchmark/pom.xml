@@ -51,7 +51,7 @@
     <dependency>
       <groupId>org.redisson</groupId>
       <artifactId>redisson</artifactId>
-      <version>3.52.0</version>
+      <version>${redisson.version}</version>
     </dependency>
     <dependency>
       <groupId>com.alicp.jetcache</groupId>

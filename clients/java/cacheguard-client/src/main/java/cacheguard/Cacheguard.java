@@ -4,8 +4,6 @@ import cacheguard.internal.cache.Unit;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.GateKeeper;
 import cacheguard.internal.transport.Futures;
-import cacheguard.internal.transport.Request;
-import cacheguard.internal.transport.Router;
 import java.time.Duration;
 import java.util.Collection;
 import java.util.concurrent.CompletableFuture;
@@ -107,12 +105,7 @@ public final class Cacheguard implements AutoCloseable {
      * @throws CacheguardException if not; an {@link OutageException} if one is down
      */
     public void check() {
-        Router router = client.router;
-        Futures.join(router.topology
-                .layout()
-                .thenCompose(layout -> Futures.all(layout.primaries().stream()
-                        .map(node -> router.sendTo(node, Request.keyless("CACHE.HELLO")))
-                        .toList())));
+        Futures.join(client.hello());
     }
 
     /** Waits for background refreshes and queued invalidations, each for at most the time-out, and disconnects. */

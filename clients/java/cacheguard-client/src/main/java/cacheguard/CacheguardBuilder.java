@@ -3,6 +3,7 @@ package cacheguard;
 import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.transport.Lettuce;
+import cacheguard.internal.transport.LettuceRouter;
 import cacheguard.internal.transport.Log;
 import io.lettuce.core.AbstractRedisClient;
 import java.time.Duration;
@@ -14,11 +15,11 @@ public final class CacheguardBuilder {
     private boolean isCluster;
     private String sentinel;
     private Supplier<? extends AbstractRedisClient> client;
-    private Duration timeout = Duration.ofSeconds(5);
-    private int maxWaiters = 100;
-    private int maxRefreshes = 8;
-    private int maxOutageLoads = 4;
-    private int maxQueued = 10_000;
+    private Duration timeout = Client.Limits.DEFAULT.timeout();
+    private int maxWaiters = Client.Limits.DEFAULT.maxWaiters();
+    private int maxRefreshes = Client.Limits.DEFAULT.maxRefreshes();
+    private int maxOutageLoads = Client.Limits.DEFAULT.maxOutageLoads();
+    private int maxQueued = Client.Limits.DEFAULT.maxQueued();
 
     CacheguardBuilder() {}
 
@@ -104,7 +105,7 @@ public final class CacheguardBuilder {
         AbstractRedisClient own = url == null ? null : Lettuce.of(url, isCluster, sentinel, timeout);
         Client.Limits limits = new Client.Limits(timeout, maxWaiters, maxRefreshes, maxOutageLoads, maxQueued);
         Cacheguard made = new Cacheguard(
-                new Client(own == null ? client : () -> own, limits),
+                new Client(settings -> new LettuceRouter(own == null ? client : () -> own, settings), limits),
                 own == null ? () -> {} : () -> Lettuce.shutDown(own));
         try {
             made.check();

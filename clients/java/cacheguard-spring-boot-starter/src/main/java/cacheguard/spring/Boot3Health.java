@@ -1,28 +1,23 @@
 package cacheguard.spring;
 
-import cacheguard.CacheguardException;
+import java.util.Map;
 import org.springframework.boot.actuate.health.Health;
 import org.springframework.boot.actuate.health.HealthIndicator;
-import org.springframework.boot.autoconfigure.condition.ConditionalOnBooleanProperty;
 import org.springframework.boot.autoconfigure.condition.ConditionalOnClass;
+import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
 
 /** The health indicator, whose types Spring Boot 3 and 4 keep in different packages. */
 @Configuration(proxyBeanMethods = false)
 @ConditionalOnClass(HealthIndicator.class)
-@ConditionalOnBooleanProperty(name = "management.health.cacheguard.enabled", matchIfMissing = true)
+@ConditionalOnProperty(name = "management.health.cacheguard.enabled", matchIfMissing = true)
 class Boot3Health {
     @Bean
-    HealthIndicator cacheguardHealthIndicator(Clients clients) {
+    HealthIndicator cacheguardHealthIndicator(Installer installer) {
         return () -> {
-            Health.Builder health = Health.up().withDetail("queuedInvalidations", clients.queued());
-            try {
-                clients.check();
-                return health.build();
-            } catch (CacheguardException error) {
-                return health.down(error).build();
-            }
+            Map<String, Object> details = Report.healthOf(installer.protections.servers);
+            return (details.containsKey("error") ? Health.unknown() : Health.up()).withDetails(details).build();
         };
     }
 }

@@ -1,10 +1,15 @@
 package cacheguard.spring;
 
 import cacheguard.Gate;
-import cacheguard.Cacheguard;
+import cacheguard.OutageException;
+import cacheguard.internal.client.Client;
+import cacheguard.internal.client.GateKeeper;
+import cacheguard.spring.internal.work.ThreadTransactions;
 import java.util.List;
+import java.util.Map;
 import java.util.Optional;
-import java.util.concurrent.CopyOnWriteArrayList;
+import java.util.concurrent.ConcurrentHashMap;
+import org.springframework.data.redis.RedisConnectionFailureException;
 
 /**
  * As a bean, makes a cache answer null without a query for a key that is not among the listed ids. The cached method
@@ -15,8 +20,8 @@ public final class CacheGate {
     private final String cacheName;
     private final long expectedIds;
     private final Gate.IdLister lister;
-    /** One for each manager that has the cache. */
-    private final List<Gate> gates = new CopyOnWriteArrayList<>();
+    /** By the client and the key prefix of each cache that has its name. */
+    private final Map<List<Object>, GateKeeper> gates = new ConcurrentHashMap<>();
 
     private volatile Runnable starter = () -> {};
 
@@ -34,16 +39,21 @@ public final class CacheGate {
     public void add(Object id) {
         // A row can be made while the application is still starting.
         if (gates.isEmpty()) {
-            starter.run();
+            startNow();
         }
         String text = id.toString();
-        for (Gate gate : gates) {
-            CacheguardCache.translating(() -> {
+        for (Gate gate : gates.values()) {
+            try {
                 gate.add(text);
-                return null;
-            });
-            Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.atCommit(() -> gate.addAgain(text)));
+            } catch (OutageException down) {
+                throw new RedisConnectionFailureException(down.getMessage(), down);
+            }
+            Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.atEnd(commits -> gate.addAgain(text)));
         }
+    }
+
+    void startNow() {
+        starter.run();
     }
 
     void startWith(Runnable start) {
@@ -55,9 +65,7 @@ public final class CacheGate {
     }
 
     /** Outside the cache's own prefix, so that clearing the cache leaves it. */
-    Gate start(Cacheguard client, String prefix) {
-        Gate gate = client.gate("cacheguard:gate:" + prefix, expectedIds, lister);
-        gates.add(gate);
-        return gate;
+    GateKeeper start(Client client, String prefix) {
+        return gates.computeIfAbsent(List.of(client, prefix), it -> new GateKeeper(client, "cacheguard:gate:" + prefix, expectedIds, lister));
     }
 }

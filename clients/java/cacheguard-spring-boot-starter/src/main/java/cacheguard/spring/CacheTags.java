@@ -1,5 +1,6 @@
 package cacheguard.spring;
 
+import cacheguard.spring.internal.cache.Call;
 import java.util.Collection;
 import java.util.List;
 import java.util.function.Consumer;

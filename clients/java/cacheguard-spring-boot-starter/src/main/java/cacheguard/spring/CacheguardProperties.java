@@ -15,8 +15,8 @@ public class CacheguardProperties extends CacheSettings {
     /** Whether to protect the Redis caches. If not, they are Spring's own. */
     private boolean enabled = true;
 
-    /** How long Redis may be silent before it counts as down. */
-    private Duration timeout = Duration.ofSeconds(5);
+    /** How long Redis may be silent before it counts as down. Default: the application's own Redis time-out. */
+    private Duration timeout;
 
     /** How many connections may wait in Redis at once, each for one key or lock. */
     private int maxWaiters = 100;

@@ -1,29 +1,41 @@
 package cacheguard.spring;
 
+import cacheguard.spring.internal.cache.ProtectingInterceptor;
+import cacheguard.spring.internal.cache.Protections;
+import cacheguard.spring.internal.cache.TransactionsWithin;
+import cacheguard.spring.internal.redis.Servers;
+import cacheguard.spring.internal.work.Requests;
+import java.util.ArrayList;
 import java.util.List;
-import java.util.concurrent.CopyOnWriteArrayList;
-import org.aopalliance.intercept.MethodInterceptor;
-import org.springframework.aop.framework.ProxyFactory;
-import org.springframework.beans.factory.BeanFactory;
-import org.springframework.beans.factory.BeanFactoryAware;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
 import org.springframework.beans.factory.SmartInitializingSingleton;
-import org.springframework.beans.factory.config.BeanPostProcessor;
-import org.springframework.beans.factory.config.ConfigurableBeanFactory;
+import org.springframework.beans.factory.config.ConfigurableListableBeanFactory;
+import org.springframework.beans.factory.config.SmartInstantiationAwareBeanPostProcessor;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.PriorityOrdered;
-import org.springframework.data.redis.cache.RedisCacheManager;
+import org.springframework.core.env.Environment;
 import org.springframework.transaction.ConfigurableTransactionManager;
+import org.springframework.transaction.PlatformTransactionManager;
+import org.springframework.transaction.TransactionExecutionListener;
 
-/** Puts cacheguard behind Spring's own beans, so that it takes whatever the application has set on them. */
-final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartInitializingSingleton, PriorityOrdered {
-    private final List<ManagerCaches> installed = new CopyOnWriteArrayList<>();
-    private BeanFactory beans;
-    private volatile boolean isStarted;
+/** Puts cacheguard around and under the application's own beans, all of whose code still runs. */
+final class Installer implements SmartInstantiationAwareBeanPostProcessor, SmartInitializingSingleton, PriorityOrdered, AutoCloseable {
+    final Protections protections;
+    final Report report;
 
-    @Override
-    public void setBeanFactory(BeanFactory factory) {
-        beans = factory;
+    private final ConfigurableListableBeanFactory beans;
+    private final Settings settings;
+    /** Those that are in a cycle. Others have them already, so nothing can take their place. */
+    private final Set<String> givenOutEarly = ConcurrentHashMap.newKeySet();
+
+    Installer(ConfigurableListableBeanFactory beans, Environment environment) {
+        this.beans = beans;
+        settings = new Settings(beans, environment);
+        protections = new Protections(new Servers(settings::ofServers), settings);
+        report = new Report(beans, protections);
     }
 
     /** Other post-processors' dependencies can make Spring's interceptor early. */
@@ -33,51 +45,47 @@ final class Installer implements BeanPostProcessor, BeanFactoryAware, SmartIniti
     }
 
     @Override
-    public Object postProcessAfterInitialization(Object bean, String name) {
-        if (bean.getClass() == CacheInterceptor.class) {
-            return new ProtectingInterceptor((CacheInterceptor) bean, beans);
-        }
-        if (bean instanceof ConfigurableTransactionManager transactions) {
-            transactions.addListener(ThreadTransactions.WITHIN_METHODS);
-        }
-        if (bean instanceof CacheGate gate) {
-            gate.startWith(() -> beans.getBeanProvider(CacheManager.class).stream()
-                    .filter(ProtectedManager.class::isInstance)
-                    .forEach(manager -> manager.getCache(gate.cacheName())));
-        }
-        return bean instanceof RedisCacheManager manager && !(bean instanceof ProtectedManager)
-                ? guard(manager, name)
-                : bean;
+    public Object getEarlyBeanReference(Object bean, String name) {
+        givenOutEarly.add(name);
+        return bean;
     }
 
-    /** A proxy of the manager's own class, so that it can still be injected as that. */
-    private Object guard(RedisCacheManager manager, String name) {
-        String obstacle = Obstacles.of(manager);
-        if (obstacle != null) {
-            ManagerCaches.warn(name, obstacle);
-            return manager;
+    @Override
+    public Object postProcessBeforeInitialization(Object bean, String name) {
+        Requests.followTasksOf(bean);
+        return bean;
+    }
+
+    @Override
+    public Object postProcessAfterInitialization(Object bean, String name) {
+        if (bean instanceof ConfigurableTransactionManager transactions && bean instanceof PlatformTransactionManager) {
+            List<TransactionExecutionListener> listeners = new ArrayList<>(transactions.getTransactionExecutionListeners());
+            listeners.add(new TransactionsWithin());
+            transactions.setTransactionExecutionListeners(listeners);
         }
-        ManagerCaches caches = new ManagerCaches(name, manager, beans);
-        installed.add(caches);
-        if (isStarted) {
-            caches.start();
+        if (bean instanceof CacheGate gate) {
+            gate.startWith(() -> {
+                beans.getBeanProvider(CacheManager.class).forEach(Objects::requireNonNull);
+                protections.start(gate.cacheName());
+            });
         }
-        ProxyFactory proxy = new ProxyFactory(manager);
-        proxy.setProxyTargetClass(true);
-        proxy.addInterface(ProtectedManager.class);
-        proxy.addAdvice((MethodInterceptor) call -> switch (call.getMethod().getName()) {
-            case "getCache" -> caches.get((String) call.getArguments()[0]);
-            case "managerCaches" -> caches;
-            default -> call.proceed();
-        });
-        // Each hit passes through it, and a frozen one needn't look its advice up.
-        proxy.setFrozen(true);
-        return proxy.getProxy(((ConfigurableBeanFactory) beans).getBeanClassLoader());
+        Object replacement = bean.getClass() == CacheInterceptor.class
+                ? new ProtectingInterceptor((CacheInterceptor) bean, beans, protections)
+                : protections.overlay(bean, name);
+        return givenOutEarly.contains(name) ? bean : replacement;
     }
 
     @Override
     public void afterSingletonsInstantiated() {
-        isStarted = true;
-        installed.forEach(ManagerCaches::start);
+        settings.check();
+        beans.getBeanProvider(CacheGate.class).forEach(CacheGate::startNow);
+        protections.startKnown();
+        settings.bindMetrics();
+        report.log();
+    }
+
+    @Override
+    public void close() {
+        protections.servers.close();
     }
 }

@@ -1,7 +1,7 @@
 package cacheguard.spring;
 
-import cacheguard.UnavailableException;
 import cacheguard.ReadStatus;
+import cacheguard.UnavailableException;
 import org.springframework.core.annotation.Order;
 import org.springframework.http.ResponseEntity;
 import org.springframework.web.bind.annotation.ControllerAdvice;

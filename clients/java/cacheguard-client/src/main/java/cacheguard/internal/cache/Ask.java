@@ -27,7 +27,7 @@ public record Ask(
      * @param caller who asks
      * @param call completes when the caller is done or has given up
      */
-    record Context(Load<?> parent, Unit unit, RequestScope scope, String caller, CompletableFuture<?> call) {}
+    public record Context(Load<?> parent, Unit unit, RequestScope scope, String caller, CompletableFuture<?> call) {}
 
     Load<?> parent() {
         return context.parent;
@@ -61,7 +61,7 @@ public record Ask(
         return new Ask(key, context, patience, deadlineNanos, id, discard, sent);
     }
 
-    Ask discarding(byte[] value) {
+    public Ask discarding(byte[] value) {
         return new Ask(key, context, patience, deadlineNanos, group, value, null);
     }
 

@@ -3,6 +3,7 @@ package cacheguard.internal.cache;
 import cacheguard.CacheguardException;
 import cacheguard.Codec;
 import cacheguard.CodecException;
+import cacheguard.Delivery;
 import cacheguard.ReadStatus;
 import cacheguard.SelfReadException;
 import cacheguard.internal.client.Checks;
@@ -22,7 +23,7 @@ import java.util.concurrent.Executor;
 public final class CacheCore<V> {
     public final Client client;
     public final CacheOptions options;
-    final Counters stats = new Counters();
+    public final Counters stats = new Counters();
     final LocalLevel local;
     public final Reader<V> reader;
     private final Codec<V> codec;
@@ -43,17 +44,19 @@ public final class CacheCore<V> {
         if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
             throw new SelfReadException(key);
         }
-        Unit unit = Unit.current();
-        RequestScope scope = RequestScope.current();
-        Patience ofUnit = unit == null ? Patience.PATIENT : unit.patience(client, key);
-        Patience ofScope = scope == null ? Patience.PATIENT : scope.patience(new Place(client, key));
+        return ask(key, new Ask.Context(parent, Unit.current(), RequestScope.current(), options.caller.get(), call), false);
+    }
+
+    public Ask ask(String key, Ask.Context context, boolean holdsConnection) {
+        Patience ofCaller = holdsConnection ? Patience.HOLDING_A_CONNECTION : Patience.PATIENT;
+        Patience ofUnit = context.unit() == null ? ofCaller : context.unit().patience(client, key);
+        Patience ofScope = context.scope() == null ? ofCaller : context.scope().patience(new Place(client, key));
         Patience patience = (ofScope.totalNanos() < ofUnit.totalNanos() ? ofScope : ofUnit).under(options);
-        Ask.Context context = new Ask.Context(parent, unit, scope, options.caller.get(), call);
         return new Ask(key, context, patience, System.nanoTime() + patience.totalNanos(), null, null, null);
     }
 
     /** False within a load, which needs a value's tags, and where a transaction knows better. */
-    static boolean takesAnyHit(Load<?> parent, Unit unit) {
+    public static boolean takesAnyHit(Load<?> parent, Unit unit) {
         return parent == null && (unit == null || unit.seesTheCache());
     }
 
@@ -85,10 +88,14 @@ public final class CacheCore<V> {
     }
 
     /** Null unless the local level has the key. */
+    Lookup<V> findLocally(String key) {
+        return local == null ? null : findLocally(key, Load.running(), Unit.current());
+    }
+
     @SuppressWarnings("unchecked")
-    public Lookup<V> findLocally(String key) {
+    public Lookup<V> findLocally(String key, Load<?> parent, Unit unit) {
         LocalLevel.Kept kept = local == null ? null : local.get(key);
-        if (kept == null || !takesAnyHit(Load.running(), Unit.current())) {
+        if (kept == null || !takesAnyHit(parent, unit)) {
             return null;
         }
         if (kept.shared != null) {
@@ -162,8 +169,16 @@ public final class CacheCore<V> {
                 load != null ? load : reader.granted(ask, Reply.NO_LEASE).load());
     }
 
+    /** At once, or with a {@code unit} at its commit. */
+    public CompletableFuture<Delivery> put(Unit unit, String key, Reply row, Duration ttl, boolean isExact) {
+        Put put = new Put(this, row, new Life(ttl), isExact);
+        return unit == null
+                ? client.invalidator.overwrite(key, put.writeTo(key))
+                : unit.change(client, key, options.invalidation.withSoft(Duration.ZERO), options.onOutage, put);
+    }
+
     /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. */
-    public Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags) {
+    Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags) {
         stats.countWrite();
         Request write = bytes == null
                 ? Request.on("CACHE.SETNULL", key)

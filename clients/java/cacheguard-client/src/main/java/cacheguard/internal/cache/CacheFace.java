@@ -165,29 +165,18 @@ public final class CacheFace<V> implements GuardedCache<V> {
 
     @Override
     public Delivery put(String key, V value, Duration ttl, Collection<String> tags) {
-        return Futures.join(write(key, value, ttl, false, tags));
+        return Futures.join(write(key, value, ttl, tags));
     }
 
     @Override
     public CompletableFuture<Delivery> putAsync(String key, V value, Duration ttl, Collection<String> tags) {
-        return offNetty(Futures.attempt(() -> write(key, value, ttl, false, tags)));
+        return offNetty(Futures.attempt(() -> write(key, value, ttl, tags)));
     }
 
-    public CompletableFuture<Delivery> write(
-            String key, V value, Duration ttl, boolean isExact, Collection<String> tags) {
+    private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
         tags.forEach(Checks::tag);
-        byte[] bytes = core.encode(key, value);
-        Request write = core.writeOf(key, bytes, ttl == null ? null : Checks.positive("ttl", ttl), isExact, tags);
-        Unit unit = Unit.current();
-        return unit == null
-                ? core.client.invalidator.overwrite(key, write)
-                : unit.change(
-                        core.client,
-                        key,
-                        invalidation().withSoft(Duration.ZERO),
-                        core.options.onOutage,
-                        write,
-                        Reply.ofRow(bytes, tags));
+        Reply row = Reply.ofRow(core.encode(key, value), tags);
+        return core.put(Unit.current(), key, row, ttl == null ? null : Checks.positive("ttl", ttl), false);
     }
 
     @Override

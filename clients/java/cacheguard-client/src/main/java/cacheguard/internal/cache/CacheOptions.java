@@ -20,6 +20,9 @@ public final class CacheOptions implements Cloneable {
     public Duration lease;
     public Duration maxLoad = Duration.ofSeconds(30);
     public Duration retry;
+    /** How long others wait for a row that is to be stored at a commit. */
+    public Duration grace = Duration.ofMillis(250);
+
     public int jitterPercent = 10;
     public Invalidation invalidation = Invalidation.HARD;
     public OnOutage onOutage = OnOutage.RAISE;

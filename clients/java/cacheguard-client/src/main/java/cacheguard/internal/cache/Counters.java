@@ -8,7 +8,7 @@ import java.util.concurrent.atomic.LongAdder;
 import java.util.stream.Stream;
 
 /** What one cache has done. */
-final class Counters implements CacheStats {
+public final class Counters implements CacheStats {
     private final LongAdder[] reads =
             Stream.generate(LongAdder::new).limit(ReadStatus.values().length).toArray(LongAdder[]::new);
     private final LongAdder loads = new LongAdder();
@@ -16,7 +16,7 @@ final class Counters implements CacheStats {
     private final LongAdder loadNanos = new LongAdder();
     private final LongAdder writes = new LongAdder();
 
-    void countRead(ReadStatus status) {
+    public void countRead(ReadStatus status) {
         reads[status.ordinal()].increment();
     }
 
@@ -26,7 +26,7 @@ final class Counters implements CacheStats {
         loadNanos.add(nanos);
     }
 
-    void countWrite() {
+    public void countWrite() {
         writes.increment();
     }
 

@@ -15,13 +15,16 @@ import java.util.concurrent.CompletableFuture;
  * @param isOverdue whether the lease was left to run out
  */
 record Fill(Client client, String key, Request write, long readSinceNanos, boolean isOverdue) {
-    /** Says whether it was refused. */
-    CompletableFuture<Boolean> send(byte[] token, long grantedNanos) {
+    static final long REFUSED = 0;
+    private static final long UNKNOWN = -2;
+
+    /** Gives the fresh time that the row got. */
+    CompletableFuture<Long> send(byte[] token, long grantedNanos) {
         return client.tell(key, under(token, grantedNanos)).thenCompose(reply -> {
-            boolean isRefused = reply != null && reply.get(0) == null;
-            return isRefused && isOverdue
-                    ? sendLate().thenApply(done -> true)
-                    : CompletableFuture.completedFuture(isRefused);
+            long freshMs = reply == null ? UNKNOWN : reply.get(0) == null ? REFUSED : (Long) reply.get(0);
+            return freshMs == REFUSED && isOverdue
+                    ? sendLate().thenApply(done -> REFUSED)
+                    : CompletableFuture.completedFuture(freshMs);
         });
     }
 

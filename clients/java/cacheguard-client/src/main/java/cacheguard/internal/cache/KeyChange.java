@@ -26,7 +26,7 @@ final class KeyChange {
     private final Set<Invalidation> invalidations = new LinkedHashSet<>();
 
     private CompletableFuture<byte[]> token = UNOPENED;
-    private Request write;
+    private Put write;
 
     KeyChange(Client client, String key) {
         this.client = client;
@@ -37,7 +37,7 @@ final class KeyChange {
      * {@code atCommit} is what to store then, or null. A framework's plain delete has no options, since it isn't sent
      * again at the end.
      */
-    synchronized CompletableFuture<?> open(Invalidation options, Request atCommit) {
+    synchronized CompletableFuture<?> open(Invalidation options, Put atCommit) {
         Optional.ofNullable(options).ifPresent(invalidations::add);
         write = atCommit;
         if (token.isCompletedExceptionally()) {
@@ -59,7 +59,7 @@ final class KeyChange {
     }
 
     synchronized CompletableFuture<?> close() {
-        Request through = write;
+        Put through = write;
         List<Invalidation> options = List.copyOf(invalidations);
         return token.exceptionally(unopened -> null)
                 .thenCompose(opened -> isStored(through, opened)
@@ -67,11 +67,11 @@ final class KeyChange {
                                 isStored ? CompletableFuture.completedFuture(null) : remove(opened, options)));
     }
 
-    private CompletableFuture<Boolean> isStored(Request through, byte[] opened) {
-        if (through == null || opened == null) {
+    private CompletableFuture<Boolean> isStored(Put through, byte[] opened) {
+        if (through == null || opened == null || through.life().isOver()) {
             return CompletableFuture.completedFuture(false);
         }
-        return client.router.send(through.with("TOKEN", opened)).handle((reply, error) -> {
+        return client.router.send(through.writeTo(key).with("TOKEN", opened)).handle((reply, error) -> {
             client.forgetLocally(key);
             client.invalidator.dropRepeat(key);
             return error == null && reply.get(0) != null;

@@ -7,6 +7,7 @@ import cacheguard.LoadContext;
 import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.Reply;
+import cacheguard.internal.transport.Errors;
 import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Request;
 import java.time.Duration;
@@ -22,7 +23,6 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Future;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.function.Supplier;
-import java.util.stream.Stream;
 
 /**
  * The right and duty to load one key. Its lease is extended until it ends, by the first call of {@link #complete},
@@ -37,8 +37,6 @@ public final class Load<V> implements LoadContext {
     private static final long PASS_MS = 1000;
 
     private static final Duration BACK_OFF = Duration.ofSeconds(1);
-    /** How long others wait for a row that is to be stored at a commit. */
-    private static final long GRACE_MS = 250;
 
     final RequestScope scope;
     private final CacheCore<V> cache;
@@ -57,6 +55,7 @@ public final class Load<V> implements LoadContext {
     private final Future<?> extender;
     private volatile List<? extends Load<?>> batch = List.of(this);
     private volatile Duration ttl;
+    private volatile long readSinceNanos = startedNanos;
     private volatile boolean isUncacheable;
     private volatile boolean hasItsRow;
     private final AtomicBoolean hasReleasedWaiters = new AtomicBoolean();
@@ -94,7 +93,7 @@ public final class Load<V> implements LoadContext {
         return key.equals(other) && !hasEnded.get();
     }
 
-    void joinBatch(List<? extends Load<?>> loads) {
+    public void joinBatch(List<? extends Load<?>> loads) {
         batch = loads;
     }
 
@@ -110,7 +109,7 @@ public final class Load<V> implements LoadContext {
     }
 
     /** A part of its result may be old, and so may the results that it is part of. */
-    void distrust() {
+    public void distrust() {
         batch.forEach(Load::doNotCache);
         if (parent != null) {
             parent.distrust();
@@ -128,7 +127,7 @@ public final class Load<V> implements LoadContext {
     private void extend() {
         // Without a limit, a loader that hangs would keep its key and its permit for ever.
         if (!isOverdue()) {
-            isCurrent();
+            cache.client.router.send(Request.on("CACHE.EXTEND", key).with(token, leaseMs));
         } else {
             extender.cancel(false);
             outcome.complete(Optional.empty());
@@ -143,6 +142,11 @@ public final class Load<V> implements LoadContext {
     @Override
     public void ttl(Duration time) {
         ttl = Checks.positive("ttl", time);
+    }
+
+    /** For a lease that was taken only after the query. */
+    public void wasReadSince(long nanos) {
+        readSinceNanos = nanos;
     }
 
     @Override
@@ -168,14 +172,10 @@ public final class Load<V> implements LoadContext {
 
     /**
      * Stores the row, or with null its absence. The result fails only if the value can't be encoded: a fill that is
-     * refused or lost is no error, since the caller has its row.
+     * refused or lost is no error, since the caller has its row. It gives the bytes that later reads will see, unless it
+     * stores none.
      */
-    public CompletableFuture<Void> complete(V value) {
-        return completeWith(value).thenApply(bytes -> null);
-    }
-
-    /** Gives the bytes that later reads will see, unless it stores none. */
-    CompletableFuture<byte[]> completeWith(V value) {
+    public CompletableFuture<byte[]> complete(V value) {
         if (parent != null) {
             parent.inherit(tags);
         }
@@ -203,11 +203,11 @@ public final class Load<V> implements LoadContext {
         });
     }
 
-    private Fill fillOf(Reply row) {
-        Request write = cache.writeOf(key, row.value(), ttl, false, row.tags());
+    private Fill fillOf(Reply row, Duration life) {
+        Request write = cache.writeOf(key, row.value(), life, false, row.tags());
         long ofUnit = unit == null ? 0 : startedNanos - unit.startedNanos();
         long ofScope = scope == null ? 0 : startedNanos - scope.readsSinceNanos(new Place(cache.client, key));
-        return new Fill(cache.client, key, write, startedNanos - Math.max(ofUnit, ofScope), isOverdue());
+        return new Fill(cache.client, key, write, startedNanos - Math.max(startedNanos - readSinceNanos, Math.max(ofUnit, ofScope)), isOverdue());
     }
 
     /** Without a lease nothing shows that the row is still current, so it isn't stored. */
@@ -215,10 +215,10 @@ public final class Load<V> implements LoadContext {
         if (token == null) {
             return CompletableFuture.completedFuture(row);
         }
-        Fill fill = fillOf(row);
+        Fill fill = fillOf(row, ttl);
         return fill.send(token, startedNanos)
                 .thenCompose(
-                        isRefused -> isRefused ? fill.storedInPlaceOf(row) : CompletableFuture.completedFuture(row))
+                        freshMs -> freshMs == Fill.REFUSED ? fill.storedInPlaceOf(row) : CompletableFuture.completedFuture(row))
                 .thenApply(kept -> {
                     if (kept != row && parent != null) {
                         // Its tags are unknown.
@@ -235,10 +235,13 @@ public final class Load<V> implements LoadContext {
         unit.reuse(cache.client, key, row, life, progress);
         if (token != null) {
             // A token still fills after its pass.
-            Future<?> pass = cache.client.threads.after(GRACE_MS, () -> cache.client.tell(key, abort("PASS", PASS_MS)));
-            unit.hold(token, progress, commits -> {
-                pass.cancel(false);
-                return commits ? fillOf(row).send(token, startedNanos) : cache.client.tell(key, abort());
+            Future<?> grace = cache.client.threads.after(Checks.millis(options.grace), this::releaseWaiters);
+            Life left = new Life(ttl);
+            unit.hold(token, progress, this::releaseWaiters, commits -> {
+                grace.cancel(false);
+                return commits && !left.isOver()
+                        ? fillOf(row, left.left()).send(token, startedNanos)
+                        : cache.client.tell(key, abort());
             });
         }
     }
@@ -263,35 +266,36 @@ public final class Load<V> implements LoadContext {
     public void releaseWaitersAfter(Duration grace) {
         hasItsRow = true;
         cache.client.threads.after(Checks.millis(grace), () -> {
-            if (!hasEnded.get() && !hasReleasedWaiters.getAndSet(true)) {
-                extender.cancel(false);
-                send(abort("PASS", PASS_MS), Optional.of(MergedWaits.EACH_FOR_ITSELF));
+            if (!hasEnded.get()) {
+                releaseWaiters();
             }
+        });
+    }
+
+    private void releaseWaiters() {
+        if (!hasReleasedWaiters.getAndSet(true)) {
+            extender.cancel(false);
+            send(abort("PASS", PASS_MS), Optional.of(MergedWaits.EACH_FOR_ITSELF));
+        }
+    }
+
+    /**
+     * For a row that is kept elsewhere: stores {@code mark} at once, for {@code ttl}. It says whether the server vouches
+     * that nothing was invalidated since the row was read. The result never fails.
+     */
+    public CompletableFuture<Boolean> vouch(byte[] mark, Duration time) {
+        if (token == null || !claimEnd(true)) {
+            return cancel().thenApply(done -> false);
+        }
+        return fillOf(Reply.ofRow(mark, tags), time).send(token, startedNanos).thenApply(freshMs -> {
+            outcome.complete(Optional.empty());
+            return freshMs > time.toMillis() / 2;
         });
     }
 
     /** Hands the load to the next waiter. The result never fails. */
     public CompletableFuture<Void> cancel() {
         return end(abort(), false, Optional.empty());
-    }
-
-    /** Whether, as far as this process knows, it still has its lease and any permit. */
-    public boolean isHeld() {
-        return !hasEnded.get() && !hasReleasedWaiters.get();
-    }
-
-    /**
-     * Extends the lease, and so learns whether the key is unchanged since it was granted. The server knows nothing of
-     * the result's tags yet. The result never fails, and may complete on Netty's thread.
-     */
-    public CompletableFuture<Boolean> isCurrent() {
-        if (token == null || !isHeld()) {
-            return CompletableFuture.completedFuture(false);
-        }
-        return cache.client
-                .router
-                .send(Request.on("CACHE.EXTEND", key).with(token, leaseMs))
-                .handle((reply, error) -> error == null && reply.get(0).equals(1L));
     }
 
     /** For a framework's plain miss, which may never be followed by a write. */
@@ -304,14 +308,14 @@ public final class Load<V> implements LoadContext {
         end(abort(), true, Optional.empty());
     }
 
-    CompletableFuture<Void> pass() {
+    /** Ends it without a row. Each waiter runs the query itself. */
+    public CompletableFuture<Void> pass() {
         return end(abort("PASS", PASS_MS), true, Optional.of(MergedWaits.EACH_FOR_ITSELF));
     }
 
     private static boolean isCancellation(Throwable error) {
         return Thread.currentThread().isInterrupted()
-                || Stream.iterate(error, Objects::nonNull, Throwable::getCause)
-                        .limit(16)
+                || Errors.causesOf(error)
                         .anyMatch(it -> it instanceof InterruptedException || it instanceof CancellationException);
     }
 

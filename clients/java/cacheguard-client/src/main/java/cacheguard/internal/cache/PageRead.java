@@ -63,7 +63,7 @@ final class PageRead<V> {
     /** Whatever goes wrong here goes wrong again for each key, and is handled there. */
     private CompletableFuture<Void> readFresh() {
         List<List<String>> bySlot = List.copyOf(open.keySet().stream()
-                .collect(Collectors.groupingBy(cache.client.router.topology::slotOf))
+                .collect(Collectors.groupingBy(cache.client.router::slotOf))
                 .values());
         Function<List<String>, CompletableFuture<List<Object>>> read = keys -> cache.client
                 .router

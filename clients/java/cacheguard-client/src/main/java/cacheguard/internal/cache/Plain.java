@@ -5,8 +5,8 @@ import cacheguard.ReadStatus;
 import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Reply;
 import cacheguard.internal.transport.Futures;
-import cacheguard.internal.transport.Node;
 import cacheguard.internal.transport.Request;
+import cacheguard.internal.transport.Router.Primary;
 import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
@@ -15,95 +15,121 @@ import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
 /**
- * A framework's own {@code get}, {@code set} and {@code delete}. They may be of a lock, a counter or a code. They
- * block.
+ * A framework's own {@code get}, {@code set} and {@code delete}. They may be of a lock, a counter or a code. What is to
+ * be sent as it is, the framework sends, and then says so here. {@code scope} and {@code unit} may be null.
  */
-public record Plain<V>(CacheCore<V> core) {
-    private List<Object> send(String key, Request request) {
-        return Futures.join(core.reader.whenCurrent(key, () -> core.client.router.send(request)));
+public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
+    private CompletableFuture<List<Object>> send(String key, Request request) {
+        return core.reader.whenCurrent(key, () -> core.client.router.send(request));
     }
 
-    public byte[] get(String key) {
-        Reply reply = Reply.of(send(key, Request.on("CACHE.READ", key)));
-        RequestScope scope = RequestScope.current();
-        if (reply.isFresh()
-                || scope == null
-                || !scope.noteMiss(placeOf(key), reply.token())
-                || !core.client.shapes.has(key)) {
+    private Reply read(String key) {
+        return Reply.of(Futures.join(send(key, Request.on("CACHE.READ", key))));
+    }
+
+    /** What the transaction has put or loaded, and nobody else sees yet. Null for nothing. */
+    public byte[] ownValue(String key) {
+        Reply own = unit == null ? null : unit.answer(core.client, key, true);
+        return own == null || own.value() == null ? null : own.value().clone();
+    }
+
+    /** It blocks. */
+    public byte[] get(String key, boolean mayLease) {
+        Reply reply = read(key);
+        if (reply.isFresh() || scope == null || !scope.noteMiss(placeOf(key), reply.token()) || !mayLease || !isSetAfterAMiss(key)) {
             return reply.isFresh() ? reply.value() : null;
         }
-        // Whatever else than a value or a lease comes, it is the miss that it was.
-        Ask ask = core.ask(key, new CompletableFuture<>()).briefly();
-        Answer<V> answer = core.reader
-                .askOnce(ask)
-                .thenCompose(first -> first.reply().status() == ReadStatus.WAIT
-                                && ask.patience().totalNanos() > 0
-                        ? core.reader.await(ask, first)
-                        : CompletableFuture.completedFuture(first))
-                .exceptionally(error -> Answer.of(reply))
-                .join();
+        Answer<?> answer = leaseOrValue(core, key, reply);
         if (answer.load() != null) {
             answer.load().stopExtending();
             scope.leases.put(placeOf(key), answer.load());
         }
-        return answer.reply().isFresh() ? answer.reply().value() : null;
+        return answer.reply().status() == ReadStatus.HIT ? answer.reply().value().clone() : null;
     }
 
-    /** For the keys that a {@code get} of many has missed. One stamp serves all those of a node. */
+    /** Whatever else than a value or a lease comes, it is the miss that it was. */
+    private <V> Answer<V> leaseOrValue(CacheCore<V> cache, String key, Reply miss) {
+        Ask.Context context = new Ask.Context(Load.running(), unit, scope, null, new CompletableFuture<>());
+        if (context.parent() != null && context.parent().isLoading(cache.client, key)) {
+            return Answer.of(miss);
+        }
+        Ask ask = cache.ask(key, context, true).briefly();
+        return cache.reader
+                .askOnce(ask)
+                .thenCompose(first -> first.reply().status() == ReadStatus.WAIT && ask.patience().totalNanos() > 0
+                        ? cache.reader.await(ask, first)
+                        : CompletableFuture.completedFuture(first))
+                .exceptionally(error -> Answer.of(miss))
+                .join();
+    }
+
+    public boolean isSetAfterAMiss(String key) {
+        return core.client.shapes.has(key);
+    }
+
+    /** For the keys that a {@code get} of many has missed. One stamp serves all those of a node. It blocks. */
     public void noteMisses(List<String> keys) {
-        RequestScope scope = RequestScope.current();
-        Map<Node, byte[]> stamps = new HashMap<>();
+        Map<Primary, byte[]> stamps = new HashMap<>();
         for (String key : scope == null ? List.<String>of() : keys) {
-            Node node = Futures.join(core.client.router.topology.nodeOf(key));
-            scope.noteMiss(
-                    placeOf(key),
-                    stamps.computeIfAbsent(
-                            node,
-                            it -> Reply.of(send(key, Request.on("CACHE.READ", key)))
-                                    .token()));
+            Primary node = Futures.join(core.client.router.primaryOf(key));
+            scope.noteMiss(placeOf(key), stamps.computeIfAbsent(node, it -> read(key).token()));
         }
     }
 
-    /** A null {@code ttl} is none. */
-    public void set(String key, byte[] bytes, Duration ttl) {
-        byte[] stamp = Optional.ofNullable(RequestScope.current())
-                .flatMap(scope -> scope.stamps.getOrDefault(placeOf(key), Optional.empty()))
-                .orElse(null);
-        Request write = Request.on(stamp == null ? "SET" : "CACHE.SETJ", key).with(bytes);
-        write.withAll(ttl == null ? List.of() : List.of("PX", Checks.millis(ttl)));
-        if (stamp != null) {
-            write.withAll(ttl == null ? List.of("PERSIST") : List.of("JITTER", 0))
-                    .with("SINCE", stamp);
+    /** For a question such as {@code EXISTS}, which isn't worth a stamp until a {@code set} has followed it. */
+    public void noteAbsence(String key) {
+        Optional.ofNullable(scope).ifPresent(it -> it.noteAbsence(placeOf(key)));
+    }
+
+    private byte[] stampOf(Place place) {
+        return scope == null ? null : scope.stamps.getOrDefault(place, Optional.empty()).orElse(null);
+    }
+
+    public boolean followsAMiss(String key) {
+        return stampOf(placeOf(key)) != null;
+    }
+
+    /** Null if it follows no miss, and is to be sent as it is. A null {@code ttl} is none. */
+    public CompletableFuture<?> set(String key, byte[] bytes, Duration ttl) {
+        Place place = placeOf(key);
+        byte[] stamp = stampOf(place);
+        if (stamp != null || scope != null && scope.absent.remove(place)) {
             core.client.shapes.note(key, true);
         }
-        try {
-            send(key, write);
-        } finally {
-            core.client.forgetLocally(key);
+        if (stamp == null) {
+            return null;
         }
-        noteWrite(key, stamp != null);
+        Request write = Request.on("CACHE.SETJ", key)
+                .with(bytes)
+                .withAll(ttl == null ? List.of("PERSIST") : List.of("PX", Checks.millis(ttl), "JITTER", 0))
+                .with("SINCE", stamp);
+        return send(key, write).thenRun(() -> noteWrite(key, true));
     }
 
-    /** After a write that is sent as it is, such as {@code SET NX} or {@code INCR}. */
-    public void noteWrite(String key, boolean isConditional) {
+    /** After a write that was sent as it is, such as {@code SET NX} or {@code INCR}. */
+    public void noteWrite(String key) {
+        noteWrite(key, false);
+    }
+
+    private void noteWrite(String key, boolean isConditional) {
+        core.client.forgetLocally(key);
         core.client.invalidator.dropRepeat(key);
-        Optional.ofNullable(Unit.current()).ifPresent(unit -> unit.noteOverwrite(placeOf(key)));
-        Optional.ofNullable(RequestScope.current()).ifPresent(scope -> scope.forgetMiss(placeOf(key), !isConditional));
+        Optional.ofNullable(unit).ifPresent(it -> it.noteOverwrite(placeOf(key)));
+        Optional.ofNullable(scope).ifPresent(it -> it.forgetMiss(placeOf(key), !isConditional));
     }
 
-    /** Whether the key had a value. It is never sent again, since it could remove another's lock. */
-    public boolean delete(String key) {
-        RequestScope scope = RequestScope.current();
-        Unit unit = Unit.current();
-        List<Object> count = Futures.join(core.client
-                .router
-                .sendOnce(Request.on("DEL", key))
-                .whenComplete((reply, error) -> core.client.forgetLocally(key)));
-        if (unit != null && (unit.hasChanged(key) || scope == null || !scope.written.contains(placeOf(key)))) {
-            Futures.join(unit.change(core.client, key, null, OnOutage.RAISE, null, null));
-        }
-        Optional.ofNullable(scope).ifPresent(it -> it.noteDelete(placeOf(key)));
-        return count.get(0).equals(1L);
+    /** Whether a delete is to open a change. If the request has written the key as it is, it may be releasing a lock. */
+    public boolean changesOnDelete(String key) {
+        return unit != null && (unit.hasChanged(key) || scope == null || !scope.written.contains(placeOf(key)));
+    }
+
+    /** After a {@code DEL}. */
+    public CompletableFuture<?> noteDelete(String key, boolean opensChange) {
+        core.client.forgetLocally(key);
+        CompletableFuture<?> opened = opensChange
+                ? unit.change(core.client, key, null, OnOutage.RAISE, null)
+                : CompletableFuture.completedFuture(null);
+        return opened.thenRun(() -> Optional.ofNullable(scope).ifPresent(it -> it.noteDelete(placeOf(key))));
     }
 
     private Place placeOf(String key) {

@@ -102,7 +102,7 @@ final class ReadCall<V, R> {
     /** A row that can't be encoded fails the call, but only once the others are stored. */
     private CompletableFuture<Map<String, V>> store(List<Load<V>> loads, Map<String, V> rows, Executor where) {
         return Futures.all(loads.stream()
-                        .map(load -> load.completeWith(rows.get(load.key())))
+                        .map(load -> load.complete(rows.get(load.key())))
                         .toList())
                 .thenApplyAsync(
                         stored -> {

@@ -152,7 +152,7 @@ public final class Reader<V> {
 
     private boolean asksGateInRead(String key) {
         GateKeeper gate = options.gate;
-        return isGated(key) && gate.isCurrent() && router.topology.slotOf(gate.name()) == router.topology.slotOf(key);
+        return isGated(key) && gate.isCurrent() && router.slotOf(gate.name()) == router.slotOf(key);
     }
 
     private Request request(Ask ask) {

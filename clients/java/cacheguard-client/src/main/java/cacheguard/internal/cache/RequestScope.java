@@ -1,5 +1,6 @@
 package cacheguard.internal.cache;
 
+import cacheguard.internal.client.Client;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
@@ -11,6 +12,8 @@ public final class RequestScope implements AutoCloseable {
     private static final ThreadLocal<RequestScope> CURRENT = new ThreadLocal<>();
     /** A task may run for hours. */
     private static final int MOST_KEYS = 10_000;
+    private static final int MOST_PREFIXES = 100;
+    private static final long LONGEST_JOB_NANOS = 10_000_000_000L;
     /** An {@code AGE} that is measured from an invalidation's reply would reach back over it by a round trip. */
     private static final long ROUND_TRIP_NANOS = 2_000_000;
 
@@ -21,27 +24,48 @@ public final class RequestScope implements AutoCloseable {
     /** The keys that it has written without a condition, and so may hold as locks. */
     final Set<Place> written = ConcurrentHashMap.newKeySet();
 
+    /** The keys that it has found missing without a stamp, as by {@code EXISTS}. */
+    final Set<Place> absent = ConcurrentHashMap.newKeySet();
+
     private final Map<Place, Long> invalidatedNanos = new ConcurrentHashMap<>();
+    private final Map<Place, Long> clearedNanos = new ConcurrentHashMap<>();
     private final long startedNanos = System.nanoTime();
     private final RequestScope outer = CURRENT.get();
     private final BooleanSupplier holdsConnection;
+    private final boolean mayLoop;
+    private volatile long jobBeganNanos = startedNanos;
     private volatile boolean hasEnded;
 
-    public RequestScope(BooleanSupplier holdsConnection) {
+    /** A task that {@code mayLoop} over many jobs gives its rows no age, and soon forgets its misses. */
+    public RequestScope(BooleanSupplier holdsConnection, boolean mayLoop) {
+        this.mayLoop = mayLoop;
         this.holdsConnection = holdsConnection;
         CURRENT.set(this);
     }
 
     /** Null outside one. A loader on another thread is part of its caller's. */
-    static RequestScope current() {
+    public static RequestScope current() {
         RequestScope scope = CURRENT.get();
         scope = scope == null && Load.running() != null ? Load.running().scope : scope;
-        return scope == null || scope.hasEnded ? null : scope;
+        if (scope == null || scope.hasEnded) {
+            return null;
+        }
+        if (scope.mayLoop && System.nanoTime() - scope.jobBeganNanos > LONGEST_JOB_NANOS) {
+            scope.jobBeganNanos = System.nanoTime();
+            scope.forgetKeys();
+        }
+        return scope;
     }
 
     /** The first one counts, since the row may have been read after it. */
     boolean noteMiss(Place place, byte[] stamp) {
         return stamp != null && stamps.size() < MOST_KEYS && stamps.putIfAbsent(place, Optional.of(stamp)) == null;
+    }
+
+    void noteAbsence(Place place) {
+        if (absent.size() < MOST_KEYS) {
+            absent.add(place);
+        }
     }
 
     void forgetMiss(Place place, boolean isWritten) {
@@ -67,7 +91,14 @@ public final class RequestScope implements AutoCloseable {
     }
 
     long readsSinceNanos(Place place) {
-        return invalidatedNanos.getOrDefault(place, startedNanos);
+        long since = mayLoop ? System.nanoTime() : invalidatedNanos.getOrDefault(place, startedNanos);
+        for (Map.Entry<Place, Long> cleared : clearedNanos.entrySet()) {
+            Place prefix = cleared.getKey();
+            if (prefix.client() == place.client() && place.key().startsWith(prefix.key()) && cleared.getValue() - since > 0) {
+                since = cleared.getValue();
+            }
+        }
+        return since;
     }
 
     void noteInvalidation(Place place) {
@@ -76,14 +107,32 @@ public final class RequestScope implements AutoCloseable {
         }
     }
 
-    /** A key that was missed and never set is one for which nobody should wait. */
+    public void noteInvalidation(Client client, String key) {
+        noteInvalidation(new Place(client, key));
+    }
+
+    public void noteClear(Client client, String prefix) {
+        if (clearedNanos.size() < MOST_PREFIXES) {
+            clearedNanos.put(new Place(client, prefix), System.nanoTime() + ROUND_TRIP_NANOS);
+        }
+    }
+
     @Override
     public void close() {
         hasEnded = true;
         CURRENT.set(outer);
+        forgetKeys();
+    }
+
+    /** A key that was missed and never set is one for which nobody should wait. */
+    private void forgetKeys() {
         leases.forEach((place, load) -> {
             place.client().shapes.note(place.key(), false);
             load.pass();
         });
+        leases.clear();
+        stamps.clear();
+        absent.clear();
+        written.clear();
     }
 }

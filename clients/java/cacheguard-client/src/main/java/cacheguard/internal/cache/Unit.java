@@ -9,7 +9,6 @@ import cacheguard.internal.client.Client;
 import cacheguard.internal.client.Invalidator;
 import cacheguard.internal.client.Reply;
 import cacheguard.internal.transport.Futures;
-import cacheguard.internal.transport.Request;
 import java.time.Duration;
 import java.util.ArrayList;
 import java.util.Collection;
@@ -33,15 +32,14 @@ public final class Unit implements UnitOfWork {
 
     private final long startedNanos = System.nanoTime();
     private final Map<Place, KeyChange> changes = new LinkedHashMap<>();
-    /** The invalidations of tags and prefixes. Nobody here knows which keys they bear on. */
-    private final List<Supplier<CompletableFuture<Delivery>>> broad = new ArrayList<>();
+    private final List<Broad> broad = new ArrayList<>();
 
     /** Whatever their client, since two may reach one server. */
     private final Set<String> changedKeys = new HashSet<>();
 
     private final Set<Place> leased = new HashSet<>();
     private final List<Held> held = new ArrayList<>();
-    private final Map<Place, Reply> puts = new HashMap<>();
+    private final Map<Place, Put> puts = new HashMap<>();
     private final Map<Place, OwnRow> rows = new HashMap<>();
     private volatile boolean mayWrite;
     private volatile boolean hasEnded;
@@ -54,10 +52,24 @@ public final class Unit implements UnitOfWork {
     /** What it has loaded, and may reuse. */
     private record OwnRow(Reply row, long untilNanos) {}
 
-    private record Held(byte[] token, int doubts, Function<Boolean, CompletableFuture<?>> release) {}
+    private record Held(byte[] token, int doubts, Runnable pass, Function<Boolean, CompletableFuture<?>> release) {}
+
+    /** The invalidation of a tag or a pattern. It may bear on any key with that prefix. */
+    private record Broad(String prefix, Set<String> writtenSince, Function<Set<String>, CompletableFuture<?>> again) {}
 
     /** A load that overlaps a rise of either may have read what is no longer so. */
     record Progress(int writes, int doubts) {}
+
+    /** For an integration, which must {@link #finish} it. */
+    public static Unit begin(boolean writing) {
+        Unit unit = new Unit();
+        unit.enter(writing);
+        return unit;
+    }
+
+    public CompletableFuture<Void> finish(boolean commits) {
+        return leave(true, commits);
+    }
 
     public static <T, E extends Exception> T run(Work<T, E> work, boolean writing) throws E {
         Unit outer = current();
@@ -89,7 +101,7 @@ public final class Unit implements UnitOfWork {
                         .whenComplete((delivery, error) ->
                                 noteInvalidations(scope, keys.stream().map(key -> new Place(client, key))))
                 : Invalidator.slowest(keys.stream()
-                        .map(key -> unit.change(client, key, options, onOutage, null, null))
+                        .map(key -> unit.change(client, key, options, onOutage, null))
                         .toList());
     }
 
@@ -102,7 +114,7 @@ public final class Unit implements UnitOfWork {
     /** For a tag or a prefix. In a transaction it is sent again at the end. */
     public static CompletableFuture<Delivery> invalidateBroadly(Supplier<CompletableFuture<Delivery>> invalidation) {
         CompletableFuture<Delivery> sent = invalidation.get();
-        Optional.ofNullable(current()).ifPresent(unit -> unit.repeatAtEnd(invalidation));
+        Optional.ofNullable(current()).ifPresent(unit -> unit.repeatAtEnd("", spared -> invalidation.get()));
         return sent;
     }
 
@@ -118,6 +130,15 @@ public final class Unit implements UnitOfWork {
             rolledBack();
         }
         return isOutermost || hasEnded ? end() : CompletableFuture.completedFuture(null);
+    }
+
+    /** That of {@link UnitOfWork#transaction} on this very thread, or null. */
+    public static Unit declared() {
+        return CURRENT.get();
+    }
+
+    public boolean hasEnded() {
+        return hasEnded;
     }
 
     /** Null outside one. A loader on another thread is part of its caller's. */
@@ -142,27 +163,31 @@ public final class Unit implements UnitOfWork {
     }
 
     /** To a savepoint, or all the way. Its invalidations stand. */
-    private synchronized void rolledBack() {
+    public synchronized void rolledBack() {
         doubts++;
-        forgetRows();
+        forgetRows("");
     }
 
-    private void forgetRows() {
-        puts.clear();
+    private void forgetRows(String prefix) {
         rows.clear();
-        changes.values().forEach(KeyChange::dropWrite);
+        changes.keySet().stream().filter(place -> place.key().startsWith(prefix)).forEach(this::forget);
+    }
+
+    /** For when another transaction takes its place, which may need the same keys. */
+    public synchronized void releaseWaiters() {
+        held.forEach(row -> row.pass.run());
     }
 
     long startedNanos() {
         return startedNanos;
     }
 
-    boolean mayWrite() {
+    public boolean mayWrite() {
         return mayWrite;
     }
 
     /** Whether a hit is right for it, whatever the key. */
-    synchronized boolean seesTheCache() {
+    public synchronized boolean seesTheCache() {
         return writes == 0 && rows.isEmpty();
     }
 
@@ -173,14 +198,14 @@ public final class Unit implements UnitOfWork {
         if (own != null && own.untilNanos - System.nanoTime() > 0) {
             return own.row;
         }
-        if (mayReuse && puts.containsKey(place)) {
-            return puts.get(place);
+        if (mayReuse && puts.containsKey(place) && !puts.get(place).life().isOver()) {
+            return puts.get(place).row();
         }
         return hasChanged(key) ? Reply.NO_LEASE : null;
     }
 
     synchronized boolean hasChanged(String key) {
-        return !broad.isEmpty() || changedKeys.contains(key);
+        return changedKeys.contains(key) || broad.stream().anyMatch(it -> key.startsWith(it.prefix));
     }
 
     /** Once it has written, it may hold a row lock that the loader needs. */
@@ -208,23 +233,24 @@ public final class Unit implements UnitOfWork {
     }
 
     /** {@code release} is told whether the row was committed. */
-    synchronized void hold(byte[] token, Progress atStart, Function<Boolean, CompletableFuture<?>> release) {
+    synchronized void hold(byte[] token, Progress atStart, Runnable pass, Function<Boolean, CompletableFuture<?>> release) {
         if (hasEnded || atStart.doubts != doubts) {
             release.apply(atStart.doubts == doubts);
         } else {
-            held.add(new Held(token, doubts, release));
+            held.add(new Held(token, doubts, pass, release));
         }
     }
 
-    /** For a put, {@code write} is what to store at the commit. Otherwise it and {@code row} are null. */
-    synchronized CompletableFuture<Delivery> change(
-            Client client, String key, Invalidation options, OnOutage onOutage, Request write, Reply row) {
+    /** {@code put} is what to store at the commit, or null. */
+    public synchronized CompletableFuture<Delivery> change(
+            Client client, String key, Invalidation options, OnOutage onOutage, Put put) {
         noteWrite();
         Place place = new Place(client, key);
         changedKeys.add(key);
-        puts.compute(place, (it, before) -> row);
+        puts.compute(place, (it, before) -> put);
+        noteValue(key, put != null);
         return changes.computeIfAbsent(place, it -> new KeyChange(client, key))
-                .open(options, write)
+                .open(options, put)
                 .handle((opened, error) -> {
                     if (error != null
                             && !(onOutage == OnOutage.LOAD && Futures.cause(error) instanceof OutageException)) {
@@ -235,8 +261,18 @@ public final class Unit implements UnitOfWork {
                 });
     }
 
+    private void noteValue(String key, boolean hasOne) {
+        if (hasOne) {
+            broad.forEach(it -> it.writtenSince.add(key));
+        } else {
+            broad.forEach(it -> it.writtenSince.remove(key));
+        }
+    }
+
     synchronized void noteOverwrite(Place place) {
         rows.remove(place);
+        puts.remove(place);
+        noteValue(place.key(), true);
         Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::overwrite);
     }
 
@@ -245,10 +281,11 @@ public final class Unit implements UnitOfWork {
         changes.get(place).dropWrite();
     }
 
-    private synchronized void repeatAtEnd(Supplier<CompletableFuture<Delivery>> invalidation) {
+    /** {@code again} is given the keys that the unit has written since. */
+    public synchronized void repeatAtEnd(String prefix, Function<Set<String>, CompletableFuture<?>> again) {
         noteWrite();
-        forgetRows();
-        broad.add(invalidation);
+        forgetRows(prefix);
+        broad.add(new Broad(prefix, new HashSet<>(), again));
     }
 
     /** It invalidates after a rollback too, since a commit that throws may have happened. */
@@ -258,12 +295,12 @@ public final class Unit implements UnitOfWork {
         // Of two fills of a key the server takes the first, so the newest goes first.
         Collections.reverse(loaded);
         held.clear();
-        List<Supplier<CompletableFuture<Delivery>>> repeats = List.copyOf(broad);
+        List<Broad> repeats = List.copyOf(broad);
         RequestScope scope = RequestScope.current();
         List<Place> places = List.copyOf(changes.keySet());
         CompletableFuture<Void> closed = each(List.copyOf(changes.values()), KeyChange::close)
                 .whenComplete((done, error) -> noteInvalidations(scope, places.stream()));
-        CompletableFuture<Void> repeated = after(closed, () -> each(repeats, Supplier::get));
+        CompletableFuture<Void> repeated = after(closed, () -> each(repeats, it -> it.again.apply(it.writtenSince)));
         // Last, so that the server refuses a row whose key or tag this unit has invalidated.
         return after(repeated, () -> each(loaded, row -> row.release.apply(row.doubts == atEnd)));
     }

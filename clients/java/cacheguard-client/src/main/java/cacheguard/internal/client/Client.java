@@ -3,13 +3,9 @@ package cacheguard.internal.client;
 import cacheguard.OutageException;
 import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Log;
-import cacheguard.internal.transport.Node;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
 import cacheguard.internal.transport.Threads;
-import cacheguard.internal.transport.Topology;
-import io.lettuce.core.AbstractRedisClient;
-import io.lettuce.core.protocol.ProtocolVersion;
 import java.time.Duration;
 import java.util.List;
 import java.util.UUID;
@@ -20,7 +16,7 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicLong;
-import java.util.function.Supplier;
+import java.util.function.Function;
 
 /** What the caches, gates and locks of one connection share. */
 public final class Client {
@@ -35,23 +31,22 @@ public final class Client {
     public final Invalidator invalidator;
     public final Permits outagePermits;
     public final Refreshes refreshes;
-    private final Supplier<? extends AbstractRedisClient> lettuce;
     private final Duration timeout;
     private final List<LocalLevel> localLevels = new CopyOnWriteArrayList<>();
     private final String idPrefix = UUID.randomUUID().toString();
     private final AtomicLong ids = new AtomicLong();
     private final AtomicBoolean isClosed = new AtomicBoolean();
 
-    public record Limits(Duration timeout, int maxWaiters, int maxRefreshes, int maxOutageLoads, int maxQueued) {}
+    public record Limits(Duration timeout, int maxWaiters, int maxRefreshes, int maxOutageLoads, int maxQueued) {
+        public static final Limits DEFAULT = new Limits(Duration.ofSeconds(5), 100, 8, 4, 10_000);
+    }
 
-    public Client(Supplier<? extends AbstractRedisClient> lettuce, Limits limits) {
-        this.lettuce = lettuce;
+    public Client(Function<Router.Settings, Router> connector, Limits limits) {
         timeout = limits.timeout;
-        Topology topology = new Topology(lettuce, new Node.Settings(threads, timeout, this::forgetLocally));
-        router = new Router(topology, threads, limits.maxWaiters, timeout);
-        outbox = new Outbox(topology, threads, limits.maxQueued);
+        router = connector.apply(new Router.Settings(threads, timeout, limits.maxWaiters, this::forgetLocally));
+        outbox = new Outbox(router, threads, limits.maxQueued);
         invalidator =
-                new Invalidator(router, outbox, new Repeats(router, threads, limits.maxQueued), this::forgetLocally);
+                new Invalidator(router, threads, outbox, new Repeats(router, threads, limits.maxQueued), this::forgetLocally);
         outagePermits = new Permits(limits.maxOutageLoads, threads);
         refreshes = new Refreshes(limits.maxRefreshes, threads);
     }
@@ -68,8 +63,15 @@ public final class Client {
         } catch (ExecutionException | TimeoutException error) {
             Log.warn("Closing with " + outbox.size() + " invalidations that were never sent", null);
         }
-        router.topology.close();
+        router.close();
         threads.close();
+    }
+
+    /** Each primary's reply to {@code CACHE.HELLO}. */
+    public CompletableFuture<List<List<Object>>> hello() {
+        return Futures.attempt(router::layout).thenCompose(layout -> Futures.all(layout.primaries().stream()
+                .map(primary -> router.sendTo(primary, Request.keyless("CACHE.HELLO")))
+                .toList()));
     }
 
     /** Unique among all processes. */
@@ -92,7 +94,7 @@ public final class Client {
     }
 
     public LocalLevel register(LocalLevel level) {
-        if (lettuce.get().getOptions().getConfiguredProtocolVersion() == ProtocolVersion.RESP2) {
+        if (!router.tracks()) {
             throw new IllegalStateException("a local level needs RESP3, and the Lettuce client is set to RESP2");
         }
         localLevels.add(level);

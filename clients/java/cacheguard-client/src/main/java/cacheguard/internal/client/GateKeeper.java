@@ -5,9 +5,9 @@ import cacheguard.Gate;
 import cacheguard.OutageException;
 import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Log;
-import cacheguard.internal.transport.Node;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Router.Primary;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
@@ -89,7 +89,7 @@ public final class GateKeeper implements Gate {
         }
 
         @Override
-        public boolean outdates(String key, Node node) {
+        public boolean outdates(String key, Primary node) {
             return false;
         }
     }

@@ -3,14 +3,15 @@ package cacheguard.internal.client;
 import cacheguard.Delivery;
 import cacheguard.Invalidation;
 import cacheguard.internal.transport.Futures;
-import cacheguard.internal.transport.Node;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Router.Primary;
 import java.util.Collection;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Function;
 import java.util.function.Supplier;
@@ -18,12 +19,14 @@ import java.util.function.Supplier;
 /** Invalidates keys, tags and prefixes, in Redis and in this process's local levels. */
 public final class Invalidator {
     private final Router router;
+    private final Executor threads;
     private final Outbox outbox;
     private final Repeats repeats;
     private final Consumer<String> forgetLocally;
 
-    Invalidator(Router router, Outbox outbox, Repeats repeats, Consumer<String> forgetLocally) {
+    Invalidator(Router router, Executor threads, Outbox outbox, Repeats repeats, Consumer<String> forgetLocally) {
         this.router = router;
+        this.threads = threads;
         this.outbox = outbox;
         this.repeats = repeats;
         this.forgetLocally = forgetLocally;
@@ -74,7 +77,7 @@ public final class Invalidator {
     /** The local levels don't know their values' tags, so they forget everything. */
     public CompletableFuture<Delivery> tag(String tag, Invalidation options) {
         Checks.tag(tag);
-        Function<Node, CompletableFuture<?>> send = node -> router.sendTo(
+        Function<Primary, CompletableFuture<?>> send = node -> router.sendTo(
                 node, with(options, Request.keyless("CACHE.INVALIDATETAG").with(tag)));
         Object identity = List.of(tag, options);
         return declare(identity, null, () -> new OfEveryNode(identity, "", send));
@@ -85,11 +88,27 @@ public final class Invalidator {
             throw new IllegalArgumentException("the prefix is empty, which would remove every key");
         }
         String pattern = prefix.replaceAll("[\\\\*?\\[\\]]", "\\\\$0") + "*";
-        Object identity = List.of(prefix, options, "prefix");
-        return declare(
-                identity,
-                null,
-                () -> new OfEveryNode(identity, prefix, node -> new PrefixScan(router, node, pattern, options).run()));
+        Sweep sweep = new Sweep(pattern, prefix, options, Set.of());
+        return declare(sweep, null, () -> letterOf(sweep));
+    }
+
+    /** For a framework's clear, once. */
+    public CompletableFuture<Delivery> sweep(Sweep sweep) {
+        return post(letterOf(sweep), null);
+    }
+
+    /** For one that the framework has carried out itself. */
+    public void repeatAfterFailover(Sweep sweep) {
+        repeats.note(sweep, () -> sweep(sweep));
+    }
+
+    /** Before a framework lists the keys that it will delete. */
+    public CompletableFuture<?> voidMissing(Sweep sweep) {
+        return new OfEveryNode(sweep, sweep.prefix(), node -> router.sendTo(node, sweep.voiding())).send();
+    }
+
+    private Outbox.Letter letterOf(Sweep sweep) {
+        return new OfEveryNode(sweep, sweep.prefix(), node -> new PrefixScan(router, threads, node, sweep).run());
     }
 
     /** A value that can't be written leaves an old one, which must go when Redis is back. */
@@ -114,7 +133,7 @@ public final class Invalidator {
         }
 
         @Override
-        public boolean outdates(String other, Node node) {
+        public boolean outdates(String other, Primary node) {
             return key.equals(other);
         }
     }
@@ -126,7 +145,7 @@ public final class Invalidator {
         }
 
         @Override
-        public boolean outdates(String other, Node node) {
+        public boolean outdates(String other, Primary node) {
             return key.equals(other);
         }
     }
@@ -134,10 +153,10 @@ public final class Invalidator {
     private final class OfEveryNode implements Outbox.Letter {
         private final Object identity;
         private final String prefix;
-        private final Function<Node, CompletableFuture<?>> sendTo;
-        private final Set<Node> reached = ConcurrentHashMap.newKeySet();
+        private final Function<Primary, CompletableFuture<?>> sendTo;
+        private final Set<Primary> reached = ConcurrentHashMap.newKeySet();
 
-        OfEveryNode(Object identity, String prefix, Function<Node, CompletableFuture<?>> sendTo) {
+        OfEveryNode(Object identity, String prefix, Function<Primary, CompletableFuture<?>> sendTo) {
             this.identity = identity;
             this.prefix = prefix;
             this.sendTo = sendTo;
@@ -150,14 +169,14 @@ public final class Invalidator {
 
         private CompletableFuture<Void> send(long sinceNanos) {
             // A node without slots may be one that has failed, and has been replaced.
-            return router.topology
+            return router
                     .layout()
                     .thenCompose(layout -> CompletableFuture.allOf(
                             sendTo(layout.primaries()), sendTo(layout.spares()).exceptionally(error -> null)))
                     .exceptionallyCompose(error -> router.outwait(error, sinceNanos, () -> send(sinceNanos)));
         }
 
-        private CompletableFuture<Void> sendTo(List<Node> nodes) {
+        private CompletableFuture<Void> sendTo(List<? extends Primary> nodes) {
             return CompletableFuture.allOf(nodes.stream()
                     .filter(node -> !reached.contains(node))
                     .map(node -> sendTo.apply(node).thenRun(() -> reached.add(node)))
@@ -165,12 +184,12 @@ public final class Invalidator {
         }
 
         @Override
-        public boolean hasReached(Node node) {
+        public boolean hasReached(Primary node) {
             return reached.contains(node);
         }
 
         @Override
-        public boolean outdates(String key, Node node) {
+        public boolean outdates(String key, Primary node) {
             return key.startsWith(prefix) && !hasReached(node);
         }
 

@@ -15,11 +15,11 @@ public final class KeyMemory {
             Caffeine.newBuilder().maximumSize(10_000).executor(Runnable::run).build();
     private final UnaryOperator<String> nameOf;
 
-    KeyMemory(UnaryOperator<String> nameOf) {
+    public KeyMemory(UnaryOperator<String> nameOf) {
         this.nameOf = nameOf;
     }
 
-    static String shapeOf(String key) {
+    public static String shapeOf(String key) {
         return ID.matcher(key).replaceAll("#");
     }
 

@@ -4,9 +4,9 @@ import cacheguard.Delivery;
 import cacheguard.OutageException;
 import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Log;
-import cacheguard.internal.transport.Node;
+import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Router.Primary;
 import cacheguard.internal.transport.Threads;
-import cacheguard.internal.transport.Topology;
 import java.util.HashMap;
 import java.util.LinkedHashSet;
 import java.util.List;
@@ -24,10 +24,10 @@ public final class Outbox {
         CompletableFuture<?> send();
 
         /** Whether, until it is sent, this key on this node may hold an old value. */
-        boolean outdates(String key, Node node);
+        boolean outdates(String key, Primary node);
 
         /** For one that goes to every primary. */
-        default boolean hasReached(Node node) {
+        default boolean hasReached(Primary node) {
             return false;
         }
     }
@@ -44,13 +44,13 @@ public final class Outbox {
 
     private final Map<Letter, Queued> queue = new ConcurrentHashMap<>();
     /** So that a read of a healthy shard doesn't go through all that waits for another. */
-    private final Map<Node, Set<Queued>> owed = new HashMap<>();
+    private final Map<Primary, Set<Queued>> owed = new HashMap<>();
 
-    private final Topology topology;
+    private final Router router;
     private final int capacity;
 
-    Outbox(Topology topology, Threads threads, int capacity) {
-        this.topology = topology;
+    Outbox(Router router, Threads threads, int capacity) {
+        this.router = router;
         this.capacity = capacity;
         threads.every(RETRY_MS, this::sendAll);
     }
@@ -82,7 +82,7 @@ public final class Outbox {
 
     /** Fails if something that bears on the key still can't be sent. */
     public CompletableFuture<?> sendFor(String key) {
-        return topology.nodeOf(key)
+        return router.primaryOf(key)
                 .thenCompose(node -> CompletableFuture.allOf(owedTo(node).stream()
                         .filter(queued -> queued.letter.outdates(key, node))
                         // One for a tag can have reached this node, though not every node.
@@ -95,7 +95,7 @@ public final class Outbox {
                         .toArray(CompletableFuture<?>[]::new)));
     }
 
-    private List<Queued> owedTo(Node node) {
+    private List<Queued> owedTo(Primary node) {
         synchronized (owed) {
             Set<Queued> own = owed.computeIfAbsent(node, it -> new LinkedHashSet<>(queue.values()));
             own.removeIf(queued -> queue.get(queued.letter) != queued || queued.letter.hasReached(node));

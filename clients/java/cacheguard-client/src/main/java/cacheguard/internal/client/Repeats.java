@@ -1,8 +1,8 @@
 package cacheguard.internal.client;
 
-import cacheguard.internal.transport.Node;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Router.Primary;
 import cacheguard.internal.transport.Threads;
 import java.util.Iterator;
 import java.util.LinkedHashMap;
@@ -65,7 +65,7 @@ final class Repeats {
     }
 
     private void check(boolean isFirst) {
-        router.topology
+        router
                 .layout()
                 .thenCompose(layout -> CompletableFuture.allOf(layout.primaries().stream()
                         .map(node -> runOf(node)
@@ -88,7 +88,7 @@ final class Repeats {
         }
     }
 
-    private CompletableFuture<String> runOf(Node node) {
+    private CompletableFuture<String> runOf(Primary node) {
         return router.sendTo(node, Request.keyless("CACHE.HELLO"))
                 .thenApply(fields -> IntStream.iterate(0, at -> at < fields.size(), at -> at + 2)
                         .filter(at -> Request.text(fields.get(at)).equals("run"))
@@ -97,17 +97,17 @@ final class Repeats {
                         .orElseThrow());
     }
 
-    private void repeatOn(Node node) {
+    private void repeatOn(Primary node) {
         List<Map.Entry<Object, Sent>> all;
         synchronized (this) {
             all = recent.entrySet().stream().map(Map.Entry::copyOf).toList();
         }
         for (Map.Entry<Object, Sent> each : all) {
-            CompletableFuture<Node> owner = each.getKey() instanceof String key
-                    ? router.topology.nodeOf(key)
+            CompletableFuture<? extends Primary> owner = each.getKey() instanceof String key
+                    ? router.primaryOf(key)
                     : CompletableFuture.completedFuture(node);
             owner.thenAccept(it -> {
-                if (it == node) {
+                if (it.equals(node)) {
                     each.getValue().again.run();
                 }
             });

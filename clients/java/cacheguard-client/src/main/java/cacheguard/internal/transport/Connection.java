@@ -42,7 +42,7 @@ final class Connection {
 
     CompletableFuture<List<Object>> send(Request request) {
         Sent sent = new Sent(new CompletableFuture<>(), System.nanoTime());
-        AsyncCommand<byte[], byte[], List<Object>> command = request.toCommand();
+        AsyncCommand<byte[], byte[], List<Object>> command = Commands.of(request);
         command.whenComplete((reply, error) -> {
             lastReplyNanos = System.nanoTime();
             pending.remove(sent);
@@ -50,7 +50,7 @@ final class Connection {
                 sent.reply.complete(reply);
                 return;
             }
-            RuntimeException failure = Errors.explained(error);
+            RuntimeException failure = Lettuce.explained(error);
             if (Errors.isLostConnection(failure)) {
                 close(failure);
             }

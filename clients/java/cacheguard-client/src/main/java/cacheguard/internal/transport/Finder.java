@@ -25,9 +25,10 @@ final class Finder {
     private static final Duration FIRST_TRY = Duration.ofSeconds(1);
 
     private final Supplier<RedisClient> client;
+    private final boolean isCluster;
     private final RedisURI primary;
     private final List<RedisURI> seeds;
-    private final Node.Settings settings;
+    private final Router.Settings settings;
     private final Function<RedisURI, CompletableFuture<List<Object>>> roleOf;
     private List<RedisURI> informants;
     private volatile Connection informant;
@@ -40,9 +41,11 @@ final class Finder {
     Finder(
             Supplier<RedisClient> client,
             List<RedisURI> given,
-            Node.Settings settings,
+            boolean isCluster,
+            Router.Settings settings,
             Function<RedisURI, CompletableFuture<List<Object>>> roleOf) {
         this.client = client;
+        this.isCluster = isCluster;
         primary = given.get(0);
         seeds = primary.getSentinels().isEmpty() ? given : primary.getSentinels();
         informants = new ArrayList<>(seeds);
@@ -62,10 +65,10 @@ final class Finder {
                             .build();
                     informant = new Connection(client.get().connect(ByteArrayCodec.INSTANCE, address));
                 }
-                return primary.getSentinels().isEmpty() ? askNode() : askSentinel(inDoubt);
+                return isCluster ? askNode() : primary.getSentinels().isEmpty() ? askMember() : askSentinel(inDoubt);
             } catch (RuntimeException error) {
                 // An answer says more than a member that is down.
-                failure = failure == null || Errors.isLostConnection(failure) ? Errors.explained(error) : failure;
+                failure = failure == null || Errors.isLostConnection(failure) ? Lettuce.explained(error) : failure;
                 close();
                 Collections.rotate(informants, -1);
             }
@@ -119,6 +122,21 @@ final class Finder {
         }
         seen = found;
         return new Found(found, null);
+    }
+
+    /** Of a primary and its replicas, without Sentinel. */
+    private Found askMember() {
+        RedisURI own = informants.get(0);
+        List<String> role = ask("ROLE");
+        if (role.get(0).equals("master")) {
+            return new Found(own, null);
+        }
+        // The listed ones come first, since a replica may know its primary by an address that only it can reach.
+        RedisURI named = Lettuce.at(own, role.get(1), Integer.parseInt(role.get(2)));
+        if (!informants.contains(named)) {
+            informants.add(named);
+        }
+        throw Errors.replaced();
     }
 
     private Found askNode() {

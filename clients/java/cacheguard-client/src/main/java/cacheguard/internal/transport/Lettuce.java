@@ -4,6 +4,7 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
+import io.lettuce.core.RedisCommandExecutionException;
 import io.lettuce.core.RedisURI;
 import io.lettuce.core.cluster.RedisClusterClient;
 import java.lang.reflect.Field;
@@ -63,12 +64,16 @@ public final class Lettuce {
         CompletableFuture.delayedExecutor(200, TimeUnit.MILLISECONDS).execute(client::shutdownAsync);
     }
 
+    static RuntimeException explained(Throwable error) {
+        return Errors.explained(error, RedisCommandExecutionException.class::isInstance);
+    }
+
     static RedisURI at(RedisURI settings, String host, int port) {
         return RedisURI.builder(settings).withHost(host).withPort(port).build();
     }
 
     /** Only they have the login and the TLS settings, and no public method gives them. */
-    static List<RedisURI> seedsOf(AbstractRedisClient client) {
+    public static List<RedisURI> seedsOf(AbstractRedisClient client) {
         boolean isCluster = client instanceof RedisClusterClient;
         try {
             Field field = isCluster

@@ -3,7 +3,6 @@ package cacheguard.internal.transport;
 import cacheguard.OutageException;
 import io.lettuce.core.api.StatefulConnection;
 import io.lettuce.core.codec.StringCodec;
-import java.time.Duration;
 import java.util.Arrays;
 import java.util.Deque;
 import java.util.List;
@@ -15,7 +14,6 @@ import java.util.concurrent.TimeUnit;
 import java.util.concurrent.TimeoutException;
 import java.util.concurrent.atomic.AtomicBoolean;
 import java.util.concurrent.atomic.AtomicReference;
-import java.util.function.Consumer;
 import java.util.function.Supplier;
 
 /**
@@ -23,25 +21,22 @@ import java.util.function.Supplier;
  * Once the server has gone silent, calls fail at once until it answers a probe. A refused connection costs its caller
  * no time, so after that every call tries for itself.
  */
-public final class Node {
+final class Node implements Router.Primary {
     private static final long RECONNECT_NANOS = TimeUnit.MILLISECONDS.toNanos(200);
     private static final long IDLE_NANOS = TimeUnit.SECONDS.toNanos(60);
 
     /** Which connection a request takes. */
-    public enum Way {
+    enum Way {
         SHARED,
         TRACKED,
         BLOCKING
     }
 
-    /** What the nodes of one client share. {@code onChange} hears of a tracked key, or of null for all of them. */
-    public record Settings(Threads threads, Duration timeout, Consumer<String> onChange) {}
-
     private final Supplier<StatefulConnection<byte[], byte[]>> connector;
     /** Null outside a cluster. */
     private final Routing routing;
 
-    private final Settings settings;
+    private final Router.Settings settings;
     private final Set<Connection> all = ConcurrentHashMap.newKeySet();
     private final Deque<Connection> idle = new ConcurrentLinkedDeque<>();
     private final AtomicReference<CompletableFuture<Connection>> shared = new AtomicReference<>();
@@ -54,7 +49,7 @@ public final class Node {
     private volatile boolean isRetired;
     private volatile boolean refusesTracking;
 
-    Node(Supplier<StatefulConnection<byte[], byte[]>> connector, Routing routing, Settings settings) {
+    Node(Supplier<StatefulConnection<byte[], byte[]>> connector, Routing routing, Router.Settings settings) {
         this.connector = connector;
         this.routing = routing;
         this.settings = settings;
@@ -129,8 +124,8 @@ public final class Node {
 
     private CompletableFuture<Connection> open(Supplier<StatefulConnection<byte[], byte[]>> socket) {
         CompletableFuture<Connection> opened =
-                Futures.within(new CompletableFuture<>(), settings.timeout, settings.threads);
-        settings.threads.execute(() -> {
+                Futures.within(new CompletableFuture<>(), settings.timeout(), settings.threads());
+        settings.threads().execute(() -> {
             try {
                 Connection connection = new Connection(socket.get());
                 all.add(connection);
@@ -139,7 +134,7 @@ public final class Node {
                     connection.close("it is no longer needed");
                 }
             } catch (RuntimeException error) {
-                opened.completeExceptionally(Errors.explained(error));
+                opened.completeExceptionally(Lettuce.explained(error));
             }
         });
         return opened.whenComplete((connection, error) -> {
@@ -151,22 +146,22 @@ public final class Node {
 
     private CompletableFuture<Connection> track(Connection connection) {
         // The server forgets what a lost connection was tracking.
-        connection.whenClosed(() -> settings.onChange.accept(null));
+        connection.whenClosed(() -> settings.onChange().accept(null));
         connection.onPush(message -> {
             if (!message.getType().equals("invalidate")) {
                 return;
             }
             if (message.getContent(StringCodec.UTF8::decodeKey).get(1) instanceof List<?> keys) {
-                keys.forEach(key -> settings.onChange.accept((String) key));
+                keys.forEach(key -> settings.onChange().accept((String) key));
             } else {
-                settings.onChange.accept(null);
+                settings.onChange().accept(null);
             }
         });
         // A server without RESP3 would accept the second command, and then send nothing.
         CompletableFuture<?> begun = connection
                 .send(Request.keyless("HELLO").with(3))
                 .thenCompose(reply -> connection.send(Request.keyless("CLIENT").with("TRACKING", "ON")));
-        return Futures.within(begun, settings.timeout, settings.threads).handle((reply, error) -> {
+        return Futures.within(begun, settings.timeout(), settings.threads()).handle((reply, error) -> {
             if (error == null) {
                 return connection;
             }
@@ -181,7 +176,7 @@ public final class Node {
 
     /** Runs several times a second. */
     void watch() {
-        long timeout = Futures.nanos(settings.timeout);
+        long timeout = Futures.nanos(settings.timeout());
         for (Connection connection : Arrays.asList(established(shared.get()), established(tracked.get()))) {
             if (connection != null && connection.isSilentFor(timeout)) {
                 refuse();

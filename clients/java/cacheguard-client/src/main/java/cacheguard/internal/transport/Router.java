@@ -1,145 +1,56 @@
 package cacheguard.internal.transport;
 
-import cacheguard.CacheguardException;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.Semaphore;
-import java.util.concurrent.TimeUnit;
+import java.util.function.Consumer;
 import java.util.function.Supplier;
 
-/**
- * Sends each request on its way, and waits out a planned failover. Lettuce follows redirections. A request whose
- * connection is lost is sent again.
- */
-public final class Router {
-    /** The longest that a call waits for a planned failover or a moving slot. */
-    private static final long HANDOVER_NANOS = TimeUnit.SECONDS.toNanos(3);
+/** Sends each request to its server, through some Redis client. Its errors are those of {@link Errors#explained}. */
+public interface Router {
+    /** {@code onChange} hears of a tracked key, or of null for all of them. */
+    record Settings(Threads threads, Duration timeout, int maxWaiters, Consumer<String> onChange) {}
 
-    private static final long PAUSE_MS = 20;
-    /** A failover can close the connections of the old primary and then of the new. */
-    private static final int REPEATS = 2;
+    /** One of the servers that have the keys. */
+    interface Primary {}
 
-    private static final long WATCH_MS = 50;
+    /** {@code spares} are the primaries without a slot, to which keys may be moving. */
+    record Layout(List<? extends Primary> primaries, List<? extends Primary> spares) {}
 
-    public final Topology topology;
-    private final Threads threads;
-    private final Semaphore blockingPlaces;
-    private final long handoverNanos;
-
-    public Router(Topology topology, Threads threads, int maxWaiters, Duration timeout) {
-        this.topology = topology;
-        this.threads = threads;
-        blockingPlaces = new Semaphore(maxWaiters);
-        handoverNanos = Math.min(HANDOVER_NANOS, Futures.nanos(timeout));
-        threads.every(WATCH_MS, topology::watch);
-    }
-
-    public CompletableFuture<List<Object>> send(Request request) {
-        return new Journey(request, Node.Way.SHARED, null).start();
-    }
+    CompletableFuture<List<Object>> send(Request request);
 
     /** For one that isn't safe to repeat after a lost connection. */
-    public CompletableFuture<List<Object>> sendOnce(Request request) {
-        Journey journey = new Journey(request, Node.Way.SHARED, null);
-        journey.losses = REPEATS;
-        return journey.start();
-    }
+    CompletableFuture<List<Object>> sendOnce(Request request);
 
-    public CompletableFuture<List<Object>> sendTracked(Request request) {
-        return new Journey(request, Node.Way.TRACKED, null).start();
-    }
-
-    public CompletableFuture<List<Object>> sendTo(Node node, Request request) {
-        return new Journey(request, Node.Way.SHARED, node).start();
-    }
+    CompletableFuture<List<Object>> sendTo(Primary primary, Request request);
 
     /**
-     * Sends it with a {@code BLOCK}, on a connection of its own, which cancelling the result closes. If all of those
-     * are in use, or that one fails or is redirected, it is sent without, so the caller must be ready to ask again.
+     * Sends it with a {@code BLOCK}, on a connection of its own. If all of those are in use, or that one fails or is
+     * redirected, it is sent without, so the caller must be ready to ask again.
      */
-    public CompletableFuture<List<Object>> sendBlocking(Request request, long blockMs, Object... onlyIfBlocking) {
-        if (blockMs <= 0 || !blockingPlaces.tryAcquire()) {
-            return send(request);
-        }
-        CompletableFuture<List<Object>> result = new CompletableFuture<>();
-        Request blocking = request.copy().with("BLOCK", blockMs).with(onlyIfBlocking);
-        Futures.forward(
-                topology.nodeOf(request.key())
-                        .thenCompose(node -> node.send(blocking, Node.Way.BLOCKING, result))
-                        .whenComplete((reply, error) -> blockingPlaces.release())
-                        .exceptionallyCompose(error -> result.isDone() ? result : send(request)),
-                result);
-        return result;
+    CompletableFuture<List<Object>> sendBlocking(Request request, long blockMs, Object... onlyIfBlocking);
+
+    /** Whether the server can say which keys have changed, as a local level needs. */
+    default boolean tracks() {
+        return false;
     }
 
-    /** If the error comes of a planned failover, it pauses and tries again. Otherwise it fails with the error. */
-    public <T> CompletableFuture<T> outwait(Throwable error, long sinceNanos, Supplier<CompletableFuture<T>> again) {
-        long now = System.nanoTime();
-        long waited = Math.max(now - sinceNanos, now - topology.unknownSinceNanos());
-        if (topology.isFixed() || !Errors.isHandover(error) || waited > handoverNanos) {
-            return CompletableFuture.failedFuture(error);
-        }
-        topology.doubt();
-        return threads.pause(PAUSE_MS).thenCompose(over -> again.get());
+    /** Gives null if the key can't be tracked. */
+    default CompletableFuture<List<Object>> sendTracked(Request request) {
+        return CompletableFuture.completedFuture(null);
     }
 
-    private final class Journey extends CompletableFuture<List<Object>> {
-        private final Node.Way way;
-        /** Null if the key decides. */
-        private final Node chosen;
-
-        private Request request;
-        private Long failedNanos;
-        private volatile int losses;
-
-        Journey(Request request, Node.Way way, Node chosen) {
-            this.request = request;
-            this.way = way;
-            this.chosen = chosen;
-        }
-
-        Journey start() {
-            (chosen != null ? completedFuture(chosen) : topology.nodeOf(request.key()))
-                    .whenComplete((node, unknown) -> {
-                        if (unknown != null) {
-                            recover(null, Futures.cause(unknown));
-                            return;
-                        }
-                        node.send(request, way, null).whenComplete((reply, error) -> {
-                            if (error == null) {
-                                complete(reply);
-                            } else {
-                                recover(node, Futures.cause(error));
-                            }
-                        });
-                    });
-            return this;
-        }
-
-        private void recover(Node node, Throwable error) {
-            String code = Errors.codeOf(error);
-            boolean isFirst = failedNanos == null;
-            failedNanos = isFirst ? System.nanoTime() : failedNanos;
-            if (code.equals("MOVED") && !topology.isCluster) {
-                completeExceptionally(new CacheguardException(
-                        "the key is on another node; if this is a cluster, say so with cluster(true)", error));
-            } else if (topology.isFixed() && Errors.isHandover(error) && isFirst) {
-                node.disconnectFromReplica();
-                start();
-            } else if (node != null && Errors.isLostConnection(error) && losses < REPEATS) {
-                losses++;
-                topology.doubt();
-                start();
-            } else if (chosen != null || way == Node.Way.TRACKED) {
-                completeExceptionally(error);
-            } else {
-                request = code.equals("TRYAGAIN") ? request.withoutGate() : request;
-                outwait(error, failedNanos, this::start).exceptionally(last -> {
-                    completeExceptionally(Futures.cause(last));
-                    return null;
-                });
-            }
-        }
+    /** If the error comes of a planned failover, it may pause and try again. Otherwise it fails with the error. */
+    default <T> CompletableFuture<T> outwait(Throwable error, long sinceNanos, Supplier<CompletableFuture<T>> again) {
+        return CompletableFuture.failedFuture(error);
     }
+
+    CompletableFuture<Layout> layout();
+
+    CompletableFuture<? extends Primary> primaryOf(String key);
+
+    /** Keys with the same result can be in one command. */
+    int slotOf(String key);
+
+    void close();
 }

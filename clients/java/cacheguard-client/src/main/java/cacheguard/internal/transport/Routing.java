@@ -40,9 +40,8 @@ final class Routing extends RedisClusterClient {
                 // Only Valkey's clusters have databases, so Lettuce ignores the setting.
                 if (node.getDatabase() != 0) {
                     ((StatefulConnection<byte[], byte[]>) handler)
-                            .dispatch(Request.keyless("SELECT")
-                                    .with(node.getDatabase())
-                                    .toCommand());
+                            .dispatch(Commands.of(Request.keyless("SELECT")
+                                    .with(node.getDatabase())));
                 }
             }
 

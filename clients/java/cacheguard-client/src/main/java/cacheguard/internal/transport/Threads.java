@@ -13,9 +13,11 @@ import java.util.concurrent.TimeUnit;
 
 /** The library's own threads. They are daemons, so a hung loader can't keep the process alive. */
 public final class Threads implements Executor, AutoCloseable {
+    private static final String TIMER = "cacheguard-timer";
+
     private final ExecutorService workers = Executors.newCachedThreadPool(daemons("cacheguard-worker"));
     private final ScheduledThreadPoolExecutor timer = new ScheduledThreadPoolExecutor(
-            1, daemons("cacheguard-timer"), new ScheduledThreadPoolExecutor.DiscardPolicy());
+            1, daemons(TIMER), new ScheduledThreadPoolExecutor.DiscardPolicy());
 
     public Threads() {
         timer.setRemoveOnCancelPolicy(true);
@@ -27,6 +29,11 @@ public final class Threads implements Executor, AutoCloseable {
             thread.setDaemon(true);
             return thread;
         };
+    }
+
+    /** Whether this is the thread that runs timed tasks, which mustn't block. */
+    public static boolean isTimer() {
+        return Thread.currentThread().getName().equals(TIMER);
     }
 
     /** After closing, a task runs on the caller's thread, so that whoever waits for it gets an answer. */

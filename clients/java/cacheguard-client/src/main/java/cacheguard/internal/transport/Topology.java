@@ -1,7 +1,5 @@
 package cacheguard.internal.transport;
 
-import static java.nio.charset.StandardCharsets.UTF_8;
-
 import cacheguard.OutageException;
 import io.lettuce.core.AbstractRedisClient;
 import io.lettuce.core.RedisClient;
@@ -11,6 +9,7 @@ import io.lettuce.core.cluster.SlotHash;
 import io.lettuce.core.cluster.models.partitions.Partitions;
 import io.lettuce.core.cluster.models.partitions.RedisClusterNode;
 import io.lettuce.core.codec.ByteArrayCodec;
+import io.lettuce.core.protocol.ProtocolVersion;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -20,15 +19,15 @@ import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Supplier;
 
-/** Which server has a key: the only one, the primary that Sentinel names, or a cluster's node. */
-public final class Topology {
+/** Which server has a key: the only one, the primary that Sentinel or a replica names, or a cluster's node. */
+final class Topology {
     private static final long REFRESH_NANOS = TimeUnit.SECONDS.toNanos(1);
     private static final long IN_DOUBT_NANOS = TimeUnit.MILLISECONDS.toNanos(100);
 
     final boolean isCluster;
     private final Supplier<? extends AbstractRedisClient> lettuce;
     private final Supplier<RedisClient> forOneNode;
-    private final Node.Settings settings;
+    private final Router.Settings settings;
     private final Finder finder;
     private final Partitions slots = new Partitions();
     private final Map<RedisURI, Node> nodes = new ConcurrentHashMap<>();
@@ -42,24 +41,23 @@ public final class Topology {
     private CompletableFuture<Layout> refreshing = CompletableFuture.completedFuture(null);
 
     /** {@code spares} are the primaries without a slot, to which keys may be moving. */
-    public record Layout(Node[] bySlot, List<Node> primaries, List<Node> spares) {
+    record Layout(Node[] bySlot, List<Node> primaries, List<Node> spares) {
         Layout(Node only) {
             this(new Node[] {only}, List.of(only), List.of());
         }
     }
 
-    public Topology(Supplier<? extends AbstractRedisClient> lettuce, Node.Settings settings) {
+    Topology(Supplier<? extends AbstractRedisClient> lettuce, List<RedisURI> seeds, boolean hasReplicas, Router.Settings settings) {
         this.lettuce = lettuce;
         this.settings = settings;
-        List<RedisURI> seeds = Lettuce.seedsOf(lettuce.get());
         isCluster = lettuce.get() instanceof RedisClusterClient;
         RedisClient own = isCluster ? Lettuce.forOneNode(lettuce.get()) : null;
         forOneNode = () -> isCluster ? own : (RedisClient) lettuce.get();
-        boolean isFixed = !isCluster && seeds.get(0).getSentinels().isEmpty();
+        boolean isFixed = !isCluster && !hasReplicas && seeds.get(0).getSentinels().isEmpty();
         finder = isFixed
                 ? null
                 : new Finder(
-                        forOneNode, seeds, settings, it -> at(it).send(Request.keyless("ROLE"), Node.Way.SHARED, null));
+                        forOneNode, seeds, isCluster, settings, it -> at(it).send(Request.keyless("ROLE"), Node.Way.SHARED, null));
         layout = isFixed ? new Layout(at(seeds.get(0))) : null;
     }
 
@@ -71,18 +69,14 @@ public final class Topology {
         return layout == null ? unknownSinceNanos : System.nanoTime();
     }
 
-    public CompletableFuture<Layout> layout() {
+    CompletableFuture<Layout> layout() {
         Layout known = layout;
         return known != null ? CompletableFuture.completedFuture(known) : refresh(IN_DOUBT_NANOS);
     }
 
-    public CompletableFuture<Node> nodeOf(String key) {
-        return nodeOf(key.getBytes(UTF_8));
-    }
-
     CompletableFuture<Node> nodeOf(byte[] key) {
         return layout().thenApply(known -> {
-            Node node = known.bySlot[isCluster ? SlotHash.getSlot(key) : 0];
+            Node node = known.bySlot[slotOf(key)];
             if (node == null) {
                 throw new OutageException("no node serves the key's slot", null);
             }
@@ -90,9 +84,12 @@ public final class Topology {
         });
     }
 
-    /** Keys with the same result can be in one command. */
-    public int slotOf(String key) {
-        return isCluster ? SlotHash.getSlot(key.getBytes(UTF_8)) : 0;
+    int slotOf(byte[] key) {
+        return isCluster ? SlotHash.getSlot(key) : 0;
+    }
+
+    boolean speaksResp3() {
+        return lettuce.get().getOptions().getConfiguredProtocolVersion() != ProtocolVersion.RESP2;
     }
 
     private Node at(RedisURI address) {
@@ -174,7 +171,7 @@ public final class Topology {
         refresh(REFRESH_NANOS);
     }
 
-    public void close() {
+    void close() {
         isClosed = true;
         nodes.values().forEach(node -> node.retire(OutageException.closed()));
         if (finder != null) {

@@ -22,6 +22,9 @@ import cacheguard.UnitOfWork;
 import cacheguard.internal.cache.CacheFace;
 import cacheguard.internal.cache.Plain;
 import cacheguard.internal.cache.RequestScope;
+import cacheguard.internal.cache.Unit;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Request;
 import com.fasterxml.jackson.databind.ObjectMapper;
 import java.io.IOException;
 import java.io.PrintStream;
@@ -34,6 +37,7 @@ import java.util.Objects;
 import java.util.Optional;
 import java.util.Scanner;
 import java.util.concurrent.BlockingQueue;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.LinkedBlockingQueue;
 import java.util.concurrent.TimeUnit;
@@ -162,8 +166,23 @@ final class Driver {
         });
     }
 
-    private static Plain<String> plainFor(Order order) {
-        return new Plain<>(((CacheFace<String>) cacheFor(order)).core);
+    private static Plain plainFor(Order order) {
+        return new Plain(((CacheFace<String>) cacheFor(order)).core, RequestScope.current(), Unit.current());
+    }
+
+    /** As a framework sends it, with a client of its own that repeats nothing. */
+    private static Object sendAsItIs(Plain plain, Request request) {
+        return Futures.join(plain.core().client.router.sendOnce(request)).get(0);
+    }
+
+    private static void setPlainly(Plain plain, String key, byte[] value, Duration ttl) {
+        CompletableFuture<?> afterAMiss = plain.set(key, value, ttl);
+        if (afterAMiss != null) {
+            Futures.join(afterAMiss);
+            return;
+        }
+        sendAsItIs(plain, Request.on("SET", key).with(value).withAll(ttl == null ? List.of() : List.of("PX", ttl.toMillis())));
+        plain.noteWrite(key);
     }
 
     private static Stream<?> named(Exception error) {
@@ -259,20 +278,22 @@ final class Driver {
                 }
             }
             case "request" -> {
-                try (RequestScope scope = new RequestScope(() -> !subject.equals("without-a-connection"))) {
+                try (RequestScope scope = new RequestScope(() -> !subject.equals("without-a-connection"), false)) {
                     serve(Stream.of("begins"));
                 }
             }
             case "plain-get" -> {
-                byte[] bytes = plainFor(order).get(subject);
+                byte[] bytes = plainFor(order).get(subject, true);
                 return bytes == null ? null : new String(bytes, UTF_8);
             }
             case "plain-missed" -> plainFor(order).noteMisses(words.subList(1, words.size()));
             case "plain-set" ->
-                plainFor(order)
-                        .set(subject, words.get(2).getBytes(UTF_8), words.size() > 3 ? time(words.get(3)) : null);
+                setPlainly(plainFor(order), subject, words.get(2).getBytes(UTF_8), words.size() > 3 ? time(words.get(3)) : null);
             case "plain-delete" -> {
-                return plainFor(order).delete(subject);
+                Plain plain = plainFor(order);
+                Object count = sendAsItIs(plain, Request.on("DEL", subject));
+                Futures.join(plain.noteDelete(subject, plain.changesOnDelete(subject)));
+                return count.equals(1L);
             }
             case "is-lost" -> {
                 return lock.whenLost().isDone() || lock.isLost();

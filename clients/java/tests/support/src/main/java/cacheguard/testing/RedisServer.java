@@ -129,6 +129,16 @@ public final class RedisServer implements AutoCloseable {
         return (String) field("CACHE.INSPECT " + key, "state");
     }
 
+    /** In ms, as {@code PTTL} gives it. */
+    public long ttl(String key) {
+        return Long.parseLong(text("PTTL " + key));
+    }
+
+    /** How often the command has run. */
+    public long calls(String command) {
+        return Long.parseLong("0" + info("cmdstat_" + command).replaceAll("calls=|,.*", ""));
+    }
+
     /** The token of a lease that lasts. */
     public String lease(String key) {
         return (String) call("CACHE.GETORMARK " + key + " LEASE 9m").get(2);
@@ -166,6 +176,10 @@ public final class RedisServer implements AutoCloseable {
     @Override
     public void close() throws IOException {
         kill();
+        remove(directory);
+    }
+
+    static void remove(Path directory) throws IOException {
         try (Stream<Path> files = Files.walk(directory)) {
             files.sorted(Comparator.reverseOrder())
                     .forEach(file -> file.toFile().delete());

@@ -5,8 +5,10 @@ import java.net.InetAddress;
 import java.net.ServerSocket;
 import java.util.List;
 import java.util.Random;
+import java.util.concurrent.BrokenBarrierException;
 import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CyclicBarrier;
 import java.util.concurrent.TimeUnit;
 import java.util.function.IntFunction;
 import java.util.function.Supplier;
@@ -14,7 +16,7 @@ import java.util.stream.IntStream;
 
 public final class Waits {
     /** Far longer than anything takes on a busy machine: running out of it means a hang. */
-    private static final long PATIENCE_SECONDS = 60;
+    private static final long PATIENCE_SECONDS = Long.getLong("cacheguard.patience", 60);
 
     private Waits() {}
 
@@ -41,6 +43,14 @@ public final class Waits {
             Thread.sleep(ms);
         } catch (InterruptedException interrupt) {
             throw new IllegalStateException(interrupt);
+        }
+    }
+
+    public static void meet(CyclicBarrier others) {
+        try {
+            others.await();
+        } catch (InterruptedException | BrokenBarrierException error) {
+            throw new IllegalStateException(error);
         }
     }
 

@@ -1,0 +1,257 @@
+package cacheguard.spring.internal.redis;
+
+import cacheguard.internal.cache.RequestScope;
+import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Keys;
+import cacheguard.spring.internal.proxy.Overlay;
+import cacheguard.spring.internal.proxy.Reflection;
+import cacheguard.spring.internal.work.Waits;
+import java.lang.reflect.Method;
+import java.lang.reflect.Modifier;
+import java.util.Arrays;
+import java.util.Collection;
+import java.util.List;
+import java.util.Map;
+import java.util.Objects;
+import java.util.Set;
+import java.util.concurrent.CancellationException;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.CompletionException;
+import java.util.function.Supplier;
+import java.util.stream.Collectors;
+import java.util.stream.IntStream;
+import java.util.stream.Stream;
+import org.springframework.data.redis.RedisConnectionFailureException;
+import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.core.Cursor;
+import org.springframework.data.redis.core.ScanOptions;
+
+/** A blocking connection. It opens the application's own only for a command that is sent as it is. */
+final class ConnectionOverlay extends Overlay {
+    private static final Set<String> SETS = Set.of("set", "setEx", "pSetEx");
+    private static final Set<String> OTHER_WRITES =
+            Set.of("setNX", "getSet", "setGet", "incr", "incrBy", "decr", "decrBy", "append", "setRange", "setBit");
+    /** After these, a command may be queued, watched, or meant for another database. */
+    private static final Set<String> STATEFUL =
+            Set.of("multi", "watch", "openPipeline", "select", "execute", "getNativeConnection");
+
+    private static final Set<String> OTHERS = Set.of(
+            "get", "getEx", "mGet", "exists", "mSet", "del", "unlink", "keys", "scan",
+            "commands", "stringCommands", "keyCommands", "isPipelined", "isQueueing", "close");
+    private static final Classes CLASSES = new Classes(
+            Stream.of(SETS, OTHER_WRITES, STATEFUL, OTHERS).flatMap(Set::stream).collect(Collectors.toSet()));
+
+    private final FactoryOverlay factory;
+    private final Server server;
+    private volatile RedisConnection real;
+    private volatile boolean isStateful;
+    /** Something may depend on the application's connection, such as a cursor. */
+    private boolean isPinned;
+
+    private boolean isUsed;
+    private long startedNanos;
+
+    /** {@code real} may be null. */
+    ConnectionOverlay(FactoryOverlay factory, RedisConnection real) {
+        this.factory = factory;
+        this.real = real;
+        server = factory.server;
+    }
+
+    Object face(Class<?> type) {
+        return makeFace(CLASSES, type);
+    }
+
+    @Override
+    public RedisConnection loadObject() {
+        isPinned = true;
+        return opened();
+    }
+
+    private RedisConnection opened() {
+        if (real == null) {
+            real = factory.loadObject().getConnection();
+        }
+        return real;
+    }
+
+    private Object sendAsItIs(Method method, Object[] arguments) {
+        return Reflection.call(opened(), method, arguments);
+    }
+
+    @Override
+    protected Object take(Object self, Method method, Object[] arguments) {
+        String name = method.getName();
+        switch (name) {
+            case "commands", "stringCommands", "keyCommands" -> {
+                return isStateful ? passOn(method) : self;
+            }
+            case "isPipelined", "isQueueing" -> {
+                return real != null && (Boolean) sendAsItIs(method, arguments);
+            }
+            case "close" -> {
+                // One that is only opened and closed is a test of whether Redis is up.
+                return real == null && isUsed ? null : passOn(method);
+            }
+            default -> isStateful |= STATEFUL.contains(name);
+        }
+        if (isStateful || arguments.length == 0 || !Modifier.isPublic(method.getModifiers())) {
+            return passOn(method, arguments);
+        }
+        isUsed = true;
+        startedNanos = System.nanoTime();
+        Intent intent = Objects.requireNonNullElseGet(Intent.open(), () -> new ByHand(factory.servers));
+        if (arguments[0] instanceof byte[] key) {
+            return onKey(intent, Keys.textOf(key), method, arguments);
+        }
+        if (arguments[0] instanceof byte[][] keys && Arrays.stream(keys).noneMatch(Objects::isNull)) {
+            return onKeys(intent, Arrays.stream(keys).map(Keys::textOf).toList(), method, arguments);
+        }
+        if (arguments[0] instanceof ScanOptions options) {
+            return list(intent, options.getBytePattern() == null ? "*" : Keys.textOf(options.getBytePattern()), method, arguments);
+        }
+        return arguments[0] instanceof Map<?, ?> && intent instanceof ByHand byHand ? setAll(byHand, method, arguments) : passOn(method, arguments);
+    }
+
+    private Object onKey(Intent intent, String key, Method method, Object[] arguments) {
+        return switch (method.getName()) {
+            case "get", "getEx" -> get(intent, key, method, arguments);
+            case "exists" -> intent instanceof ByHand byHand ? exists(byHand, key, method, arguments) : sendAsItIs(method, arguments);
+            case "keys" -> list(intent, key, method, arguments);
+            default -> write(intent, key, method, arguments);
+        };
+    }
+
+    private Object onKeys(Intent intent, List<String> keys, Method method, Object[] arguments) {
+        String name = method.getName();
+        if (name.equals("del") || name.equals("unlink")) {
+            return instead(intent, attempt(() -> intent.delete(server, keys)), (long) keys.size(), method, arguments, () -> Waits.brieflyFor(intent.noteDelete(server, keys)).join());
+        }
+        Object result = sendAsItIs(method, arguments);
+        if (result instanceof List<?> values && values.size() == keys.size() && intent instanceof ByHand byHand) {
+            List<String> missed = IntStream.range(0, keys.size()).filter(at -> values.get(at) == null).mapToObj(keys::get).toList();
+            attempt(() -> {
+                byHand.noteMisses(server, missed);
+                return null;
+            });
+        }
+        return result;
+    }
+
+    private static <T> CompletableFuture<T> attempt(Supplier<CompletableFuture<T>> step) {
+        try {
+            return step.get();
+        } catch (RuntimeException error) {
+            return CompletableFuture.failedFuture(error);
+        }
+    }
+
+    /** Waits, and says whether it has taken the place of the application's command. */
+    private boolean succeeds(CompletableFuture<?> own) {
+        if (own == null) {
+            return false;
+        }
+        try {
+            own.join();
+            return true;
+        } catch (CompletionException | CancellationException error) {
+            server.checkAfter(error, startedNanos);
+            return false;
+        }
+    }
+
+    private CompletableFuture<byte[]> read(Intent intent, String key) {
+        if (real != null && !isPinned && (RequestScope.current() != null || Intent.open() != null)) {
+            // It may wait, and the loader may need this connection of the pool.
+            real.close();
+            real = null;
+        }
+        return attempt(() -> intent.get(server, key));
+    }
+
+    private Object get(Intent intent, String key, Method method, Object[] arguments) {
+        boolean touches = arguments.length > 1;
+        boolean asksFirst = (touches || server.readsFromReplicas()) && intent.takesAnyHit(server, key);
+        byte[] found = asksFirst ? (byte[]) sendAsItIs(method, arguments) : null;
+        if (found != null) {
+            intent.noteHit(server, key, found);
+            return found;
+        }
+        CompletableFuture<byte[]> own = read(intent, key);
+        if (!succeeds(own)) {
+            return asksFirst ? null : sendAsItIs(method, arguments);
+        }
+        if (touches && !asksFirst && own.join() != null) {
+            sendAsItIs(method, arguments);
+        }
+        return own.join();
+    }
+
+    private Object exists(ByHand intent, String key, Method method, Object[] arguments) {
+        Object exists = sendAsItIs(method, arguments);
+        if (!Boolean.FALSE.equals(exists)) {
+            return exists;
+        }
+        intent.noteAbsence(server, key);
+        CompletableFuture<byte[]> own = intent.readsByExists(server, key) || !intent.takesAnyHit(server, key) ? read(intent, key) : null;
+        return own != null && own.exceptionally(error -> null).join() != null;
+    }
+
+    private Object write(Intent intent, String key, Method method, Object[] arguments) {
+        Store store = SETS.contains(method.getName()) ? Store.of(method.getName(), arguments) : null;
+        if (store == null) {
+            Object result = sendAsItIs(method, arguments);
+            intent.noteWrite(server, key, false);
+            return result;
+        }
+        return instead(intent, attempt(() -> intent.set(server, key, store.value(), store.ttl())), true, method, arguments, () -> intent.noteWrite(server, key, true));
+    }
+
+    @SuppressWarnings("unchecked")
+    private Object setAll(ByHand intent, Method method, Object[] arguments) {
+        Map<byte[], byte[]> values = (Map<byte[], byte[]>) arguments[0];
+        return instead(intent, attempt(() -> values.isEmpty() ? null : intent.setAll(server, values)), true, method, arguments,
+                () -> values.keySet().forEach(key -> intent.noteWrite(server, Keys.textOf(key), true)));
+    }
+
+    /** Gives {@code result} if {@code own} takes the write's place. Otherwise it is sent, and {@code note} runs. */
+    private Object instead(Intent intent, CompletableFuture<?> own, Object result, Method method, Object[] arguments, Runnable note) {
+        if (own != null && !intent.mayBlock()) {
+            long sinceNanos = startedNanos;
+            intent.addPending(own.thenRun(() -> {}).exceptionallyAsync(error -> {
+                server.checkAfter(error, sinceNanos);
+                try (RedisConnection another = factory.loadObject().getConnection()) {
+                    Reflection.call(another, method, arguments);
+                    return null;
+                }
+            }, Waits.WORKERS));
+            return result;
+        }
+        if (succeeds(own)) {
+            return result;
+        }
+        Object reply = sendAsItIs(method, arguments);
+        note.run();
+        return reply;
+    }
+
+    private Object list(Intent intent, String pattern, Method method, Object[] arguments) {
+        boolean isScan = method.getReturnType() == Cursor.class;
+        CompletableFuture<?> own = attempt(() -> intent.clear(server, pattern));
+        if (own != null && !intent.mayBlock()) {
+            intent.addPending(own.exceptionally(error -> {
+                throw new RedisConnectionFailureException("Could not clear a cache", Futures.cause(error));
+            }));
+        }
+        if (own != null && (!intent.mayBlock() || succeeds(own))) {
+            return isScan ? Cursors.empty() : Set.of();
+        }
+        CompletableFuture<?> begun = attempt(() -> intent.beginListing(server, pattern));
+        succeeds(begun);
+        Object listed = passOn(method, arguments);
+        if (listed instanceof Collection<?> keys) {
+            intent.noteListed(keys.size());
+        }
+        return begun != null && isScan ? Cursors.counted((Cursor<?>) listed, () -> intent.noteListed(1)) : listed;
+    }
+}

@@ -1,0 +1,76 @@
+package cacheguard.spring.internal.work;
+
+import cacheguard.internal.cache.RequestScope;
+import cacheguard.internal.cache.Unit;
+import java.util.Optional;
+import org.springframework.transaction.support.TransactionSynchronization;
+import org.springframework.transaction.support.TransactionSynchronizationManager;
+
+/** Follows a transaction that is bound to a thread. */
+public final class ThreadTransactions implements TransactionSynchronization {
+    private static final ThreadLocal<ThreadTransactions> CURRENT = new ThreadLocal<>();
+
+    private final Transaction transaction =
+            new Transaction(TransactionSynchronizationManager.isCurrentTransactionReadOnly());
+    /** Outside any request, the transaction is the task. */
+    private final RequestScope task = RequestScope.current() == null ? Requests.beginTask() : null;
+
+    private ThreadTransactions() {}
+
+    /** Null outside a transaction, and after its commit. */
+    public static Transaction current() {
+        if (!TransactionSynchronizationManager.isActualTransactionActive()
+                || !TransactionSynchronizationManager.isSynchronizationActive()) {
+            return null;
+        }
+        ThreadTransactions follower = CURRENT.get();
+        if (follower == null) {
+            follower = new ThreadTransactions();
+            TransactionSynchronizationManager.registerSynchronization(follower);
+            follower.resume();
+        }
+        return follower.transaction.unit.hasEnded() ? null : follower.transaction;
+    }
+
+    /** That of {@code transaction}, or else one that the application has declared. Null for none. */
+    public static Unit unitOf(Transaction transaction) {
+        return transaction != null ? transaction.unit : Unit.declared();
+    }
+
+    @Override
+    public void savepointRollback(Object savepoint) {
+        transaction.unit.rolledBack();
+    }
+
+    @Override
+    public void suspend() {
+        CURRENT.remove();
+        transaction.unit.releaseWaiters();
+    }
+
+    @Override
+    public void resume() {
+        CURRENT.set(this);
+    }
+
+    /** Before the application's own listeners, which may read what was evicted. */
+    @Override
+    public int getOrder() {
+        return HIGHEST_PRECEDENCE;
+    }
+
+    @Override
+    public void afterCommit() {
+        transaction.endOnItsThread(true);
+    }
+
+    @Override
+    public void afterCompletion(int outcome) {
+        try {
+            transaction.endOnItsThread(outcome == STATUS_COMMITTED);
+        } finally {
+            CURRENT.remove();
+            Optional.ofNullable(task).ifPresent(RequestScope::close);
+        }
+    }
+}
