@@ -13,7 +13,16 @@
   <properties>
     <boot.version>${boot4.version}</boot.version>
     <mybatis-spring.version>4.1.0</mybatis-spring.version>
-    <redisson.version>4.7.0</redisson.version>
+    <redisson.version>4.6.1</redisson.version>
     <redisson-spring-data>redisson-spring-data-41</redisson-spring-data>
   </properties>
+
+  <dependencies>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson-spring-cache</artifactId>
+      <version>${redisson.version}</version>
+      <scope>test</scope>
+    </dependency>
+  </dependencies>
 </project>
