@@ -136,10 +136,10 @@ bench: module ## Measure against GET, Lua, polling, memcached and RedisBloom (PE
 	    if server=$$(scripts/server-path.sh $$package); then set -- "$$@" "$$server"; else echo "Skipping $$package"; fi; \
 	done; cargo bench --locked --profile client --bench compare -- "$$@"
 
-bench-java: module ## Measure the Java libraries against Spring's own cache, Redisson and JetCache
-	@scripts/setup.sh server java
+bench-java: module ## Measure the Java libraries against Spring's own cache, Redisson and JetCache (ONLY=)
+	@scripts/setup.sh server java postgresql
 	$(MAVEN) -Pbenchmark package
-	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark
+	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark $(ONLY)
 
 bench-python: module ## Measure the Python library against redis-py, dogpile.cache and cashews
 	@scripts/setup.sh server

@@ -13,11 +13,19 @@ final class Benchmark {
         try (RedisServer cache = RedisServer.start();
                 RedisServer store = RedisServer.bare("")) {
             Database database = new Database(store.port);
-            List<Contender> contenders = Contender.all(cache.port, database);
             System.out.printf("Java %s, Redis %s%n", Runtime.version(), cache.info("redis_version"));
-            Hits.print(cache, database, contenders);
-            try (Fleet fleet = new Fleet(cache.port, store.port, database, contenders)) {
-                fleet.print();
+            List<String> parts = List.of(arguments.length > 0 ? arguments : new String[] {"service", "hits", "fleet"});
+            if (parts.contains("service")) {
+                Mixed.print(cache);
+            }
+            List<Contender> contenders = Contender.all(cache.port, database);
+            if (parts.contains("hits")) {
+                Hits.print(cache, database, contenders);
+            }
+            if (parts.contains("fleet")) {
+                try (Fleet fleet = new Fleet(cache.port, store.port, database, contenders)) {
+                    fleet.print();
+                }
             }
         } catch (IOException | RuntimeException error) {
             error.printStackTrace();

@@ -10,23 +10,28 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.TimeUnit;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.UnaryOperator;
 import org.redisson.Redisson;
+import org.redisson.api.RedissonClient;
 import org.redisson.config.Config;
 import org.redisson.spring.cache.CacheConfig;
 import org.redisson.spring.cache.RedissonSpringCacheManager;
+import org.redisson.spring.data.connection.RedissonConnectionFactory;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
+import org.springframework.boot.autoconfigure.jdbc.DataSourceAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
 import org.springframework.cache.CacheManager;
 import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.cache.concurrent.ConcurrentMapCacheManager;
 import org.springframework.context.annotation.Configuration;
 import org.springframework.context.support.GenericApplicationContext;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
+import org.springframework.data.redis.core.StringRedisTemplate;
 
 /** One way to cache the database's row. */
 record Contender(String name, UnaryOperator<String> read, Consumer<String> evict) {
     static final String STOCK = "`RedisCacheManager`";
-    static final String MUTABLE = ", a mutable list";
     private static final Duration TTL = Duration.ofHours(1);
 
     @Configuration(proxyBeanMethods = false)
@@ -55,44 +60,57 @@ record Contender(String name, UnaryOperator<String> read, Consumer<String> evict
         return new Contender("`ConcurrentMapCacheManager`, local only", map::read, null);
     }
 
-    /** A local level decodes such a value for each caller, so that none can alter another's. */
-    static List<Contender> withMutableValues(int port, Database database) {
-        SpringService stock = spring(port, database, null, "cacheguard.enabled=false");
-        SpringService local = spring(port, database, null, "cacheguard.local-entries=10000");
+    /** Stock first, then the same with the starter. They are only for hits. */
+    static List<List<Contender>> pairs(int port, Database database) {
         return List.of(
-                new Contender(STOCK + MUTABLE, key -> stock.readList(key).get(0), null),
-                new Contender(
-                        "cacheguard, local level" + MUTABLE,
-                        key -> local.readList(key).get(0),
-                        null));
+                pair("`@Cacheable` on Jedis", on -> spring(port, database, null, on, "spring.data.redis.client-type=jedis")::read),
+                pair("`@Cacheable` on Redisson", on -> spring(port, database, new RedissonConnectionFactory(redissonClient(port)), on)::read),
+                pair("Redisson's manager", on -> spring(port, database, redisson(port), on)::read),
+                pair("`RedisTemplate`", on -> spring(port, database, null, on)::readByHand));
     }
 
-    /** A null {@code manager} leaves the choice to Spring Boot. */
-    private static SpringService spring(int port, Database database, CacheManager manager, String setting) {
+    private static List<Contender> pair(String name, Function<String, UnaryOperator<String>> reader) {
+        return List.of(
+                new Contender(name, reader.apply("cacheguard.enabled=false"), null),
+                new Contender(name + ", cacheguard", reader.apply("cacheguard.enabled=true"), null));
+    }
+
+    static SpringApplicationBuilder application(int port, String... settings) {
         return new SpringApplicationBuilder(Application.class)
+                .properties(settings)
                 .properties(
-                        setting,
                         "spring.data.redis.host=127.0.0.1",
                         "spring.data.redis.port=" + port,
                         "spring.cache.type=redis",
                         "spring.cache.redis.time-to-live=" + TTL,
                         "spring.main.banner-mode=off",
-                        "logging.level.root=off")
+                        "logging.level.root=off");
+    }
+
+    /** {@code own} is a manager or a connection factory. Null leaves both to Spring Boot. */
+    private static SpringService spring(int port, Database database, Object own, String... settings) {
+        return application(port, settings)
+                .properties("spring.autoconfigure.exclude=" + DataSourceAutoConfiguration.class.getName())
                 .initializers((GenericApplicationContext context) -> {
-                    context.registerBean(SpringService.class, () -> new SpringService(database));
-                    if (manager != null) {
+                    context.registerBean(SpringService.class, () -> new SpringService(database, context.getBean(StringRedisTemplate.class)));
+                    if (own instanceof CacheManager manager) {
                         context.registerBean(CacheManager.class, () -> manager);
+                    } else if (own instanceof RedisConnectionFactory factory) {
+                        context.registerBean(RedisConnectionFactory.class, () -> factory);
                     }
                 })
                 .run()
                 .getBean(SpringService.class);
     }
 
-    private static CacheManager redisson(int port) {
+    private static RedissonClient redissonClient(int port) {
         Config config = new Config();
         config.useSingleServer().setAddress("redis://127.0.0.1:" + port);
-        return new RedissonSpringCacheManager(
-                Redisson.create(config), Map.of("rows", new CacheConfig(TTL.toMillis(), 0)));
+        return Redisson.create(config);
+    }
+
+    private static CacheManager redisson(int port) {
+        return new RedissonSpringCacheManager(redissonClient(port), Map.of("rows", new CacheConfig(TTL.toMillis(), 0)));
     }
 
     /** Through its own API, which spares it the cost of a proxy. */

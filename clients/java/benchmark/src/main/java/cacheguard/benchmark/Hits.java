@@ -19,7 +19,6 @@ import java.util.function.IntFunction;
 import java.util.function.IntPredicate;
 import java.util.function.UnaryOperator;
 import java.util.stream.IntStream;
-import java.util.stream.Stream;
 
 /**
  * The CPU that a hit costs the application's threads, Netty's included. Contenders take turns, and each gets its median
@@ -43,12 +42,12 @@ final class Hits {
                 .toList();
     }
 
-    private static Work through(Contender contender, String row) {
+    private static Work through(Contender contender, String peer, String row) {
         List<String> keys = keys(contender::key);
         int calls = contender.name().contains("local") ? 20 * KEYS : KEYS;
         return new Work(
                 contender.name(),
-                Contender.STOCK + (contender.name().endsWith(Contender.MUTABLE) ? Contender.MUTABLE : ""),
+                peer,
                 calls,
                 number -> row.equals(contender.read().apply(keys.get(number % KEYS))));
     }
@@ -115,9 +114,10 @@ final class Hits {
         String row = database.query();
         List<Contender> all = new ArrayList<>(contenders);
         all.add(Contender.inMemory(server.port, database));
-        all.addAll(Contender.withMutableValues(server.port, database));
-        List<Work> works = Stream.concat(all.stream().map(it -> through(it, row)), withoutSpring(server, row).stream())
-                .toList();
+        List<Work> works = new ArrayList<>();
+        all.forEach(it -> works.add(through(it, Contender.STOCK, row)));
+        Contender.pairs(server.port, database).forEach(pair -> pair.forEach(it -> works.add(through(it, pair.get(0).name(), row))));
+        works.addAll(withoutSpring(server, row));
         IntStream.range(0, WARM_UP_ROUNDS).forEach(round -> works.forEach(Hits::microsOfACall));
         long queries = database.queries();
         Map<String, List<Double>> costs = new HashMap<>();

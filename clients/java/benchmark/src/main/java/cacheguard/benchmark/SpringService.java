@@ -1,15 +1,17 @@
 package cacheguard.benchmark;
 
-import java.util.ArrayList;
-import java.util.List;
+import cacheguard.internal.cache.RequestScope;
 import org.springframework.cache.annotation.CacheEvict;
 import org.springframework.cache.annotation.Cacheable;
+import org.springframework.data.redis.core.StringRedisTemplate;
 
 /** The cached methods of an application. */
 class SpringService {
     private final Database database;
+    private final StringRedisTemplate redis;
 
-    SpringService(Database database) {
+    SpringService(Database database, StringRedisTemplate redis) {
+        this.redis = redis;
         this.database = database;
     }
 
@@ -23,9 +25,16 @@ class SpringService {
         return database.query();
     }
 
-    @Cacheable("lists")
-    public List<String> readList(String key) {
-        return new ArrayList<>(List.of(database.query()));
+    /** In a scope of its own, as a web request would be. */
+    public String readByHand(String key) {
+        try (RequestScope request = new RequestScope(() -> false, false)) {
+            String row = redis.opsForValue().get(key);
+            if (row == null) {
+                row = database.query();
+                redis.opsForValue().set(key, row);
+            }
+            return row;
+        }
     }
 
     @CacheEvict("rows")

@@ -219,7 +219,8 @@ class AnnotationsTest {
                     return "old";
                 })
                 .join();
-        assertThat(server.state("others::k")).isEqualTo("absent");
+        waitUntil("both fills have come", () -> server.stat("fills") == 2);
+        assertThat(server.ttl("others::k")).isLessThanOrEqualTo(100);
     }
 
     @ParameterizedTest

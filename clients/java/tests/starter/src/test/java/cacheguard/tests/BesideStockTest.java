@@ -15,6 +15,7 @@ import java.io.Serializable;
 import java.time.Duration;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
+import java.util.function.Function;
 import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.junit.jupiter.api.AutoClose;
@@ -271,13 +272,15 @@ class BesideStockTest {
         transient String password = "secret";
     }
 
-    @ParameterizedTest
-    @EnumSource
-    void aLoadWithSyncGivesOnlyWhatTheSerializerKeeps(Side side) {
-        Cache cache = side.start(apps, Apps.Application.class)
+    /** Since Spring Data 3.4, that is only what the serializer keeps. */
+    @Test
+    void aLoadWithSyncGivesWhatStockGives() {
+        Function<Side, String> password = side -> side.start(apps, Apps.Application.class)
                 .getBean(CacheManager.class)
-                .getCache("rows");
-        assertThat(cache.get("k", Account::new).password).isNull();
+                .getCache("rows")
+                .get(side.name(), Account::new)
+                .password;
+        assertThat(password.apply(Side.CACHEGUARD)).isEqualTo(password.apply(Side.STOCK));
     }
 
     @Test
