@@ -79,6 +79,7 @@ const TAGS: Argument =
     Optional(&Named(c"TAGS", &Block(c"tags", &[Integer(c"count"), Repeated(&Text(c"tag"))])));
 const SOFT: Argument = Optional(&Named(c"SOFT", &DURATION));
 const LAG: Argument = Optional(&Named(c"LAG", &Text(c"lag-duration")));
+const KEEP: Argument = Optional(&Flag(c"KEEP"));
 const TTL_OR_PERSIST: Argument = OneOf(c"ttl", &[EX, PX, Flag(c"PERSIST")]);
 
 const CACHE: &[Command] = &[
@@ -234,14 +235,14 @@ const CACHE: &[Command] = &[
         entry_point!(change::changing),
         WRITES,
         c"Invalidates a key before a commit, and again later unless CACHE.CHANGED follows.",
-        &[Key(c"key", Delete), Text(c"change-duration"), SOFT],
+        &[Key(c"key", Delete), Text(c"change-duration"), SOFT, KEEP],
     ),
     command(
         (c"cache.changed", -3),
         entry_point!(change::changed),
         WRITES,
         c"Invalidates a key after a commit or a rollback, and closes its change.",
-        &[Key(c"key", Delete), Text(c"token"), LAG],
+        &[Key(c"key", Delete), Text(c"token"), LAG, KEEP],
     ),
     command(
         (c"cache.gate", 3),

@@ -81,6 +81,8 @@ const MISTAKES: &[(&str, &str)] = &[
     ("CACHE.SETNULL leased TOKEN 0123456789abcdef0123456789abcdef", "TOKEN is malformed"),
     ("CACHE.CHANGING value 0", "must be above 0"),
     ("CACHE.CHANGING value 61m", "limit of 1h"),
+    ("CACHE.CHANGING value 1s KEEP SOFT 1s", "KEEP"),
+    ("CACHE.CHANGED value 0123456789abcdef0123456789abcdef0123456789abcdef KEEP", "opened with KEEP"),
     ("CACHE.CHANGED leased T", "the token that CACHE.CHANGING gave"),
     ("CACHE.GATE gate seven", "item"),
     ("CACHE.BF.BUILD new BITMAP CAPACITY 5", "BITMAP and CAPACITY"),

@@ -3,17 +3,17 @@
 use crate::harness::{Client, Server};
 use crate::suspects::{CONFIG, SUSPECT, WHOLE, stamp};
 
-fn open(client: &mut Client, terms: &str) -> String {
+pub fn open(client: &mut Client, terms: &str) -> String {
     client.must(&format!("CACHE.CHANGING k {terms}")).text()
 }
 
 /// The fresh time that it got.
-fn fill(client: &mut Client, value: &str) -> i64 {
+pub fn fill(client: &mut Client, value: &str) -> i64 {
     let token = client.lease("k");
     client.run(&format!("CACHE.SETJ k {value} PERSIST TOKEN {token}")).int()
 }
 
-fn seen(client: &mut Client) -> String {
+pub fn seen(client: &mut Client) -> String {
     client.run("CACHE.GET k").read().summary()
 }
 

@@ -16,6 +16,7 @@ mod gates;
 mod harness;
 mod hedges;
 mod history;
+mod kept_changes;
 mod lags;
 mod latency;
 mod leases;

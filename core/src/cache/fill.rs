@@ -38,9 +38,10 @@ impl Condition {
     }
 
     /// Whether a write-through's value is sure to be the latest row. Another change that was open meanwhile either still
-    /// is, or has invalidated the key by ending.
+    /// is, or has invalidated the key by ending. One with `KEEP` isn't in the key, and will invalidate it later.
     pub fn admits_write_through(change: ChangeToken, caps: &Caps, invalidated_since: Answer) -> bool {
-        invalidated_since == Answer::No && matches!(caps.changes[..], [only] if only.id == change.id)
+        let own = (!change.is_kept()).then_some(change.id);
+        invalidated_since == Answer::No && caps.changes.iter().map(|open| open.id).eq(own)
     }
 
     /// `load` is the key's record of its leases, if it has one.

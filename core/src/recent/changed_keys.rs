@@ -16,6 +16,7 @@ const MOST: usize = 28_000;
 #[derive(Clone, Copy)]
 struct Changed {
     db: i32,
+    id: u64,
     opened: Tick,
     /// A hash of what a write with a condition stored, after the change had left the key.
     filled: Option<u64>,
@@ -35,12 +36,18 @@ impl ChangedKeys {
         self.0.iter().all(HashMap::is_empty)
     }
 
-    pub fn open(&mut self, key: u64, db: i32, now: Tick) {
+    /// `still_counts` says, by its id, whether what was filled during the last change is yet to be removed.
+    pub fn open(&mut self, key: u64, (db, id): (i32, u64), now: Tick, still_counts: impl Fn(u64) -> bool) {
+        let filled = self.find(key).filter(|last| still_counts(last.id)).and_then(|last| last.filled);
         if self.0[0].len() >= MOST {
             self.0.swap(0, 1);
             self.0[0].clear();
         }
-        self.0[0].insert(key, Changed { db, opened: now, filled: None });
+        self.0[0].insert(key, Changed { db, id, opened: now, filled });
+    }
+
+    fn find(&self, key: u64) -> Option<&Changed> {
+        self.0.iter().find_map(|half| half.get(&key))
     }
 
     pub fn forget(&mut self, databases: [i32; 2]) {
@@ -55,8 +62,11 @@ impl ChangedKeys {
 
     /// When its last change was opened, unless that is forgotten or a fill has stored this value since.
     pub fn opened_unless_filled(&self, key: u64, value: Option<&[u8]>) -> Option<Tick> {
-        let changed = self.0.iter().find_map(|half| half.get(&key))?;
-        changed.filled.is_none_or(|filled| filled != digest(value)).then_some(changed.opened)
+        self.find(key).filter(|_| !self.is_filled(key, value)).map(|changed| changed.opened)
+    }
+
+    pub fn is_filled(&self, key: u64, value: Option<&[u8]>) -> bool {
+        self.find(key).and_then(|changed| changed.filled).is_some_and(|filled| filled == digest(value))
     }
 
     pub fn bytes(&self) -> usize {

@@ -8,6 +8,7 @@
 mod changed_keys;
 pub mod clock;
 mod glob;
+pub mod kept_changes;
 pub mod patterns;
 mod point;
 pub mod stamp;
@@ -25,10 +26,11 @@ use crate::monitoring::footprint;
 use crate::time::{Millis, Time};
 use changed_keys::ChangedKeys;
 use clock::{Clock, Reading, Tick};
+use kept_changes::KeptChanges;
 use patterns::Patterns;
 use point::Point;
 pub use point::{Answer, Since};
-use stamp::Stamp;
+use stamp::{ChangeToken, Stamp};
 use table::Table;
 use tenure::Tenure;
 
@@ -67,6 +69,7 @@ pub struct Recent {
     emptied: BTreeMap<Option<i32>, Point>,
     tenure: Tenure,
     changed_keys: ChangedKeys,
+    pub kept_changes: KeptChanges,
     /// When the node last loaded its keys or changed its role. The records before this were a replica's, if anyone's.
     start: Point,
     /// Invalidations before this may be missing.
@@ -87,6 +90,7 @@ impl Recent {
             emptied: BTreeMap::new(),
             tenure: Tenure::default(),
             changed_keys: ChangedKeys::default(),
+            kept_changes: KeptChanges::default(),
             start: Point::LONG_AGO,
             last_gap: Point::LONG_AGO,
             latest: Point::LONG_AGO,
@@ -111,6 +115,7 @@ impl Recent {
     pub fn start_afresh(&mut self, now: Now) {
         self.note_gap(now);
         self.start = self.last_gap;
+        self.kept_changes = KeptChanges::default();
     }
 
     pub fn note_gap(&mut self, now: Now) {
@@ -213,9 +218,16 @@ impl Recent {
         tags.iter().map(|tag| of_name(Subject::Tag, tag, since)).chain(answers).fold(Answer::No, Answer::max)
     }
 
-    /// `CACHE.CHANGING` has just invalidated the key.
-    pub fn note_change(&mut self, db: i32, key: &[u8]) {
-        self.changed_keys.open(self.hash(Subject::Key, db, key), db, self.latest.tick);
+    /// `CACHE.CHANGING` has just given this token.
+    pub fn note_change(&mut self, db: i32, key: &[u8], token: ChangeToken) {
+        let hash = self.hash(Subject::Key, db, key);
+        let still_counts = |last| token.is_kept() && self.kept_changes.has(last);
+        self.changed_keys.open(hash, (db, token.id), self.latest.tick, still_counts);
+    }
+
+    /// Whether a write with a condition is known to have stored this since the key's change was opened.
+    pub fn is_filled(&self, db: i32, key: &[u8], value: Option<&[u8]>) -> bool {
+        self.changed_keys.is_filled(self.hash(Subject::Key, db, key), value)
     }
 
     /// `CACHE.SETJ` or `CACHE.SETNULL` has stored this. It `may_be_old` if it had a condition, and no open change ends it.
@@ -239,6 +251,7 @@ impl Recent {
             + self.patterns.bytes()
             + self.tenure.bytes()
             + self.changed_keys.bytes()
+            + self.kept_changes.bytes()
             + footprint::of_tree::<(Option<i32>, Point)>(self.emptied.len())
     }
 }

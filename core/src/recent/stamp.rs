@@ -56,6 +56,17 @@ pub struct ChangeToken {
 }
 
 impl ChangeToken {
+    /// These bits of the id are 0 only for a change with `KEEP`, so that any node can tell.
+    const NOT_KEPT: u64 = 0xffff;
+
+    pub fn new_id(random: u64, is_kept: bool) -> u64 {
+        if is_kept { random & !Self::NOT_KEPT } else { random | 1 }
+    }
+
+    pub fn is_kept(self) -> bool {
+        self.id & Self::NOT_KEPT == 0
+    }
+
     /// The stamp is mixed into the id, so that a token with any damage is that of no change.
     pub fn to_text(self) -> [u8; 48] {
         let Stamp { tick, signature } = self.opened;

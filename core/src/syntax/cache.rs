@@ -230,20 +230,34 @@ pub fn invalidate(words: &[impl AsRef<[u8]>]) -> Result<(Millis, Millis)> {
     Ok((soft(&stale)?, lag(&length)?))
 }
 
-/// How long the change stays open, and its `SOFT`.
-pub fn changing(length: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(Millis, Millis)> {
-    const NAME: &str = "the change's duration";
-    let length = within_longest_lag(NAME, values::positive_duration(NAME, length)?)?;
-    let [stale] = scan(words, [("SOFT", 1)])?;
-    Ok((length, soft(&stale)?))
+/// What `CACHE.CHANGING` or `CACHE.CHANGED` does to its key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChangeEffect {
+    /// With its `SOFT` or its `LAG`, or zero.
+    Invalidate(Millis),
+    Keep,
 }
 
-/// With its `LAG`, or zero.
-pub fn changed(token: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(ChangeToken, Millis)> {
+/// With how long the change stays open.
+pub fn changing(length: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(Millis, ChangeEffect)> {
+    const NAME: &str = "the change's duration";
+    let length = within_longest_lag(NAME, values::positive_duration(NAME, length)?)?;
+    match scan(words, [("SOFT", 1), ("KEEP", 0)])? {
+        [stale, keep] if !keep.is_set() => Ok((length, ChangeEffect::Invalidate(soft(&stale)?))),
+        [stale, _] if stale.is_set() => Err(conflict("SOFT", "KEEP")),
+        _ => Ok((length, ChangeEffect::Keep)),
+    }
+}
+
+pub fn changed(token: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(ChangeToken, ChangeEffect)> {
     let token = ChangeToken::from_text(token)
         .ok_or_else(|| invalid!("token is malformed; send the token that CACHE.CHANGING gave, unchanged"))?;
-    let [length] = scan(words, [("LAG", 1)])?;
-    Ok((token, lag(&length)?))
+    match scan(words, [("LAG", 1), ("KEEP", 0)])? {
+        [length, keep] if !keep.is_set() => Ok((token, ChangeEffect::Invalidate(lag(&length)?))),
+        [length, _] if length.is_set() => Err(conflict("LAG", "KEEP")),
+        _ if token.is_kept() => Ok((token, ChangeEffect::Keep)),
+        _ => Err(invalid!("KEEP needs a change that was opened with KEEP")),
+    }
 }
 
 pub fn pattern(text: &[u8]) -> Result<&[u8]> {

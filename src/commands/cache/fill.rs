@@ -15,7 +15,7 @@ use cacheguard_core::tags::history::Outdating;
 use cacheguard_core::tags::label::Label;
 use cacheguard_core::time::{Millis, Time};
 
-use super::{READERS, change, grant_log, invalidate, jittered, relay};
+use super::{READERS, change, grant_log, invalidate, jittered, kept_change, relay};
 use crate::commands::state::STATE;
 use crate::commands::{loads, recent};
 use crate::host::cache_key::CacheKey;
@@ -82,7 +82,8 @@ impl Writing<'_> {
         let mut caps = if condition.keeps_caps() { key.caps(now) } else { Caps::default() };
         let invalidated = recent::ask(ctx, name.bytes(), tags, *condition, now);
         if let Condition::Closing(change) = *condition {
-            if !Condition::admits_write_through(change, &caps, invalidated) {
+            let is_open = !change.is_kept() || kept_change::forget(ctx, name, change);
+            if !(is_open && Condition::admits_write_through(change, &caps, invalidated)) {
                 return change::close(ctx, name, key, (change.id, Millis::ZERO), now).map(|_| None);
             }
             caps.close(change.id);

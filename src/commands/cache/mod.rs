@@ -9,6 +9,7 @@ mod guards;
 pub mod inspect;
 pub mod invalidate;
 mod jittered;
+pub mod kept_change;
 pub mod lease;
 pub mod read;
 mod read_reply;
