@@ -120,6 +120,7 @@
         <module>tests/support</module>
         <module>tests/client</module>
         <module>tests/starter</module>
+        <module>tests/older-boot</module>
         <module>../../examples/spring-shop</module>
       </modules>
     </profile>

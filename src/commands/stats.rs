@@ -66,9 +66,10 @@ fn server_figures(server: &InServer) -> Figures {
         + repeats::bytes(server)
         + gates::bytes(server)
         + RECENT.with(server, |recent| recent.bytes());
+    let kept = ("kept_changes", RECENT.with(server, |recent| recent.kept_changes.count()));
     TAGS.with(server, |tags| {
         let memory = ("memory_bytes", bytes + tags.bytes() + entry_names::bytes(server));
-        let gauges = [memory].into_iter().chain(tags.registry.gauges());
+        let gauges = [memory, kept].into_iter().chain(tags.registry.gauges());
         figures.extend(gauges.map(|(name, count)| (name, Some(Figure::Count(count as u64)))));
     });
     figures

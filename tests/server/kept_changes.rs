@@ -10,6 +10,7 @@ fn it_touches_nothing_until_it_is_closed_and_can_be_taken_back() {
     let mut client = server.client();
     let (before, change) = (stamp(&mut client, "k"), open(&mut client, "9m keep"));
     client.expect("DBSIZE", "0");
+    client.wait_for_stat("kept_changes", 1);
     client.expect(&format!("CACHE.SETJ k code PERSIST SINCE {before}"), WHOLE);
     client.expect(&format!("CACHE.CHANGED other {change} KEEP"), "0");
     for was_open in ["1", "0"] {

@@ -32,10 +32,11 @@ const COUNTERS: [(&str, &str); 13] = [
     ("tag_invalidations", "Invalidations of a tag"),
 ];
 
-const GAUGES: [(&str, &str); 8] = [
+const GAUGES: [(&str, &str); 9] = [
     ("waiters", "Readers that wait for a value or a permit"),
     ("lock_waiters", "Callers that wait for a lock"),
     ("loads_in_flight", "Loads with a live lease"),
+    ("kept_changes", "Open changes that have left their keys as they were"),
     ("concurrent_limit", "The permits that this node has for the prefix"),
     ("memory_bytes", "Memory that the module holds outside keys"),
     ("tags", "Distinct tags"),

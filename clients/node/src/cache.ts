@@ -134,9 +134,10 @@ export class Cache<V = string> {
   async invalidatePrefix(prefix: string, options: InvalidateOptions = {}): Promise<Delivery> {
     if (!checkKey(prefix))
       throw new RangeError("the prefix is empty, which would remove every key");
-    return this.#invalidate(options, (client, how) =>
-      invalidateBroadly(client, prefixLetter(prefix, how)),
-    );
+    return this.#invalidate(options, (client, how) => {
+      currentScope()?.forgetMisses(client.place + prefix);
+      return invalidateBroadly(client, prefixLetter(prefix, how));
+    });
   }
 
   async #invalidate(

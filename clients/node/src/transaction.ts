@@ -19,9 +19,10 @@ export async function transaction<T>(
   const unit = outer ?? new UnitOfWork(false);
   unit.mayWrite ||= !readOnly;
   unit.openBlocks++;
+  const savepoint = unit.writes;
   async function leave(commits: boolean): Promise<void> {
     if (--unit.openBlocks === 0 || !outer) await unit.end(commits);
-    else if (!commits) unit.rolledBack();
+    else if (!commits) unit.rolledBack(savepoint);
   }
   let result: T;
   try {

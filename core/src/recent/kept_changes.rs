@@ -67,6 +67,10 @@ impl KeptChanges {
         self.remove(id)
     }
 
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

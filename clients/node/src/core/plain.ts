@@ -77,11 +77,11 @@ export function noteWrite(client: Client, key: string, isConditional = false): v
 /** Whether the key had a value. It is never sent again, since it could remove another's lock. */
 export async function remove(client: Client, key: string): Promise<boolean> {
   const [scope, unit, place] = [currentScope(), currentUnit(), client.place + key];
+  if (unit?.hasChanged(client, key) || !scope?.written.has(place))
+    await unit?.change(client, key, undefined, true);
   const count = await client.router.send(["DEL", key], { once: true }).finally(() => {
     client.forget(key);
   });
-  if (unit?.hasChanged(client, key) || !scope?.written.has(place))
-    await unit?.change(client, key, undefined, true);
   scope?.noteDelete(place);
   return count === 1;
 }

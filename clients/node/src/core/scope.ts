@@ -39,8 +39,12 @@ export class RequestScope {
   }
 
   noteDelete(place: string): void {
-    this.forgetMiss(place, false);
     this.noteInvalidation(place);
+    this.expectPlainSet(place);
+  }
+
+  expectPlainSet(place: string): void {
+    this.forgetMiss(place, false);
     if (this.stamps.size < MOST_KEYS) this.stamps.set(place, null);
   }
 
@@ -53,7 +57,14 @@ export class RequestScope {
     return this.#invalidated.get(place) ?? this.#started;
   }
 
+  /** Its own invalidation would make the next `set` suspect. */
+  forgetMisses(prefix: string): void {
+    for (const [place, stamp] of this.stamps)
+      if (stamp && place.startsWith(prefix)) this.forgetMiss(place, false);
+  }
+
   noteInvalidation(place: string): void {
+    if (this.stamps.get(place)) this.forgetMiss(place, false);
     if (this.#invalidated.size >= MOST_KEYS) return;
     this.#invalidated.set(place, performance.now() + ROUND_TRIP_MS);
   }

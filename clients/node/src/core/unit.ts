@@ -26,6 +26,10 @@ interface Change {
   /** The invalidations that end it, unless `write` is stored. */
   invalidations: Map<string, Letter>;
   write?: Words;
+  /** How many writes the unit had made with that one. */
+  writeNumber?: number;
+  /** The unit's own delete has come since, so the server would refuse a write-through. */
+  isSpoiled?: boolean;
 }
 
 export class UnitOfWork {
@@ -60,9 +64,9 @@ export class UnitOfWork {
   }
 
   /** To a savepoint, or all the way. Its invalidations stand. */
-  rolledBack(): void {
+  rolledBack(writesBefore: number): void {
     this.doubts++;
-    this.#forgetRows();
+    this.#forgetRows(writesBefore);
   }
 
   /** Whether a hit is right for it, whatever the key. */
@@ -103,16 +107,13 @@ export class UnitOfWork {
     this.#rows.set(client.place + key, [row, performance.now() + Math.min(ttlMs, REUSE_MS)]);
   }
 
-  /** A plain write ends a plain delete's change, and the value may be a lock or a code. */
   noteOverwrite(client: Client, key: string): void {
     this.#rows.delete(client.place + key);
-    const change = this.#changes.get(client.place + key);
-    if (change?.invalidations.size === 0) change.token = undefined;
   }
 
   /**
    * Opens a change, so that the key heals even if this process dies. `put` is for the commit.
-   * A framework's plain delete has no options, since it isn't sent again at the end.
+   * A framework's plain delete has no options. It follows, and its key may be a lock or a list.
    */
   async change(
     client: Client,
@@ -128,10 +129,19 @@ export class UnitOfWork {
     if (options)
       change.invalidations.set(options.join(), keyLetter("CACHE.INVALIDATE", key, ...options));
     change.write = put?.write;
+    change.writeNumber = this.writes;
     if (put) this.#puts.set(place, put.row);
     else this.#puts.delete(place);
     const soft = options?.[0] === "SOFT" ? options.slice(0, 2) : [];
-    change.token ??= client.router.send(["CACHE.CHANGING", key, CHANGE_MS, ...soft]).then(String);
+    const changing = ["CACHE.CHANGING", key, CHANGE_MS, ...(options ? soft : ["KEEP"])];
+    const open = () => client.router.send(changing).then(String);
+    if (options) currentScope()?.expectPlainSet(place);
+    if (options && change.isSpoiled)
+      change.token = change.token
+        ?.then((token) => client.declare([keyLetter("CACHE.CHANGED", key, token)]))
+        .then(open);
+    change.isSpoiled = !options;
+    change.token ??= open();
     try {
       await change.token;
       return "sent";
@@ -148,7 +158,8 @@ export class UnitOfWork {
 
   repeatAtEnd(client: Client, letter: Letter): void {
     this.noteWrite();
-    this.#forgetRows();
+    this.#forgetRows(0);
+    for (const change of this.#changes.values()) change.isSpoiled = true;
     this.#broad.push([client, letter]);
   }
 
@@ -156,7 +167,7 @@ export class UnitOfWork {
   async end(commits: boolean): Promise<void> {
     // Work that it started may still be in a transaction of its own, and end it once more.
     this.hasEnded = this.openBlocks === 0;
-    if (!(commits && this.hasEnded)) this.rolledBack();
+    if (!(commits && this.hasEnded)) this.rolledBack(0);
     const held = this.#held.splice(0).reverse();
     const closed = [...this.#changes.values()].map(close);
     await Promise.allSettled(closed);
@@ -169,10 +180,13 @@ export class UnitOfWork {
     await Promise.all([...closed, ...repeated]);
   }
 
-  #forgetRows(): void {
-    this.#puts.clear();
+  #forgetRows(writesBefore: number): void {
     this.#rows.clear();
-    for (const change of this.#changes.values()) change.write = undefined;
+    for (const [place, change] of this.#changes) {
+      if ((change.writeNumber ?? 0) <= writesBefore) continue;
+      change.write = undefined;
+      this.#puts.delete(place);
+    }
   }
 }
 

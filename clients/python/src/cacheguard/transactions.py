@@ -21,6 +21,7 @@ class Transaction:
         self._unit = self._outer or UnitOfWork(self._read_only)
         self._unit.may_write |= not self._read_only
         self._unit.open_blocks += 1
+        self._savepoint = self._unit.writes
         UNIT.set(self._unit)
         return self
 
@@ -39,7 +40,7 @@ class Transaction:
         if self._outer is None or not self._unit.open_blocks:
             await self._unit.end(io, commits)
         elif not commits:
-            self._unit.rolled_back()
+            self._unit.rolled_back(self._savepoint)
 
 
 def transaction(*, read_only: bool = False) -> Transaction:

@@ -88,12 +88,12 @@ def note_write(client: Client, key: str, is_conditional: bool = False) -> None:
 async def delete(io: Runtime, client: Client, key: str) -> bool:
     """Whether the key had a value. It is never sent again, since it could remove another's lock."""
     scope, unit, place = current_scope(), current_unit(), (client.place, key)
+    if unit and (unit.has_changed(client, key) or not (scope and place in scope.written)):
+        await unit.change(io, client, [key], None, needs_redis=True)
     try:
         was_there = await client.router.send(io, (b"DEL", key), once=True)
     finally:
         client.forget(key)
-    if unit and (unit.has_changed(client, key) or not (scope and place in scope.written)):
-        await unit.change(io, client, [key], None, needs_redis=True)
     if scope:
         scope.note_delete(place)
     return bool(was_there)

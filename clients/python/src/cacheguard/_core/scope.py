@@ -44,8 +44,11 @@ class RequestScope:
             lease[0].give_back([lease[1]])
 
     def note_delete(self, place: Place) -> None:
-        self.forget_miss(place, is_written=False)
         self.note_invalidation(place)
+        self.expect_plain_set(place)
+
+    def expect_plain_set(self, place: Place) -> None:
+        self.forget_miss(place, is_written=False)
         if len(self.stamps) < _MOST_KEYS:
             self.stamps[place] = None
 
@@ -57,7 +60,15 @@ class RequestScope:
     def reads_since(self, place: Place) -> float:
         return self._invalidated.get(place, self._started)
 
+    def forget_misses(self, prefix: str) -> None:
+        """Its own invalidation would make the next `set` suspect."""
+        for place, stamp in list(self.stamps.items()):
+            if stamp and place[1].startswith(prefix):
+                self.forget_miss(place, is_written=False)
+
     def note_invalidation(self, place: Place) -> None:
+        if self.stamps.get(place):
+            self.forget_miss(place, is_written=False)
         if len(self._invalidated) < _MOST_KEYS:
             self._invalidated[place] = time.monotonic() + _ROUND_TRIP_S
 

@@ -32,9 +32,13 @@ class _Change:
     client: Client
     token: bytes | None = None
     is_opening: bool = False
+    #: The unit's own delete has come since, so the server would refuse a write-through.
+    is_spoiled: bool = False
     #: The options of the invalidations that end it, unless `write` is stored.
     invalidations: set[tuple[Argument, ...]] = field(default_factory=set)
     write: Command | None = None
+    #: How many writes the unit had made with that one.
+    write_number: int = 0
 
 
 class UnitOfWork:
@@ -65,15 +69,17 @@ class UnitOfWork:
         self.note_write()
         self.doubts += 1
 
-    def rolled_back(self) -> None:
+    def rolled_back(self, writes_before: int) -> None:
         """To a savepoint, or all the way. Its invalidations stand."""
         self.doubts += 1
-        self._forget_rows()
+        self._forget_rows(writes_before)
 
-    def _forget_rows(self) -> None:
-        for place in self._puts:
-            self._changes[place].write = None
-        self._puts, self._rows = {}, {}
+    def _forget_rows(self, writes_before: int) -> None:
+        self._rows = {}
+        for place in list(self._puts):
+            if (change := self._changes[place]).write_number > writes_before:
+                change.write = None
+                del self._puts[place]
 
     @property
     def sees_the_cache(self) -> bool:
@@ -117,19 +123,30 @@ class UnitOfWork:
     ) -> Delivery:
         """Opens a change for each key, so that it heals even if this process dies.
 
-        A framework's plain delete has no options, since it isn't sent again at the end.
+        A framework's plain delete has no options. It follows, and its key may be a lock or a list.
         """
         self.note_write()
         unopened: dict[str, _Change] = {}
+        spoiled: list[Letter] = []
         for key in keys:
             self._puts.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
-            change.invalidations.update(() if options is None else [options])
             change.write = None
+            if options is not None:
+                change.invalidations.add(options)
+                if scope := current_scope():
+                    scope.expect_plain_set((client.place, key))
+                if change.is_spoiled and change.token:
+                    spoiled.append(KeyLetter(key, (b"CACHE.CHANGED", key, change.token)))
+                    change.token = None
+            change.is_spoiled = options is None
             if change.token is None and not change.is_opening:
                 unopened[key], change.is_opening = change, True
         soft = options[:2] if options and options[:1] == (b"SOFT",) else ()
-        commands = [(b"CACHE.CHANGING", key, _CHANGE_MS, *soft) for key in unopened]
+        terms = (b"KEEP",) if options is None else soft
+        commands = [(b"CACHE.CHANGING", key, _CHANGE_MS, *terms) for key in unopened]
+        if spoiled:
+            await client.declare(io, spoiled)
         replies = await client.router.send_all(io, commands)
         for (key, change), reply in zip(unopened.items(), replies, strict=True):
             client.forget(key)
@@ -142,20 +159,19 @@ class UnitOfWork:
         return Delivery.QUEUED if errors else Delivery.SENT
 
     def note_overwrite(self, client: Client, key: str) -> None:
-        """A plain write ends a plain delete's change, and the value may be a lock or a code."""
         self._rows.pop((client.place, key), None)
-        change = self._changes.get((client.place, key))
-        if change and not change.invalidations:
-            change.token = None
 
     def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
         """For a key that it is changing."""
-        self._changes[client.place, key].write = write
+        change = self._changes[client.place, key]
+        change.write, change.write_number = write, self.writes
         self._puts[client.place, key] = row
 
     def repeat_at_end(self, client: Client, letter: Letter) -> None:
         self.note_write()
-        self._forget_rows()
+        self._forget_rows(0)
+        for change in self._changes.values():
+            change.is_spoiled = True
         self._broad.append((client, letter))
 
     async def end(self, io: Runtime, commits: bool) -> None:
@@ -163,7 +179,7 @@ class UnitOfWork:
         # A task that it started may still be in a transaction of its own, and end it once more.
         self.has_ended = not self.open_blocks
         if not (commits and self.has_ended):
-            self.rolled_back()
+            self.rolled_back(0)
         held, self._held = self._held, []
         letters: dict[Client, list[Letter]] = {}
         for client, letter in self._broad:

@@ -76,6 +76,8 @@ async def invalidate_prefix(
 ) -> Delivery:
     if not prefix:
         raise ValueError("the prefix is empty, which would remove every key")
+    if scope := current_scope():
+        scope.forget_misses(prefix)
     return await _post_to_all(io, client, PrefixLetter(prefix, options))
 
 

@@ -28,7 +28,8 @@ class Catalog {
     }
 
     private String update(int id) {
-        return database.queryForObject("update item set version = version + 1 where id = ? returning version", String.class, id);
+        return database.queryForObject(
+                "update item set version = version + 1 where id = ? returning version", String.class, id);
     }
 
     @Cacheable("items")

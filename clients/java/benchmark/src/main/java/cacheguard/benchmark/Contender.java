@@ -63,8 +63,12 @@ record Contender(String name, UnaryOperator<String> read, Consumer<String> evict
     /** Stock first, then the same with the starter. They are only for hits. */
     static List<List<Contender>> pairs(int port, Database database) {
         return List.of(
-                pair("`@Cacheable` on Jedis", on -> spring(port, database, null, on, "spring.data.redis.client-type=jedis")::read),
-                pair("`@Cacheable` on Redisson", on -> spring(port, database, new RedissonConnectionFactory(redissonClient(port)), on)::read),
+                pair(
+                        "`@Cacheable` on Jedis",
+                        on -> spring(port, database, null, on, "spring.data.redis.client-type=jedis")::read),
+                pair(
+                        "`@Cacheable` on Redisson",
+                        on -> spring(port, database, new RedissonConnectionFactory(redissonClient(port)), on)::read),
                 pair("Redisson's manager", on -> spring(port, database, redisson(port), on)::read),
                 pair("`RedisTemplate`", on -> spring(port, database, null, on)::readByHand));
     }
@@ -92,7 +96,9 @@ record Contender(String name, UnaryOperator<String> read, Consumer<String> evict
         return application(port, settings)
                 .properties("spring.autoconfigure.exclude=" + DataSourceAutoConfiguration.class.getName())
                 .initializers((GenericApplicationContext context) -> {
-                    context.registerBean(SpringService.class, () -> new SpringService(database, context.getBean(StringRedisTemplate.class)));
+                    context.registerBean(
+                            SpringService.class,
+                            () -> new SpringService(database, context.getBean(StringRedisTemplate.class)));
                     if (own instanceof CacheManager manager) {
                         context.registerBean(CacheManager.class, () -> manager);
                     } else if (own instanceof RedisConnectionFactory factory) {

@@ -116,7 +116,9 @@ final class Hits {
         all.add(Contender.inMemory(server.port, database));
         List<Work> works = new ArrayList<>();
         all.forEach(it -> works.add(through(it, Contender.STOCK, row)));
-        Contender.pairs(server.port, database).forEach(pair -> pair.forEach(it -> works.add(through(it, pair.get(0).name(), row))));
+        Contender.pairs(server.port, database)
+                .forEach(pair ->
+                        pair.forEach(it -> works.add(through(it, pair.get(0).name(), row))));
         works.addAll(withoutSpring(server, row));
         IntStream.range(0, WARM_UP_ROUNDS).forEach(round -> works.forEach(Hits::microsOfACall));
         long queries = database.queries();

@@ -39,14 +39,22 @@ final class Mixed {
     private final AtomicLong queries = new AtomicLong();
     private final Map<Boolean, List<Instance>> sides = new HashMap<>();
 
-    private record Instance(ConfigurableApplicationContext context, Catalog catalog, TransactionTemplate transaction, AsyncTaskExecutor threads) {}
+    private record Instance(
+            ConfigurableApplicationContext context,
+            Catalog catalog,
+            TransactionTemplate transaction,
+            AsyncTaskExecutor threads) {}
 
     private record Round(long failed, long oldRows, long queries, double[] ms) {}
 
     private Mixed(RedisServer cache, DatabaseServer database) {
         this.cache = cache;
         for (boolean isGuarded : List.of(false, true)) {
-            sides.put(isGuarded, Stream.generate(() -> start(database, isGuarded)).limit(INSTANCES).toList());
+            sides.put(
+                    isGuarded,
+                    Stream.generate(() -> start(database, isGuarded))
+                            .limit(INSTANCES)
+                            .toList());
         }
         jdbc().execute("create table item as select generate_series(0, " + (ROWS - 1) + ") id, 0 as version");
     }
@@ -62,9 +70,15 @@ final class Mixed {
                         "spring.datasource.hikari.maximum-pool-size=" + CONNECTIONS,
                         "spring.task.execution.pool.core-size=" + THREADS)
                 .initializers((GenericApplicationContext beans) -> beans.registerBean(
-                        Catalog.class, () -> new Catalog(beans.getBean(JdbcTemplate.class), beans.getBean(StringRedisTemplate.class), queries)))
+                        Catalog.class,
+                        () -> new Catalog(
+                                beans.getBean(JdbcTemplate.class), beans.getBean(StringRedisTemplate.class), queries)))
                 .run();
-        return new Instance(context, context.getBean(Catalog.class), context.getBean(TransactionTemplate.class), context.getBean(AsyncTaskExecutor.class));
+        return new Instance(
+                context,
+                context.getBean(Catalog.class),
+                context.getBean(TransactionTemplate.class),
+                context.getBean(AsyncTaskExecutor.class));
     }
 
     private static Runnable callOf(Instance instance, boolean isByHand, Random chance) {
@@ -74,7 +88,9 @@ final class Mixed {
         Runnable read = isByHand ? () -> catalog.readByHand(id) : () -> catalog.read(id);
         Runnable write = isByHand ? () -> catalog.writeByHand(id) : () -> catalog.write(id);
         Runnable call = chance.nextDouble() < WRITES ? write : read;
-        return chance.nextDouble() < IN_A_TRANSACTION ? () -> instance.transaction.executeWithoutResult(status -> call.run()) : call;
+        return chance.nextDouble() < IN_A_TRANSACTION
+                ? () -> instance.transaction.executeWithoutResult(status -> call.run())
+                : call;
     }
 
     /** From a cold cache. A call's time counts from when it was due. */
@@ -89,19 +105,23 @@ final class Mixed {
             long dueNanos = startNanos + number * (1_000_000_000L / CALLS_A_SECOND);
             LockSupport.parkNanos(dueNanos - System.nanoTime());
             Runnable call = callOf(instance, isByHand, chance);
-            calls.add(instance.threads.submitCompletable(() -> {
+            calls.add(instance.threads
+                    .submitCompletable(() -> {
                         call.run();
                         return (System.nanoTime() - dueNanos) / 1e6;
                     })
                     .exceptionally(error -> Double.POSITIVE_INFINITY));
         }
-        double[] ms = calls.stream().mapToDouble(CompletableFuture::join).sorted().toArray();
+        double[] ms =
+                calls.stream().mapToDouble(CompletableFuture::join).sorted().toArray();
         long made = queries.get();
         // At rest, once a suspect row's short life is over.
         Waits.work(200);
         Catalog catalog = instances.get(0).catalog;
         List<String> rows = jdbc().queryForList("select version from item order by id", String.class);
-        long old = IntStream.range(0, ROWS).filter(id -> !rows.get(id).equals(isByHand ? catalog.readByHand(id) : catalog.read(id))).count();
+        long old = IntStream.range(0, ROWS)
+                .filter(id -> !rows.get(id).equals(isByHand ? catalog.readByHand(id) : catalog.read(id)))
+                .count();
         return new Round(Arrays.stream(ms).filter(Double::isInfinite).count(), old, made, ms);
     }
 
@@ -117,7 +137,10 @@ final class Mixed {
         }
         for (boolean isGuarded : List.of(false, true)) {
             List<Round> own = rounds.get(isGuarded);
-            double[] ms = own.stream().flatMapToDouble(it -> Arrays.stream(it.ms)).sorted().toArray();
+            double[] ms = own.stream()
+                    .flatMapToDouble(it -> Arrays.stream(it.ms))
+                    .sorted()
+                    .toArray();
             System.out.printf(
                     "| %s, %s | %d | %d | %d | %.1f | %.1f |%n",
                     isByHand ? "By hand" : "Annotations",
@@ -133,7 +156,8 @@ final class Mixed {
     static void print(RedisServer cache) throws IOException {
         try (DatabaseServer database = new DatabaseServer(DatabaseServer.Kind.POSTGRESQL)) {
             Mixed mixed = new Mixed(cache, database);
-            System.out.println("\n| Service | Failed | Old rows at rest | Queries | p50 ms | p99 ms |\n| --- | ---: | ---: | ---: | ---: | ---: |");
+            System.out.println(
+                    "\n| Service | Failed | Old rows at rest | Queries | p50 ms | p99 ms |\n| --- | ---: | ---: | ---: | ---: | ---: |");
             mixed.compare(false);
             mixed.compare(true);
             mixed.sides.values().forEach(side -> side.forEach(instance -> instance.context.close()));

@@ -17,7 +17,9 @@ class Boot3Health {
     HealthIndicator cacheguardHealthIndicator(Installer installer) {
         return () -> {
             Map<String, Object> details = Report.healthOf(installer.protections.servers);
-            return (details.containsKey("error") ? Health.unknown() : Health.up()).withDetails(details).build();
+            return (details.containsKey("error") ? Health.unknown() : Health.up())
+                    .withDetails(details)
+                    .build();
         };
     }
 }

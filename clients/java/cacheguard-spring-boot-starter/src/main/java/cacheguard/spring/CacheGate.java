@@ -66,6 +66,8 @@ public final class CacheGate {
 
     /** Outside the cache's own prefix, so that clearing the cache leaves it. */
     GateKeeper start(Client client, String prefix) {
-        return gates.computeIfAbsent(List.of(client, prefix), it -> new GateKeeper(client, "cacheguard:gate:" + prefix, expectedIds, lister));
+        return gates.computeIfAbsent(
+                List.of(client, prefix),
+                it -> new GateKeeper(client, "cacheguard:gate:" + prefix, expectedIds, lister));
     }
 }

@@ -5,6 +5,7 @@ import cacheguard.CacheguardBuilder;
 import cacheguard.spring.internal.cache.Protections;
 import cacheguard.spring.internal.cache.ResultAdvisor;
 import cacheguard.spring.internal.work.RequestFilter;
+import cacheguard.spring.internal.work.Tasks;
 import io.lettuce.core.RedisClient;
 import io.micrometer.core.instrument.MeterRegistry;
 import java.util.Optional;
@@ -35,16 +36,20 @@ import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactor
             "org.springframework.boot.autoconfigure.transaction.TransactionAutoConfiguration",
             "org.springframework.boot.transaction.autoconfigure.TransactionAutoConfiguration"
         })
-@ConditionalOnClass(name = {CacheguardAutoConfiguration.SINCE_BOOT_3_2, "org.springframework.transaction.TransactionExecutionListener"})
+@ConditionalOnClass(name = CacheguardAutoConfiguration.SINCE_BOOT_3_2)
 @EnableConfigurationProperties(CacheguardProperties.class)
 public class CacheguardAutoConfiguration {
-    static final String SINCE_BOOT_3_2 = "org.springframework.scheduling.concurrent.SimpleAsyncTaskScheduler";
+    static final String SINCE_BOOT_3_2 = "org.springframework.transaction.TransactionExecutionListener";
 
     // These exist even when it is turned off, so that the code that uses them still starts.
 
     @Bean
-    TagEvictions cacheguardTagEvictions(ObjectProvider<CacheManager> managers, ObjectProvider<Installer> installer, CacheguardProperties properties) {
-        Protections protections = installer.stream().map(it -> it.protections).findFirst().orElse(null);
+    TagEvictions cacheguardTagEvictions(
+            ObjectProvider<CacheManager> managers,
+            ObjectProvider<Installer> installer,
+            CacheguardProperties properties) {
+        Protections protections =
+                installer.stream().map(it -> it.protections).findFirst().orElse(null);
         return new TagEvictions(managers::stream, protections, properties);
     }
 
@@ -71,6 +76,11 @@ public class CacheguardAutoConfiguration {
         @Bean
         static Installer cacheguardInstaller(ConfigurableListableBeanFactory beans, Environment environment) {
             return new Installer(beans, environment);
+        }
+
+        @Bean
+        static Tasks cacheguardTasks() {
+            return new Tasks();
         }
 
         @Bean

@@ -4,7 +4,7 @@ import cacheguard.spring.internal.cache.ProtectingInterceptor;
 import cacheguard.spring.internal.cache.Protections;
 import cacheguard.spring.internal.cache.TransactionsWithin;
 import cacheguard.spring.internal.redis.Servers;
-import cacheguard.spring.internal.work.Requests;
+import cacheguard.spring.internal.work.Tasks;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Objects;
@@ -17,12 +17,17 @@ import org.springframework.cache.CacheManager;
 import org.springframework.cache.interceptor.CacheInterceptor;
 import org.springframework.core.PriorityOrdered;
 import org.springframework.core.env.Environment;
+import org.springframework.scheduling.annotation.ScheduledAnnotationBeanPostProcessor;
 import org.springframework.transaction.ConfigurableTransactionManager;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionExecutionListener;
 
 /** Puts cacheguard around and under the application's own beans, all of whose code still runs. */
-final class Installer implements SmartInstantiationAwareBeanPostProcessor, SmartInitializingSingleton, PriorityOrdered, AutoCloseable {
+final class Installer
+        implements SmartInstantiationAwareBeanPostProcessor,
+                SmartInitializingSingleton,
+                PriorityOrdered,
+                AutoCloseable {
     final Protections protections;
     final Report report;
 
@@ -51,15 +56,10 @@ final class Installer implements SmartInstantiationAwareBeanPostProcessor, Smart
     }
 
     @Override
-    public Object postProcessBeforeInitialization(Object bean, String name) {
-        Requests.followTasksOf(bean);
-        return bean;
-    }
-
-    @Override
     public Object postProcessAfterInitialization(Object bean, String name) {
         if (bean instanceof ConfigurableTransactionManager transactions && bean instanceof PlatformTransactionManager) {
-            List<TransactionExecutionListener> listeners = new ArrayList<>(transactions.getTransactionExecutionListeners());
+            List<TransactionExecutionListener> listeners =
+                    new ArrayList<>(transactions.getTransactionExecutionListeners());
             listeners.add(new TransactionsWithin());
             transactions.setTransactionExecutionListeners(listeners);
         }
@@ -78,6 +78,9 @@ final class Installer implements SmartInstantiationAwareBeanPostProcessor, Smart
     @Override
     public void afterSingletonsInstantiated() {
         settings.check();
+        beans.getBeansOfType(ScheduledAnnotationBeanPostProcessor.class, false, false)
+                .values()
+                .forEach(Tasks::follow);
         beans.getBeanProvider(CacheGate.class).forEach(CacheGate::startNow);
         protections.startKnown();
         settings.bindMetrics();

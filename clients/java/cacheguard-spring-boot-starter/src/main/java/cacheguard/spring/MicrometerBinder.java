@@ -33,7 +33,10 @@ final class MicrometerBinder implements Settings.MetricsBinder {
         Tags tags = Tags.of("cache.manager", manager, "name", cacheName);
         bound.add(cache);
         registries.ifUnique(registry -> {
-            Stream.of(registry.find("cache.gets").tag("result", "hit"), registry.find("cache.gets").tag("result", "miss"), registry.find("cache.puts"))
+            Stream.of(
+                            registry.find("cache.gets").tag("result", "hit"),
+                            registry.find("cache.gets").tag("result", "miss"),
+                            registry.find("cache.puts"))
                     .flatMap(search -> search.tags(tags).meters().stream())
                     .forEach(registry::remove);
             new CacheguardMetrics(cache, cacheName, tags).bindTo(registry);

@@ -12,6 +12,9 @@ import org.springframework.boot.autoconfigure.condition.ConditionalOnProperty;
 @ConditionalOnProperty(name = "cacheguard.enabled", matchIfMissing = true)
 public class OlderBootAutoConfiguration {
     OlderBootAutoConfiguration() {
-        System.getLogger("cacheguard").log(System.Logger.Level.WARNING, "cacheguard protects nothing, since it needs Spring Boot 3.2 or later");
+        System.getLogger("cacheguard")
+                .log(
+                        System.Logger.Level.WARNING,
+                        "cacheguard protects nothing, since it needs Spring Boot 3.2 or later, with spring-tx");
     }
 }

@@ -40,13 +40,16 @@ final class Report {
     List<Finding> findings() {
         Map<String, Set<String>> declared = new HashMap<>();
         String usual = usualManager();
-        operations().forEach(operation -> declared.computeIfAbsent(
-                        StringUtils.hasText(operation.getCacheManager()) ? operation.getCacheManager() : usual, it -> new HashSet<>())
-                .addAll(operation.getCacheNames()));
+        operations()
+                .forEach(operation -> declared.computeIfAbsent(
+                                StringUtils.hasText(operation.getCacheManager()) ? operation.getCacheManager() : usual,
+                                it -> new HashSet<>())
+                        .addAll(operation.getCacheNames()));
         List<Finding> all = new ArrayList<>(protections.findings(manager -> declared.getOrDefault(manager, Set.of())));
         for (String name : beans.getBeanNamesForType(CacheAspectSupport.class, false, false)) {
             if (!(beans.getSingleton(name) instanceof ProtectingInterceptor) && beans.containsSingleton(name)) {
-                all.add(new Finding(name, false, "it is not Spring's own CacheInterceptor. Its caches count as used by hand"));
+                all.add(new Finding(
+                        name, false, "it is not Spring's own CacheInterceptor. Its caches count as used by hand"));
             }
         }
         return all;
@@ -55,18 +58,22 @@ final class Report {
     private String usualManager() {
         List<String> names = List.of(beans.getBeanNamesForType(CacheManager.class, false, false));
         return names.stream()
-                .filter(name -> names.size() == 1 || beans.containsBeanDefinition(name) && beans.getBeanDefinition(name).isPrimary())
+                .filter(name -> names.size() == 1
+                        || beans.containsBeanDefinition(name)
+                                && beans.getBeanDefinition(name).isPrimary())
                 .findFirst()
                 .orElse("");
     }
 
     /** Most caches are made at their first use, but the annotations name them. */
     private Stream<CacheOperation> operations() {
-        CacheOperationSource source = beans.getBeanProvider(CacheOperationSource.class).getIfUnique();
+        CacheOperationSource source =
+                beans.getBeanProvider(CacheOperationSource.class).getIfUnique();
         return Arrays.stream(source == null ? new String[0] : beans.getSingletonNames())
                 .map(beans::getSingleton)
                 .filter(bean -> bean instanceof Advised advised
-                        && Arrays.stream(advised.getAdvisors()).anyMatch(BeanFactoryCacheOperationSourceAdvisor.class::isInstance))
+                        && Arrays.stream(advised.getAdvisors())
+                                .anyMatch(BeanFactoryCacheOperationSourceAdvisor.class::isInstance))
                 .flatMap(bean -> {
                     Class<?> type = AopUtils.getTargetClass(bean);
                     return Arrays.stream(type.getMethods()).map(method -> source.getCacheOperations(method, type));
@@ -80,16 +87,25 @@ final class Report {
         if (!all.isEmpty()) {
             boolean isAmiss = protections.servers.all().stream().anyMatch(server -> !server.isOn());
             System.getLogger("cacheguard")
-                    .log(isAmiss ? System.Logger.Level.WARNING : System.Logger.Level.INFO,
-                            all.stream().map(Finding::toString).collect(Collectors.joining("\n  ", "What cacheguard protects:\n  ", "")));
+                    .log(
+                            isAmiss ? System.Logger.Level.WARNING : System.Logger.Level.INFO,
+                            all.stream()
+                                    .map(Finding::toString)
+                                    .collect(Collectors.joining("\n  ", "What cacheguard protects:\n  ", "")));
         }
     }
 
     /** It has an {@code error} if a server is off or down. Whether the application is up is for Spring's own to say. */
     static Map<String, Object> healthOf(Servers servers) {
         Map<String, Object> details = new LinkedHashMap<>();
-        details.put("queuedInvalidations", servers.all().stream().mapToInt(Server::queued).sum());
-        servers.all().stream().map(Server::check).filter(Objects::nonNull).findFirst().ifPresent(it -> details.put("error", it));
+        details.put(
+                "queuedInvalidations",
+                servers.all().stream().mapToInt(Server::queued).sum());
+        servers.all().stream()
+                .map(Server::check)
+                .filter(Objects::nonNull)
+                .findFirst()
+                .ifPresent(it -> details.put("error", it));
         return details;
     }
 }

@@ -18,7 +18,8 @@ public final class ReportEndpoint {
     @ReadOperation
     public List<Map<String, Object>> report() {
         return report.findings().stream()
-                .map(it -> Map.<String, Object>of("subject", it.subject(), "protected", it.isProtected(), "detail", it.detail()))
+                .map(it -> Map.<String, Object>of(
+                        "subject", it.subject(), "protected", it.isProtected(), "detail", it.detail()))
                 .toList();
     }
 }

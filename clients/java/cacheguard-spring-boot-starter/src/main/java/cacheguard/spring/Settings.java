@@ -39,7 +39,8 @@ final class Settings implements Policies {
 
     Settings(BeanFactory beans, Environment environment) {
         this.beans = beans;
-        properties = SingletonSupplier.of(() -> Binder.get(environment).bindOrCreate("cacheguard", CacheguardProperties.class));
+        properties = SingletonSupplier.of(
+                () -> Binder.get(environment).bindOrCreate("cacheguard", CacheguardProperties.class));
     }
 
     Server.Options ofServers() {
@@ -71,12 +72,14 @@ final class Settings implements Policies {
         options.localEntries = all.of(names, CacheSettings::getLocalEntries, 0);
         if (options.localEntries != 0) {
             Checks.positive("cacheguard.local-entries", options.localEntries);
-            options.localMaxAge = Checks.positive("cacheguard.local-max-age", all.of(names, CacheSettings::getLocalMaxAge, LOCAL_MAX_AGE));
+            options.localMaxAge = Checks.positive(
+                    "cacheguard.local-max-age", all.of(names, CacheSettings::getLocalMaxAge, LOCAL_MAX_AGE));
         }
         return options;
     }
 
-    private Duration timeOf(List<String> names, String setting, Function<CacheSettings, Duration> getter, Duration otherwise) {
+    private Duration timeOf(
+            List<String> names, String setting, Function<CacheSettings, Duration> getter, Duration otherwise) {
         Duration time = properties.get().of(names, getter, otherwise);
         return time == null ? null : Checks.notNegative("cacheguard." + setting, time);
     }
@@ -91,17 +94,18 @@ final class Settings implements Policies {
     }
 
     @Override
-    public GateKeeper startGate(String name, Client client, String prefix) {
+    public GateKeeper startGate(String name, Client client, Supplier<String> prefix) {
         return beans.getBeanProvider(CacheGate.class).stream()
                 .filter(it -> it.cacheName().equals(name))
                 .findFirst()
-                .map(gate -> gate.start(client, prefix))
+                .map(gate -> gate.start(client, prefix.get()))
                 .orElse(null);
     }
 
     @Override
     public void noteInUse(Protection cache, GuardedCache<?> guarded) {
-        Runnable binding = () -> beans.getBeanProvider(MetricsBinder.class).ifAvailable(binder -> binder.bind(cache.managerName, cache.name, guarded));
+        Runnable binding = () -> beans.getBeanProvider(MetricsBinder.class)
+                .ifAvailable(binder -> binder.bind(cache.managerName, cache.name, guarded));
         synchronized (this) {
             if (unbound != null) {
                 unbound.add(binding);

@@ -3,6 +3,7 @@ package cacheguard.spring;
 import cacheguard.Delivery;
 import cacheguard.Invalidation;
 import cacheguard.OnOutage;
+import cacheguard.internal.cache.Timing;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.client.Invalidator;
 import cacheguard.internal.transport.Futures;
@@ -62,28 +63,37 @@ public final class TagEvictions {
         return Mono.deferContextual(context -> {
             Transaction transaction = ReactiveTransactions.in(context);
             List<Cache> untagged = untaggedCaches();
-            return Mono.fromFuture(Waits.offItsThread(CompletableFuture.runAsync(() -> untagged.forEach(Cache::invalidate), Waits.WORKERS)
-                    .thenCompose(cleared -> invalidate(tags, transaction == null ? null : transaction.unit))), true);
+            return Mono.fromFuture(
+                    Waits.offItsThread(CompletableFuture.runAsync(
+                                    () -> untagged.forEach(Cache::invalidate), Waits.WORKERS)
+                            .thenCompose(cleared -> invalidate(tags, transaction == null ? null : transaction.unit))),
+                    true);
         });
     }
 
     /** With the longest lag of any cache, since a tag can be in all of them. */
     private CompletableFuture<Void> invalidate(String[] tags, Unit unit) {
-        Invalidation options = Invalidation.HARD.withLag(Stream.concat(Stream.of(properties), properties.getCaches().values().stream())
-                .map(CacheSettings::getLag)
-                .filter(Objects::nonNull)
-                .max(Comparator.naturalOrder())
-                .orElse(Duration.ZERO));
+        Invalidation options =
+                Invalidation.HARD.withLag(Stream.concat(Stream.of(properties), properties.getCaches().values().stream())
+                        .map(CacheSettings::getLag)
+                        .filter(Objects::nonNull)
+                        .max(Comparator.naturalOrder())
+                        .orElse(Duration.ZERO));
         List<CompletableFuture<Delivery>> sent = new ArrayList<>();
         for (Server server : protections == null ? List.<Server>of() : protections.serversOfCaches()) {
             for (String tag : tags) {
                 sent.add(server.client().invalidator.tag(tag, options));
-                Optional.ofNullable(unit).ifPresent(it -> it.repeatAtEnd("", spared -> server.client().invalidator.tag(tag, options)));
+                Optional.ofNullable(unit)
+                        .ifPresent(it -> it.repeatAtEnd(
+                                "",
+                                Timing.NOW,
+                                spared -> server.client().invalidator.tag(tag, options)));
             }
         }
         return Invalidator.slowest(sent).thenAccept(delivery -> {
             if (delivery == Delivery.QUEUED && properties.getOnOutage() != OnOutage.LOAD) {
-                throw new RedisConnectionFailureException("Redis is down or takes no writes, so a tag is not evicted yet");
+                throw new RedisConnectionFailureException(
+                        "Redis is down or takes no writes, so a tag is not evicted yet");
             }
         });
     }
@@ -92,14 +102,19 @@ public final class TagEvictions {
         return managers.get()
                 .filter(manager -> Reflection.isA(manager, "org.springframework.data.redis.cache.RedisCacheManager"))
                 .filter(manager -> protections == null || protections.lacksModule(manager))
-                .flatMap(manager -> ((RedisCacheManager) manager).getCacheConfigurations().entrySet().stream().map(each -> {
-                    RedisCacheConfiguration format = each.getValue();
-                    if (format != null && (!format.usePrefix() || format.getKeyPrefixFor(each.getKey()).isEmpty())) {
-                        throw new IllegalStateException("The cache " + each.getKey()
-                                + " stores no tags, and has no key prefix by which it could be cleared. Evict its keys instead");
-                    }
-                    return manager.getCache(each.getKey());
-                }))
+                .flatMap(manager -> ((RedisCacheManager) manager)
+                        .getCacheConfigurations().entrySet().stream().map(each -> {
+                            RedisCacheConfiguration format = each.getValue();
+                            if (format != null
+                                    && (!format.usePrefix()
+                                            || format.getKeyPrefixFor(each.getKey())
+                                                    .isEmpty())) {
+                                throw new IllegalStateException(
+                                        "The cache " + each.getKey()
+                                                + " stores no tags, and has no key prefix by which it could be cleared. Evict its keys instead");
+                            }
+                            return manager.getCache(each.getKey());
+                        }))
                 .toList();
     }
 }

@@ -44,7 +44,10 @@ public final class CacheCore<V> {
         if (parent != null && parent.isLoading(client, Objects.requireNonNull(key, "key"))) {
             throw new SelfReadException(key);
         }
-        return ask(key, new Ask.Context(parent, Unit.current(), RequestScope.current(), options.caller.get(), call), false);
+        return ask(
+                key,
+                new Ask.Context(parent, Unit.current(), RequestScope.current(), options.caller.get(), call),
+                false);
     }
 
     public Ask ask(String key, Ask.Context context, boolean holdsConnection) {
@@ -170,11 +173,15 @@ public final class CacheCore<V> {
     }
 
     /** At once, or with a {@code unit} at its commit. */
-    public CompletableFuture<Delivery> put(Unit unit, String key, Reply row, Duration ttl, boolean isExact) {
-        Put put = new Put(this, row, new Life(ttl), isExact);
+    public CompletableFuture<Delivery> put(Unit unit, Timing timing, String key, Put put) {
         return unit == null
                 ? client.invalidator.overwrite(key, put.writeTo(key))
-                : unit.change(client, key, options.invalidation.withSoft(Duration.ZERO), options.onOutage, put);
+                : unit.change(
+                        new Place(client, key),
+                        timing,
+                        options.invalidation.withSoft(Duration.ZERO),
+                        options.onOutage,
+                        put);
     }
 
     /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. */

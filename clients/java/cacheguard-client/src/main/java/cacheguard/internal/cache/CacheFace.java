@@ -176,7 +176,11 @@ public final class CacheFace<V> implements GuardedCache<V> {
     private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
         tags.forEach(Checks::tag);
         Reply row = Reply.ofRow(core.encode(key, value), tags);
-        return core.put(Unit.current(), key, row, ttl == null ? null : Checks.positive("ttl", ttl), false);
+        return core.put(
+                Unit.current(),
+                Timing.NOW,
+                key,
+                new Put(core, row, new Life(ttl == null ? null : Checks.positive("ttl", ttl)), false, false));
     }
 
     @Override

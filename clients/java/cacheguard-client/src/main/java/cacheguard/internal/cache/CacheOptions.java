@@ -23,6 +23,9 @@ public final class CacheOptions implements Cloneable {
     /** How long others wait for a row that is to be stored at a commit. */
     public Duration grace = Duration.ofMillis(250);
 
+    /** Whether the application's own cache puts its writes off until the commit. */
+    public boolean isDeferred;
+
     public int jitterPercent = 10;
     public Invalidation invalidation = Invalidation.HARD;
     public OnOutage onOutage = OnOutage.RAISE;

@@ -172,8 +172,8 @@ public final class Load<V> implements LoadContext {
 
     /**
      * Stores the row, or with null its absence. The result fails only if the value can't be encoded: a fill that is
-     * refused or lost is no error, since the caller has its row. It gives the bytes that later reads will see, unless it
-     * stores none.
+     * refused or lost is no error, since the caller has its row. It gives the bytes that later reads will see, unless
+     * it stores none.
      */
     public CompletableFuture<byte[]> complete(V value) {
         if (parent != null) {
@@ -207,7 +207,12 @@ public final class Load<V> implements LoadContext {
         Request write = cache.writeOf(key, row.value(), life, false, row.tags());
         long ofUnit = unit == null ? 0 : startedNanos - unit.startedNanos();
         long ofScope = scope == null ? 0 : startedNanos - scope.readsSinceNanos(new Place(cache.client, key));
-        return new Fill(cache.client, key, write, startedNanos - Math.max(startedNanos - readSinceNanos, Math.max(ofUnit, ofScope)), isOverdue());
+        return new Fill(
+                cache.client,
+                key,
+                write,
+                startedNanos - Math.max(startedNanos - readSinceNanos, Math.max(ofUnit, ofScope)),
+                isOverdue());
     }
 
     /** Without a lease nothing shows that the row is still current, so it isn't stored. */
@@ -217,8 +222,8 @@ public final class Load<V> implements LoadContext {
         }
         Fill fill = fillOf(row, ttl);
         return fill.send(token, startedNanos)
-                .thenCompose(
-                        freshMs -> freshMs == Fill.REFUSED ? fill.storedInPlaceOf(row) : CompletableFuture.completedFuture(row))
+                .thenCompose(freshMs ->
+                        freshMs == Fill.REFUSED ? fill.storedInPlaceOf(row) : CompletableFuture.completedFuture(row))
                 .thenApply(kept -> {
                     if (kept != row && parent != null) {
                         // Its tags are unknown.
@@ -233,11 +238,14 @@ public final class Load<V> implements LoadContext {
         CacheOptions options = cache.options;
         Duration life = ttl != null ? ttl : row.value() == null ? options.nullTtl : options.ttl;
         unit.reuse(cache.client, key, row, life, progress);
-        if (token != null) {
+        Place place = new Place(cache.client, key);
+        if (token == null) {
+            unit.holdInItsChange(place, new Put(cache, row, new Life(ttl), false, false), progress);
+        } else {
             // A token still fills after its pass.
             Future<?> grace = cache.client.threads.after(Checks.millis(options.grace), this::releaseWaiters);
             Life left = new Life(ttl);
-            unit.hold(token, progress, this::releaseWaiters, commits -> {
+            unit.hold(options.isDeferred ? null : place, token, progress, this::releaseWaiters, commits -> {
                 grace.cancel(false);
                 return commits && !left.isOver()
                         ? fillOf(row, left.left()).send(token, startedNanos)
@@ -280,8 +288,8 @@ public final class Load<V> implements LoadContext {
     }
 
     /**
-     * For a row that is kept elsewhere: stores {@code mark} at once, for {@code ttl}. It says whether the server vouches
-     * that nothing was invalidated since the row was read. The result never fails.
+     * For a row that is kept elsewhere: stores {@code mark} at once, for {@code ttl}. It says whether the server
+     * vouches that nothing was invalidated since the row was read. The result never fails.
      */
     public CompletableFuture<Boolean> vouch(byte[] mark, Duration time) {
         if (token == null || !claimEnd(true)) {

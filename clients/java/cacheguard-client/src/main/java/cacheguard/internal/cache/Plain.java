@@ -36,7 +36,14 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
     /** It blocks. */
     public byte[] get(String key, boolean mayLease) {
         Reply reply = read(key);
-        if (reply.isFresh() || scope == null || !scope.noteMiss(placeOf(key), reply.token()) || !mayLease || !isSetAfterAMiss(key)) {
+        if (unit != null && !reply.isFresh()) {
+            unit.noteMiss(placeOf(key));
+        }
+        if (reply.isFresh()
+                || scope == null
+                || !scope.noteMiss(placeOf(key), reply.token())
+                || !mayLease
+                || !isSetAfterAMiss(key)) {
             return reply.isFresh() ? reply.value() : null;
         }
         Answer<?> answer = leaseOrValue(core, key, reply);
@@ -44,7 +51,9 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
             answer.load().stopExtending();
             scope.leases.put(placeOf(key), answer.load());
         }
-        return answer.reply().status() == ReadStatus.HIT ? answer.reply().value().clone() : null;
+        return answer.reply().status() == ReadStatus.HIT
+                ? answer.reply().value().clone()
+                : null;
     }
 
     /** Whatever else than a value or a lease comes, it is the miss that it was. */
@@ -56,7 +65,8 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
         Ask ask = cache.ask(key, context, true).briefly();
         return cache.reader
                 .askOnce(ask)
-                .thenCompose(first -> first.reply().status() == ReadStatus.WAIT && ask.patience().totalNanos() > 0
+                .thenCompose(first -> first.reply().status() == ReadStatus.WAIT
+                                && ask.patience().totalNanos() > 0
                         ? cache.reader.await(ask, first)
                         : CompletableFuture.completedFuture(first))
                 .exceptionally(error -> Answer.of(miss))
@@ -69,20 +79,29 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
 
     /** For the keys that a {@code get} of many has missed. One stamp serves all those of a node. It blocks. */
     public void noteMisses(List<String> keys) {
+        Optional.ofNullable(unit).ifPresent(it -> keys.forEach(key -> it.noteMiss(placeOf(key))));
         Map<Primary, byte[]> stamps = new HashMap<>();
         for (String key : scope == null ? List.<String>of() : keys) {
             Primary node = Futures.join(core.client.router.primaryOf(key));
-            scope.noteMiss(placeOf(key), stamps.computeIfAbsent(node, it -> read(key).token()));
+            scope.noteMiss(
+                    placeOf(key), stamps.computeIfAbsent(node, it -> read(key).token()));
         }
     }
 
     /** For a question such as {@code EXISTS}, which isn't worth a stamp until a {@code set} has followed it. */
     public void noteAbsence(String key) {
+        Optional.ofNullable(unit).ifPresent(it -> it.noteMiss(placeOf(key)));
         Optional.ofNullable(scope).ifPresent(it -> it.noteAbsence(placeOf(key)));
     }
 
+    public boolean followsAnAbsence(String key) {
+        return scope != null && scope.absent.contains(placeOf(key));
+    }
+
     private byte[] stampOf(Place place) {
-        return scope == null ? null : scope.stamps.getOrDefault(place, Optional.empty()).orElse(null);
+        return scope == null
+                ? null
+                : scope.stamps.getOrDefault(place, Optional.empty()).orElse(null);
     }
 
     public boolean followsAMiss(String key) {
@@ -118,18 +137,25 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
         Optional.ofNullable(scope).ifPresent(it -> it.forgetMiss(placeOf(key), !isConditional));
     }
 
-    /** Whether a delete is to open a change. If the request has written the key as it is, it may be releasing a lock. */
-    public boolean changesOnDelete(String key) {
-        return unit != null && (unit.hasChanged(key) || scope == null || !scope.written.contains(placeOf(key)));
+    /** Before a command that needs what the transaction holds for the key, such as {@code EXPIRE}. Null outside one. */
+    public CompletableFuture<?> publish(String key) {
+        return unit == null ? null : unit.publish(placeOf(key));
+    }
+
+    /**
+     * Before a {@code DEL}. It opens no change if the request has written the key as it is, and may be releasing a
+     * lock.
+     */
+    public CompletableFuture<?> beforeDelete(String key) {
+        return unit != null && (unit.hasChanged(key) || scope == null || !scope.written.contains(placeOf(key)))
+                ? unit.change(placeOf(key), Timing.BY_HAND, null, OnOutage.RAISE, null)
+                : CompletableFuture.completedFuture(null);
     }
 
     /** After a {@code DEL}. */
-    public CompletableFuture<?> noteDelete(String key, boolean opensChange) {
+    public void noteDelete(String key) {
         core.client.forgetLocally(key);
-        CompletableFuture<?> opened = opensChange
-                ? unit.change(core.client, key, null, OnOutage.RAISE, null)
-                : CompletableFuture.completedFuture(null);
-        return opened.thenRun(() -> Optional.ofNullable(scope).ifPresent(it -> it.noteDelete(placeOf(key))));
+        Optional.ofNullable(scope).ifPresent(it -> it.noteDelete(placeOf(key)));
     }
 
     private Place placeOf(String key) {

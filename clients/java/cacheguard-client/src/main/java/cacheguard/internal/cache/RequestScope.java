@@ -6,12 +6,14 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BooleanSupplier;
+import java.util.function.Predicate;
 
 /** The part of a unit of work that lasts as long as a request or a task. It belongs to the thread that opened it. */
 public final class RequestScope implements AutoCloseable {
     private static final ThreadLocal<RequestScope> CURRENT = new ThreadLocal<>();
     /** A task may run for hours. */
     private static final int MOST_KEYS = 10_000;
+
     private static final int MOST_PREFIXES = 100;
     private static final long LONGEST_JOB_NANOS = 10_000_000_000L;
     /** An {@code AGE} that is measured from an invalidation's reply would reach back over it by a round trip. */
@@ -77,10 +79,25 @@ public final class RequestScope implements AutoCloseable {
     }
 
     void noteDelete(Place place) {
-        forgetMiss(place, false);
         noteInvalidation(place);
+        expectPlainSet(place);
+    }
+
+    void expectPlainSet(Place place) {
+        forgetMiss(place, false);
         if (stamps.size() < MOST_KEYS) {
             stamps.put(place, Optional.empty());
+        }
+    }
+
+    /** Its own delete may have come since, which would make the next {@code set} suspect. */
+    public void forgetMisses(Predicate<String> mayBeDeleted) {
+        stamps.keySet().stream().filter(place -> mayBeDeleted.test(place.key())).forEach(this::forgetStamp);
+    }
+
+    private void forgetStamp(Place place) {
+        if (stamps.getOrDefault(place, Optional.empty()).isPresent()) {
+            forgetMiss(place, false);
         }
     }
 
@@ -94,7 +111,9 @@ public final class RequestScope implements AutoCloseable {
         long since = mayLoop ? System.nanoTime() : invalidatedNanos.getOrDefault(place, startedNanos);
         for (Map.Entry<Place, Long> cleared : clearedNanos.entrySet()) {
             Place prefix = cleared.getKey();
-            if (prefix.client() == place.client() && place.key().startsWith(prefix.key()) && cleared.getValue() - since > 0) {
+            if (prefix.client() == place.client()
+                    && place.key().startsWith(prefix.key())
+                    && cleared.getValue() - since > 0) {
                 since = cleared.getValue();
             }
         }
@@ -102,6 +121,7 @@ public final class RequestScope implements AutoCloseable {
     }
 
     void noteInvalidation(Place place) {
+        forgetStamp(place);
         if (invalidatedNanos.size() < MOST_KEYS) {
             invalidatedNanos.put(place, System.nanoTime() + ROUND_TRIP_NANOS);
         }
@@ -112,6 +132,7 @@ public final class RequestScope implements AutoCloseable {
     }
 
     public void noteClear(Client client, String prefix) {
+        forgetMisses(key -> key.startsWith(prefix));
         if (clearedNanos.size() < MOST_PREFIXES) {
             clearedNanos.put(new Place(client, prefix), System.nanoTime() + ROUND_TRIP_NANOS);
         }

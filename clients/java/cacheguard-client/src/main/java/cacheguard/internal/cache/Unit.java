@@ -22,6 +22,7 @@ import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -39,8 +40,11 @@ public final class Unit implements UnitOfWork {
 
     private final Set<Place> leased = new HashSet<>();
     private final List<Held> held = new ArrayList<>();
-    private final Map<Place, Put> puts = new HashMap<>();
     private final Map<Place, OwnRow> rows = new HashMap<>();
+    /** The keys whose loaded rows others may have seen before the commit. */
+    private final Set<Place> published = new HashSet<>();
+
+    private boolean mayHaveCommitted;
     private volatile boolean mayWrite;
     private volatile boolean hasEnded;
     /** Its own block, and those of its savepoints. */
@@ -52,10 +56,16 @@ public final class Unit implements UnitOfWork {
     /** What it has loaded, and may reuse. */
     private record OwnRow(Reply row, long untilNanos) {}
 
-    private record Held(byte[] token, int doubts, Runnable pass, Function<Boolean, CompletableFuture<?>> release) {}
+    /** {@code place} is null if the application's own cache would store it only at the commit too. */
+    private record Held(
+            Place place, byte[] token, int doubts, Runnable pass, Function<Boolean, CompletableFuture<?>> release) {}
 
     /** The invalidation of a tag or a pattern. It may bear on any key with that prefix. */
-    private record Broad(String prefix, Set<String> writtenSince, Function<Set<String>, CompletableFuture<?>> again) {}
+    private record Broad(
+            String prefix,
+            Timing timing,
+            Set<String> writtenSince,
+            Function<Set<String>, CompletableFuture<?>> again) {}
 
     /** A load that overlaps a rise of either may have read what is no longer so. */
     record Progress(int writes, int doubts) {}
@@ -68,25 +78,28 @@ public final class Unit implements UnitOfWork {
     }
 
     public CompletableFuture<Void> finish(boolean commits) {
-        return leave(true, commits);
+        return leave(true, commits, 0);
     }
 
     public static <T, E extends Exception> T run(Work<T, E> work, boolean writing) throws E {
         Unit outer = current();
         Unit unit = outer != null ? outer : new Unit();
         unit.enter(writing);
+        int savepoint = unit.savepoint();
         T result;
         CURRENT.set(unit);
         try {
             result = work.run(unit);
         } catch (Throwable error) {
             // The work's own error says more.
-            unit.leave(outer == null, false).exceptionally(failure -> null).join();
+            unit.leave(outer == null, false, savepoint)
+                    .exceptionally(failure -> null)
+                    .join();
             throw error;
         } finally {
             CURRENT.set(outer);
         }
-        Futures.join(unit.leave(outer == null, true));
+        Futures.join(unit.leave(outer == null, true, savepoint));
         return result;
     }
 
@@ -101,7 +114,7 @@ public final class Unit implements UnitOfWork {
                         .whenComplete((delivery, error) ->
                                 noteInvalidations(scope, keys.stream().map(key -> new Place(client, key))))
                 : Invalidator.slowest(keys.stream()
-                        .map(key -> unit.change(client, key, options, onOutage, null))
+                        .map(key -> unit.change(new Place(client, key), Timing.NOW, options, onOutage, null))
                         .toList());
     }
 
@@ -114,7 +127,8 @@ public final class Unit implements UnitOfWork {
     /** For a tag or a prefix. In a transaction it is sent again at the end. */
     public static CompletableFuture<Delivery> invalidateBroadly(Supplier<CompletableFuture<Delivery>> invalidation) {
         CompletableFuture<Delivery> sent = invalidation.get();
-        Optional.ofNullable(current()).ifPresent(unit -> unit.repeatAtEnd("", spared -> invalidation.get()));
+        Optional.ofNullable(current())
+                .ifPresent(unit -> unit.repeatAtEnd("", Timing.NOW, spared -> invalidation.get()));
         return sent;
     }
 
@@ -124,12 +138,14 @@ public final class Unit implements UnitOfWork {
     }
 
     /** A loader on another thread may still be in a transaction of its own, and end it once more. */
-    private synchronized CompletableFuture<Void> leave(boolean isOutermost, boolean commits) {
+    private synchronized CompletableFuture<Void> leave(boolean isOutermost, boolean commits, int savepoint) {
         hasEnded = --openBlocks == 0;
         if (!commits || isOutermost && !hasEnded) {
-            rolledBack();
+            rolledBackTo(savepoint);
         }
-        return isOutermost || hasEnded ? end() : CompletableFuture.completedFuture(null);
+        return isOutermost || hasEnded
+                ? end(commits && hasEnded || mayHaveCommitted)
+                : CompletableFuture.completedFuture(null);
     }
 
     /** That of {@link UnitOfWork#transaction} on this very thread, or null. */
@@ -154,6 +170,7 @@ public final class Unit implements UnitOfWork {
         noteWrite();
         // Nobody knows which row, so it may be one that is held.
         doubts++;
+        changes.values().forEach(change -> change.dropWriteAfter(KeyChange.LOADED - 1));
     }
 
     synchronized void noteWrite() {
@@ -162,15 +179,21 @@ public final class Unit implements UnitOfWork {
         rows.clear();
     }
 
-    /** To a savepoint, or all the way. Its invalidations stand. */
-    public synchronized void rolledBack() {
-        doubts++;
-        forgetRows("");
+    /** Names this moment. 0 is the unit's beginning. */
+    public synchronized int savepoint() {
+        return writes;
     }
 
-    private void forgetRows(String prefix) {
+    /** Its invalidations stand. */
+    public synchronized void rolledBackTo(int savepoint) {
+        doubts++;
         rows.clear();
-        changes.keySet().stream().filter(place -> place.key().startsWith(prefix)).forEach(this::forget);
+        changes.values().forEach(change -> change.dropWriteAfter(savepoint));
+    }
+
+    /** Its commit has failed in a way that leaves the outcome open. */
+    public synchronized void mayHaveCommitted() {
+        mayHaveCommitted = true;
     }
 
     /** For when another transaction takes its place, which may need the same keys. */
@@ -198,13 +221,11 @@ public final class Unit implements UnitOfWork {
         if (own != null && own.untilNanos - System.nanoTime() > 0) {
             return own.row;
         }
-        if (mayReuse && puts.containsKey(place) && !puts.get(place).life().isOver()) {
-            return puts.get(place).row();
-        }
-        return hasChanged(key) ? Reply.NO_LEASE : null;
+        Reply put = mayReuse && changes.containsKey(place) ? changes.get(place).ownRow() : null;
+        return put == null && hasChanged(key) ? Reply.NO_LEASE : put;
     }
 
-    synchronized boolean hasChanged(String key) {
+    public synchronized boolean hasChanged(String key) {
         return changedKeys.contains(key) || broad.stream().anyMatch(it -> key.startsWith(it.prefix));
     }
 
@@ -233,72 +254,150 @@ public final class Unit implements UnitOfWork {
     }
 
     /** {@code release} is told whether the row was committed. */
-    synchronized void hold(byte[] token, Progress atStart, Runnable pass, Function<Boolean, CompletableFuture<?>> release) {
+    synchronized void hold(
+            Place place,
+            byte[] token,
+            Progress atStart,
+            Runnable pass,
+            Function<Boolean, CompletableFuture<?>> release) {
         if (hasEnded || atStart.doubts != doubts) {
             release.apply(atStart.doubts == doubts);
         } else {
-            held.add(new Held(token, doubts, pass, release));
+            held.add(new Held(place, token, doubts, pass, release));
         }
+    }
+
+    /** For a row that it has loaded without a lease, since it is changing the key. */
+    synchronized void holdInItsChange(Place place, Put row, Progress atStart) {
+        if (atStart.equals(new Progress(writes, doubts)) && changes.containsKey(place)) {
+            changes.get(place).storeLoaded(row);
+        }
+    }
+
+    /** Stores what it holds for the key now, for a command that needs it to be there. */
+    synchronized CompletableFuture<?> publish(Place place) {
+        rows.remove(place);
+        if (changes.containsKey(place)) {
+            return changes.get(place).publish();
+        }
+        for (int at = leased.contains(place) ? held.size() - 1 : -1; at >= 0; at--) {
+            if (place.equals(held.get(at).place) && held.get(at).doubts == doubts) {
+                published.add(place);
+                return held.remove(at).release.apply(true);
+            }
+        }
+        return CompletableFuture.completedFuture(null);
     }
 
     /** {@code put} is what to store at the commit, or null. */
     public synchronized CompletableFuture<Delivery> change(
-            Client client, String key, Invalidation options, OnOutage onOutage, Put put) {
+            Place place, Timing timing, Invalidation options, OnOutage onOutage, Put put) {
         noteWrite();
-        Place place = new Place(client, key);
-        changedKeys.add(key);
-        puts.compute(place, (it, before) -> put);
-        noteValue(key, put != null);
-        return changes.computeIfAbsent(place, it -> new KeyChange(client, key))
-                .open(options, put)
-                .handle((opened, error) -> {
-                    if (error != null
-                            && !(onOutage == OnOutage.LOAD && Futures.cause(error) instanceof OutageException)) {
-                        forget(place);
-                        throw Futures.rethrow(error);
-                    }
-                    return error == null ? Delivery.SENT : Delivery.QUEUED;
-                });
+        changedKeys.add(place.key());
+        noteValue(place.key(), put != null);
+        if (timing.isAtOnce()) {
+            Optional.ofNullable(RequestScope.current()).ifPresent(it -> it.expectPlainSet(place));
+        }
+        KeyChange change = changes.computeIfAbsent(place, it -> new KeyChange(place.client(), place.key()));
+        change.note(timing, options, put, writes);
+        return change.open(timing, options).handle((opened, error) -> {
+            if (error != null && !(onOutage == OnOutage.LOAD && Futures.cause(error) instanceof OutageException)) {
+                change.dropWriteAfter(0);
+                throw Futures.rethrow(error);
+            }
+            return error == null ? Delivery.SENT : Delivery.QUEUED;
+        });
+    }
+
+    /** For a write that follows the commit. It ends the key's change at once. Null if there is none. */
+    public synchronized CompletableFuture<Delivery> settle(Place place, Invalidation options, Put put) {
+        noteValue(place.key(), put != null);
+        KeyChange change = changes.remove(place);
+        if (change == null) {
+            return null;
+        }
+        change.note(Timing.SETTLED, options, put, writes);
+        RequestScope scope = RequestScope.current();
+        return change.close(true).whenComplete((delivery, error) -> noteInvalidations(scope, Stream.of(place)));
+    }
+
+    /** Takes back the announcements of these keys, since their own writer's invalidation would refuse a put. */
+    public synchronized void withdraw(Predicate<String> isWritten) {
+        changes.entrySet().removeIf(each -> {
+            boolean goes = each.getValue().isOnlyAnnounced()
+                    && isWritten.test(each.getKey().key());
+            if (goes) {
+                each.getValue().close(false);
+            }
+            return goes;
+        });
     }
 
     private void noteValue(String key, boolean hasOne) {
-        if (hasOne) {
-            broad.forEach(it -> it.writtenSince.add(key));
-        } else {
-            broad.forEach(it -> it.writtenSince.remove(key));
+        for (Broad each : broad) {
+            if (hasOne && key.startsWith(each.prefix)) {
+                each.writtenSince.add(key);
+            } else {
+                each.writtenSince.remove(key);
+            }
         }
+    }
+
+    synchronized void noteMiss(Place place) {
+        Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::noteMiss);
     }
 
     synchronized void noteOverwrite(Place place) {
         rows.remove(place);
-        puts.remove(place);
-        noteValue(place.key(), true);
+        published.remove(place);
+        broad.stream().filter(it -> it.timing != Timing.AT_COMMIT).forEach(it -> it.writtenSince.add(place.key()));
         Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::overwrite);
     }
 
-    private synchronized void forget(Place place) {
-        puts.remove(place);
-        changes.get(place).dropWrite();
-    }
-
     /** {@code again} is given the keys that the unit has written since. */
-    public synchronized void repeatAtEnd(String prefix, Function<Set<String>, CompletableFuture<?>> again) {
+    public synchronized void repeatAtEnd(
+            String prefix, Timing timing, Function<Set<String>, CompletableFuture<?>> again) {
         noteWrite();
-        forgetRows(prefix);
-        broad.add(new Broad(prefix, new HashSet<>(), again));
+        changes.forEach((place, change) -> {
+            if (place.key().startsWith(prefix)) {
+                change.dropWriteAfter(0);
+                noteValue(place.key(), false);
+                if (timing != Timing.AT_COMMIT) {
+                    change.spoil();
+                }
+            }
+        });
+        broad.add(new Broad(prefix, timing, new HashSet<>(), again));
     }
 
-    /** It invalidates after a rollback too, since a commit that throws may have happened. */
-    private synchronized CompletableFuture<Void> end() {
+    /** Sends the clears that were put off, in case this process dies. Not one that would refuse the unit's own puts. */
+    public synchronized CompletableFuture<Void> beforeCommit() {
+        return each(
+                broad.stream()
+                        .filter(it -> it.timing == Timing.AT_COMMIT && it.writtenSince.isEmpty())
+                        .toList(),
+                it -> it.again.apply(Set.of()));
+    }
+
+    /**
+     * What it has invalidated once it invalidates after a rollback too, since a commit that throws may have happened.
+     */
+    private synchronized CompletableFuture<Void> end(boolean commits) {
         int atEnd = doubts;
         List<Held> loaded = new ArrayList<>(held);
         // Of two fills of a key the server takes the first, so the newest goes first.
         Collections.reverse(loaded);
         held.clear();
-        List<Broad> repeats = List.copyOf(broad);
+        List<Broad> repeats = broad.stream()
+                .filter(it -> commits || it.timing != Timing.AT_COMMIT)
+                .toList();
         RequestScope scope = RequestScope.current();
         List<Place> places = List.copyOf(changes.keySet());
-        CompletableFuture<Void> closed = each(List.copyOf(changes.values()), KeyChange::close)
+        CompletableFuture<Void> closed = CompletableFuture.allOf(
+                        each(List.copyOf(changes.values()), change -> change.close(commits)),
+                        each(
+                                commits ? List.<Place>of() : List.copyOf(published),
+                                it -> it.client().invalidator.keys(List.of(it.key()), Invalidation.HARD)))
                 .whenComplete((done, error) -> noteInvalidations(scope, places.stream()));
         CompletableFuture<Void> repeated = after(closed, () -> each(repeats, it -> it.again.apply(it.writtenSince)));
         // Last, so that the server refuses a row whose key or tag this unit has invalidated.

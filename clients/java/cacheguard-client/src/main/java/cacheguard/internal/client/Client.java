@@ -45,8 +45,8 @@ public final class Client {
         timeout = limits.timeout;
         router = connector.apply(new Router.Settings(threads, timeout, limits.maxWaiters, this::forgetLocally));
         outbox = new Outbox(router, threads, limits.maxQueued);
-        invalidator =
-                new Invalidator(router, threads, outbox, new Repeats(router, threads, limits.maxQueued), this::forgetLocally);
+        invalidator = new Invalidator(
+                router, threads, outbox, new Repeats(router, threads, limits.maxQueued), this::forgetLocally);
         outagePermits = new Permits(limits.maxOutageLoads, threads);
         refreshes = new Refreshes(limits.maxRefreshes, threads);
     }
@@ -69,9 +69,10 @@ public final class Client {
 
     /** Each primary's reply to {@code CACHE.HELLO}. */
     public CompletableFuture<List<List<Object>>> hello() {
-        return Futures.attempt(router::layout).thenCompose(layout -> Futures.all(layout.primaries().stream()
-                .map(primary -> router.sendTo(primary, Request.keyless("CACHE.HELLO")))
-                .toList()));
+        return Futures.attempt(router::layout)
+                .thenCompose(layout -> Futures.all(layout.primaries().stream()
+                        .map(primary -> router.sendTo(primary, Request.keyless("CACHE.HELLO")))
+                        .toList()));
     }
 
     /** Unique among all processes. */

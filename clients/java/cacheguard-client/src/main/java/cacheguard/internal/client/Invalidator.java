@@ -70,8 +70,8 @@ public final class Invalidator {
                 .thenApply(all -> all.contains(Delivery.QUEUED) ? Delivery.QUEUED : Delivery.SENT);
     }
 
-    public CompletableFuture<Delivery> changed(String key, byte[] token) {
-        return post(new Changed(router, key, token), key);
+    public CompletableFuture<Delivery> changed(String key, byte[] token, boolean keeps) {
+        return post(new Changed(router, key, token, keeps), key);
     }
 
     /** The local levels don't know their values' tags, so they forget everything. */
@@ -138,10 +138,11 @@ public final class Invalidator {
         }
     }
 
-    private record Changed(Router router, String key, byte[] token) implements Outbox.Letter {
+    private record Changed(Router router, String key, byte[] token, boolean keeps) implements Outbox.Letter {
         @Override
         public CompletableFuture<?> send() {
-            return router.send(Request.on("CACHE.CHANGED", key).with(token));
+            return router.send(
+                    Request.on("CACHE.CHANGED", key).with(token).withAll(keeps ? List.of("KEEP") : List.of()));
         }
 
         @Override
@@ -169,8 +170,7 @@ public final class Invalidator {
 
         private CompletableFuture<Void> send(long sinceNanos) {
             // A node without slots may be one that has failed, and has been replaced.
-            return router
-                    .layout()
+            return router.layout()
                     .thenCompose(layout -> CompletableFuture.allOf(
                             sendTo(layout.primaries()), sendTo(layout.spares()).exceptionally(error -> null)))
                     .exceptionallyCompose(error -> router.outwait(error, sinceNanos, () -> send(sinceNanos)));

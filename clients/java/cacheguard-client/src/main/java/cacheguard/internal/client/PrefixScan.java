@@ -29,29 +29,35 @@ public record PrefixScan(Router router, Executor threads, Primary node, Sweep sw
     }
 
     private void goOnFrom(String cursor, CompletableFuture<Void> done) {
-        router.sendTo(node, Request.keyless("SCAN").with(cursor, "MATCH", Keys.bytesOf(sweep.pattern()), "COUNT", SCAN_COUNT))
+        router.sendTo(
+                        node,
+                        Request.keyless("SCAN")
+                                .with(cursor, "MATCH", Keys.bytesOf(sweep.pattern()), "COUNT", SCAN_COUNT))
                 .thenCompose(reply -> Futures.all(reply.subList(1, reply.size()).stream()
-.filter(key -> !sweep.spared().contains(Keys.textOf((byte[]) key))).map(this::invalidateUnlessLock)
+                                .filter(key -> !sweep.spared().contains(Keys.textOf((byte[]) key)))
+                                .map(this::invalidateUnlessLock)
                                 .toList())
                         .thenApply(removed -> Request.text(reply.get(0))))
                 // A client that answers on the calling thread would otherwise deepen the stack with each page.
-                .whenCompleteAsync((next, error) -> {
-                    if (error != null) {
-                        done.completeExceptionally(error);
-                    } else if (next.equals("0")) {
-                        done.complete(null);
-                    } else {
-                        goOnFrom(next, done);
-                    }
-                }, threads);
+                .whenCompleteAsync(
+                        (next, error) -> {
+                            if (error != null) {
+                                done.completeExceptionally(error);
+                            } else if (next.equals("0")) {
+                                done.complete(null);
+                            } else {
+                                goOnFrom(next, done);
+                            }
+                        },
+                        threads);
     }
 
     private CompletableFuture<List<Object>> invalidateUnlessLock(Object key) {
         return send(Request.on("GETRANGE", (byte[]) key).with(0, OWNER_PREFIX.length() - 1))
-                .thenCompose(start ->
-                        !start.isEmpty() && Request.text(start.get(0)).equals(OWNER_PREFIX)
-                                ? CompletableFuture.completedFuture(List.of())
-                                : send(Invalidator.with(sweep.options(), Request.on("CACHE.INVALIDATE", (byte[]) key))));
+                .thenCompose(start -> !start.isEmpty()
+                                && Request.text(start.get(0)).equals(OWNER_PREFIX)
+                        ? CompletableFuture.completedFuture(List.of())
+                        : send(Invalidator.with(sweep.options(), Request.on("CACHE.INVALIDATE", (byte[]) key))));
     }
 
     /** A key of another type, such as a filter, is no cached value. */

@@ -65,8 +65,7 @@ final class Repeats {
     }
 
     private void check(boolean isFirst) {
-        router
-                .layout()
+        router.layout()
                 .thenCompose(layout -> CompletableFuture.allOf(layout.primaries().stream()
                         .map(node -> runOf(node)
                                 .thenAcceptAsync(

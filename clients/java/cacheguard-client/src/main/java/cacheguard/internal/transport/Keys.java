@@ -3,7 +3,9 @@ package cacheguard.internal.transport;
 import static java.nio.charset.StandardCharsets.ISO_8859_1;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
-/** Keys are text here, but an application's serializer may make any bytes. Such a key is marked, and kept as Latin-1. */
+/**
+ * Keys are text here, but an application's serializer may make any bytes. Such a key is marked, and kept as Latin-1.
+ */
 public final class Keys {
     /** Half a surrogate pair, with which no real text begins. */
     private static final String MARK = String.valueOf(Character.MIN_LOW_SURROGATE);

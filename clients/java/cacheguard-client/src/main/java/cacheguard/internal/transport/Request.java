@@ -69,7 +69,10 @@ public final class Request {
     /** Those after the key. */
     public void forEachArgument(Consumer<byte[]> each) {
         for (Object argument : arguments) {
-            each.accept(argument instanceof byte[] bytes ? bytes : argument.toString().getBytes(UTF_8));
+            each.accept(
+                    argument instanceof byte[] bytes
+                            ? bytes
+                            : argument.toString().getBytes(UTF_8));
         }
     }
 }

@@ -40,8 +40,7 @@ final class Routing extends RedisClusterClient {
                 // Only Valkey's clusters have databases, so Lettuce ignores the setting.
                 if (node.getDatabase() != 0) {
                     ((StatefulConnection<byte[], byte[]>) handler)
-                            .dispatch(Commands.of(Request.keyless("SELECT")
-                                    .with(node.getDatabase())));
+                            .dispatch(Commands.of(Request.keyless("SELECT").with(node.getDatabase())));
                 }
             }
 

@@ -16,8 +16,8 @@ public final class Threads implements Executor, AutoCloseable {
     private static final String TIMER = "cacheguard-timer";
 
     private final ExecutorService workers = Executors.newCachedThreadPool(daemons("cacheguard-worker"));
-    private final ScheduledThreadPoolExecutor timer = new ScheduledThreadPoolExecutor(
-            1, daemons(TIMER), new ScheduledThreadPoolExecutor.DiscardPolicy());
+    private final ScheduledThreadPoolExecutor timer =
+            new ScheduledThreadPoolExecutor(1, daemons(TIMER), new ScheduledThreadPoolExecutor.DiscardPolicy());
 
     public Threads() {
         timer.setRemoveOnCancelPolicy(true);

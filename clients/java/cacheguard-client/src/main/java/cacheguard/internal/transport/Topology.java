@@ -47,17 +47,26 @@ final class Topology {
         }
     }
 
-    Topology(Supplier<? extends AbstractRedisClient> lettuce, List<RedisURI> seeds, boolean hasReplicas, Router.Settings settings) {
+    Topology(
+            Supplier<? extends AbstractRedisClient> lettuce,
+            List<RedisURI> seeds,
+            boolean hasReplicas,
+            Router.Settings settings) {
         this.lettuce = lettuce;
         this.settings = settings;
         isCluster = lettuce.get() instanceof RedisClusterClient;
         RedisClient own = isCluster ? Lettuce.forOneNode(lettuce.get()) : null;
         forOneNode = () -> isCluster ? own : (RedisClient) lettuce.get();
-        boolean isFixed = !isCluster && !hasReplicas && seeds.get(0).getSentinels().isEmpty();
+        boolean isFixed =
+                !isCluster && !hasReplicas && seeds.get(0).getSentinels().isEmpty();
         finder = isFixed
                 ? null
                 : new Finder(
-                        forOneNode, seeds, isCluster, settings, it -> at(it).send(Request.keyless("ROLE"), Node.Way.SHARED, null));
+                        forOneNode,
+                        seeds,
+                        isCluster,
+                        settings,
+                        it -> at(it).send(Request.keyless("ROLE"), Node.Way.SHARED, null));
         layout = isFixed ? new Layout(at(seeds.get(0))) : null;
     }
 

@@ -181,7 +181,9 @@ final class Driver {
             Futures.join(afterAMiss);
             return;
         }
-        sendAsItIs(plain, Request.on("SET", key).with(value).withAll(ttl == null ? List.of() : List.of("PX", ttl.toMillis())));
+        sendAsItIs(
+                plain,
+                Request.on("SET", key).with(value).withAll(ttl == null ? List.of() : List.of("PX", ttl.toMillis())));
         plain.noteWrite(key);
     }
 
@@ -288,11 +290,16 @@ final class Driver {
             }
             case "plain-missed" -> plainFor(order).noteMisses(words.subList(1, words.size()));
             case "plain-set" ->
-                setPlainly(plainFor(order), subject, words.get(2).getBytes(UTF_8), words.size() > 3 ? time(words.get(3)) : null);
+                setPlainly(
+                        plainFor(order),
+                        subject,
+                        words.get(2).getBytes(UTF_8),
+                        words.size() > 3 ? time(words.get(3)) : null);
             case "plain-delete" -> {
                 Plain plain = plainFor(order);
+                Futures.join(plain.beforeDelete(subject));
                 Object count = sendAsItIs(plain, Request.on("DEL", subject));
-                Futures.join(plain.noteDelete(subject, plain.changesOnDelete(subject)));
+                plain.noteDelete(subject);
                 return count.equals(1L);
             }
             case "is-lost" -> {

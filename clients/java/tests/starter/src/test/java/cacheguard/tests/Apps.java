@@ -3,6 +3,7 @@ package cacheguard.tests;
 import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import static cacheguard.testing.Waits.work;
 import cacheguard.testing.RedisServer;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -71,12 +72,15 @@ final class Apps implements AutoCloseable {
         server.call("FLUSHALL");
         server.call("CACHE.RESETSTATS");
         server.call("CACHE.POLICY DEL rows::");
+        // A row's age is rounded up, and mustn't reach back over the flush.
+        work(3);
     }
 
     /** A lease that had been left would run out in the end, and be counted. */
     void assertNoLeaseIsLeft() {
         waitUntil("no load is in flight", () -> server.stat("loads_in_flight") == 0);
         assertThat(server.stat("leases_expired")).isZero();
+        assertThat(server.stat("kept_changes")).isZero();
     }
 
     @Override

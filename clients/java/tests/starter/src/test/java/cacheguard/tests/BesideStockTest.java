@@ -219,7 +219,7 @@ class BesideStockTest {
         inTransaction(context, () -> {
             rows.evict("k");
             Waits.start(() -> Style.PLAIN.read(rows, "k", () -> "old")).join();
-            assertThat(server.ttl((String) server.call("KEYS *k").get(0)) <= 30_000).isEqualTo(side == Side.CACHEGUARD);
+            assertThat(server.stat("kept_changes") == 1).isEqualTo(side == Side.CACHEGUARD);
         });
         assertThat(Style.PLAIN.read(rows, "k", () -> "new")).isEqualTo("new");
         apps.assertNoLeaseIsLeft();

@@ -109,9 +109,6 @@ class ByHandTest {
             });
         }
         assertStaysOnlyOnStock(side, "menu:2");
-        AsyncTaskExecutor tasks = context.getBean("applicationTaskExecutor", AsyncTaskExecutor.class);
-        tasks.submitCompletable(() -> read("job", () -> oldRow.apply("job"))).join();
-        assertStaysOnlyOnStock(side, "job");
     }
 
     @ParameterizedTest
@@ -155,9 +152,9 @@ class ByHandTest {
     @MethodSource("everyWay")
     void aRowThatIsSetBeforeTheDeletersCommitDoesNotStay(Side side, Clients client) {
         begin(side, client);
-        // This process knows the first only by its type, and the second only by its shape.
+        // The second is missing, as after another writer's delete.
         server.call("SET article:1 old");
-        for (String key : List.of("article:1", "article:2")) {
+        for (String key : List.of("article:1", "unheard-of:2")) {
             inTransaction(() -> {
                 assertThat(redis.delete(key)).isEqualTo(key.endsWith("1"));
                 requests.call(() -> read(key, () -> "old"));
@@ -180,7 +177,7 @@ class ByHandTest {
                     return transaction.execute(status -> redis.delete("lock:1")) && isAlone;
                 }))))
                 .containsOnly(true);
-        assertThat(server.calls("cache.changing")).isZero();
+        apps.assertNoLeaseIsLeft();
     }
 
     @ParameterizedTest

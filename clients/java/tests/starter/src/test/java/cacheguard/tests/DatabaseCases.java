@@ -222,7 +222,7 @@ abstract class DatabaseCases {
             awaitCached(read(1));
             requests.run(() -> write.accept(justAfterTheCommit(() -> {
                 awaitCached(read(1));
-                assertThat(server.ttl("items::1") <= 30_000).isEqualTo(side == Side.CACHEGUARD);
+                assertThat(server.stat("kept_changes") == 1).isEqualTo(side == Side.CACHEGUARD);
             })));
             waitUntil("the new row is cached for long", () -> read(1).equals("new") && server.ttl("items::1") > 30_000);
         }

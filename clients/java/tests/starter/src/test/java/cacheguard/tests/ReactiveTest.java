@@ -216,7 +216,7 @@ class ReactiveTest {
         read("old");
         WithOrders.atCommit = () -> {
             Waits.start(() -> read("old")).join();
-            assertThat(server.ttl("rows::k")).isBetween(1L, 30_000L);
+            assertThat(server.stat("kept_changes")).isOne();
         };
         assertThat(apps.with(WithOrders.class).getBean(Orders.class).change(Mono.just("k")).block()).isEqualTo("k");
         assertThat(read("new")).isEqualTo("new");

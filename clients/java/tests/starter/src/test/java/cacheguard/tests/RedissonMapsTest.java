@@ -106,6 +106,14 @@ class RedissonMapsTest {
             status.setRollbackOnly();
         });
         assertThat(Style.PLAIN.read(rows, "undone", () -> "real")).isEqualTo(isSafe ? "real" : "undone");
+
+        for (Runnable eviction : List.<Runnable>of(() -> cache.evict("code"), rows::evictAll)) {
+            transaction.executeWithoutResult(status -> {
+                eviction.run();
+                rows.put("code", "1234");
+            });
+            assertThat(Style.PLAIN.read(rows, "code", Apps.NEVER)).isEqualTo("1234");
+        }
         apps.assertNoLeaseIsLeft();
     }
 }

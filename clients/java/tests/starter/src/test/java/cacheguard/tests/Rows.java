@@ -89,6 +89,16 @@ public class Rows {
     @CacheEvict(cacheNames = "rows", key = "#id")
     public void evict(String id) {}
 
+    @CacheEvict(cacheNames = "rows", key = "#id")
+    public String evictAfter(String id, Callable<String> update) throws Exception {
+        return update.call();
+    }
+
+    @CacheEvict(cacheNames = "rows", allEntries = true)
+    public String evictAllAfter(Callable<String> update) throws Exception {
+        return update.call();
+    }
+
     @CacheEvict(cacheNames = "rows", key = "#id", beforeInvocation = true)
     public void evictFirst(String id) {}
 

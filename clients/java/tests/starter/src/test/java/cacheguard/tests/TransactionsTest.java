@@ -1,5 +1,8 @@
 package cacheguard.tests;
 
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
+
 import static cacheguard.testing.Waits.start;
 import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -103,6 +106,19 @@ class TransactionsTest {
             readElsewhere("k", "old");
         });
         assertThat(read("k", "new")).isEqualTo("new");
+    }
+
+    @Test
+    void whatTheMethodCachesAfterItIsTheRowBeforeItsUpdate() {
+        Cache cache = context.getBean(CacheManager.class).getCache("rows");
+        Runnable byHand = () -> {
+            assertThat(cache.get("k")).isNull();
+            cache.put("k", "old");
+        };
+        for (Runnable caching : List.of(() -> read("k", "old"), byHand)) {
+            inTransaction(true, () -> rows.evictFirst("k", caching));
+            assertThat(read("k", "new")).isEqualTo("new");
+        }
     }
 
     @Test

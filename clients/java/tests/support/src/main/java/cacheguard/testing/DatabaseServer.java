@@ -34,8 +34,16 @@ public final class DatabaseServer implements AutoCloseable {
             url = "jdbc:postgresql://127.0.0.1:" + port + "/postgres?user=shop";
         } else {
             finish(run("mkdir", "-p", data + "/shop"));
-            process = run(program("mariadbd"), "--no-defaults", "--datadir=" + data, "--skip-grant-tables", "--bind-address=127.0.0.1",
-                    "--port=" + port, "--socket=socket", "--innodb-flush-log-at-trx-commit=0", "--innodb-log-file-size=8M");
+            process = run(
+                    program("mariadbd"),
+                    "--no-defaults",
+                    "--datadir=" + data,
+                    "--skip-grant-tables",
+                    "--bind-address=127.0.0.1",
+                    "--port=" + port,
+                    "--socket=socket",
+                    "--innodb-flush-log-at-trx-commit=0",
+                    "--innodb-log-file-size=8M");
             url = "jdbc:mariadb://127.0.0.1:" + port + "/shop?user=shop";
         }
         waitUntil("the database starts", () -> {

@@ -16,7 +16,7 @@ import java.util.stream.IntStream;
 
 public final class Waits {
     /** Far longer than anything takes on a busy machine: running out of it means a hang. */
-    private static final long PATIENCE_SECONDS = Long.getLong("cacheguard.patience", 60);
+    private static final long PATIENCE_SECONDS = 60;
 
     private Waits() {}
 

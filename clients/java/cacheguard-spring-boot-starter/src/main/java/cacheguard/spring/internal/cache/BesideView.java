@@ -7,6 +7,8 @@ import cacheguard.OnOutage;
 import cacheguard.UnavailableException;
 import cacheguard.internal.cache.CacheCore;
 import cacheguard.internal.cache.Load;
+import cacheguard.internal.cache.Place;
+import cacheguard.internal.cache.Timing;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.transport.Futures;
@@ -16,6 +18,7 @@ import cacheguard.spring.internal.work.ThreadTransactions;
 import cacheguard.spring.internal.work.Transaction;
 import cacheguard.spring.internal.work.Waits;
 import java.time.Duration;
+import java.util.Arrays;
 import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.Callable;
@@ -30,8 +33,8 @@ import org.springframework.util.DigestUtils;
 
 /**
  * Protects a cache that keeps its values in a map of Redisson's. The lease is on a key of cacheguard's own, and the
- * values pass only through the cache. Waiters wake and read it again, and a loader whose lease was voided evicts what it
- * has put.
+ * values pass only through the cache. Waiters wake and read it again, and a loader whose lease was voided evicts what
+ * it has put.
  */
 final class BesideView extends View {
     private static final byte[] LOADED = {'1'};
@@ -70,7 +73,9 @@ final class BesideView extends View {
             String lease = leaseOf(key);
             // The mark of a load that has ended outlasts a value that the cache has dropped.
             for (int turn = 0; turn < 2 && found == null && load == null && call.loaderOf(lease) == null; turn++) {
-                load = Lookups.lookUp(core(), call, lease, turn == 0 ? null : LOADED).join().load();
+                load = Lookups.lookUp(core(), call, lease, turn == 0 ? null : LOADED)
+                        .join()
+                        .load();
                 Optional.ofNullable(load).ifPresent(call::take);
                 found = unseen(() -> cache.get(key));
             }
@@ -106,7 +111,8 @@ final class BesideView extends View {
         }
         if (!call.isDistrusted()) {
             List<Runnable> deferred = Deferrals.of(protection, () -> unseen(put));
-            deferred.forEach(write -> ThreadTransactions.current().defer(() -> unseen(withoutResult(() -> Deferrals.skip(protection, write)))));
+            deferred.forEach(write -> ThreadTransactions.current()
+                    .defer(() -> unseen(withoutResult(() -> Deferrals.skip(protection, write)))));
             settle(key, !deferred.isEmpty());
         }
     }
@@ -120,7 +126,9 @@ final class BesideView extends View {
         call.handOver(own);
         own.tag(tag());
         Consumer<Boolean> check = commits -> {
-            if (commits ? !own.vouch(LOADED, LOADED_FOR).join() : own.cancel().thenApply(done -> !isDeferred).join()) {
+            if (commits
+                    ? !own.vouch(LOADED, LOADED_FOR).join()
+                    : own.cancel().thenApply(done -> !isDeferred).join()) {
                 evictNow(key);
             }
         };
@@ -149,45 +157,66 @@ final class BesideView extends View {
     }
 
     /** Its loaders are told first. One that has put its value before that loses it to the write itself. */
-    private Object write(Function<Unit, CompletableFuture<?>> voidLeases, Supplier<Object> write, Runnable again) {
+    private Object write(Function<Unit, CompletableFuture<?>> voidLeases, Supplier<Object> write) {
         if (protection.isOn()) {
-            Transaction transaction = ThreadTransactions.current();
-            CompletableFuture<Void> voided = Waits.brieflyFor(Futures.attempt(() -> voidLeases.apply(ThreadTransactions.unitOf(transaction))));
+            Unit unit = ThreadTransactions.unitOf(ThreadTransactions.current());
+            CompletableFuture<Void> voided = Waits.brieflyFor(Futures.attempt(() -> voidLeases.apply(unit)));
             if (call.mayBlockNow()) {
                 voided.join();
             }
-            if (transaction != null && again != null) {
-                transaction.atEnd(commits -> again.run());
-            }
         }
         return unseen(write);
+    }
+
+    /**
+     * Others may cache the old row until the commit. But a later put of the transaction's may be a code, and calls this
+     * off.
+     */
+    private void repeatAtEnd(Object keyOrNullForAll, Runnable removal) {
+        Transaction transaction = ThreadTransactions.current();
+        if (transaction != null && protection.isOn() && !protection.layers.defers()) {
+            transaction.repeatAtEnd(Arrays.asList(protection, keyOrNullForAll), removal);
+        }
     }
 
     private CompletableFuture<?> voidLease(Unit unit, Object key) {
         Client client = core().client;
         return unit == null
                 ? client.invalidator.keys(List.of(leaseOf(key)), protection.options.invalidation)
-                : unit.change(client, leaseOf(key), protection.options.invalidation, OnOutage.LOAD, null);
+                : unit.change(
+                        new Place(client, leaseOf(key)),
+                        Timing.NOW,
+                        protection.options.invalidation,
+                        OnOutage.LOAD,
+                        null);
     }
 
     Object overwrite(Object key, Supplier<Object> put) {
-        return write(unit -> voidLease(unit, key), put, null);
+        Optional.ofNullable(ThreadTransactions.current()).ifPresent(transaction -> {
+            transaction.callOff(Arrays.asList(protection, key));
+            transaction.callOff(Arrays.asList(protection, null));
+        });
+        return write(unit -> voidLease(unit, key), put);
     }
 
-    /** In a transaction it is repeated, since others may cache the old row until the commit. */
     Object evict(Object key, Supplier<Object> eviction) {
-        return write(unit -> voidLease(unit, key), eviction, protection.layers.defers() ? null : () -> evictNow(key));
+        repeatAtEnd(key, () -> evictNow(key));
+        return write(unit -> voidLease(unit, key), eviction);
     }
 
     Object clear(Supplier<Object> clearing) {
-        Supplier<CompletableFuture<?>> voiding = () -> core().client.invalidator.tag(tag(), protection.options.invalidation);
+        if (call.writes != null) {
+            repeatAtEnd(null, () -> unseen(cache::invalidate));
+        }
+        Supplier<CompletableFuture<?>> voiding =
+                () -> core().client.invalidator.tag(tag(), protection.options.invalidation);
         return write(
                 unit -> {
-                    Optional.ofNullable(unit).ifPresent(it -> it.repeatAtEnd(prefix(), spared -> voiding.get()));
+                    Optional.ofNullable(unit)
+                            .ifPresent(it -> it.repeatAtEnd(prefix(), Timing.NOW, spared -> voiding.get()));
                     return voiding.get();
                 },
-                clearing,
-                protection.layers.defers() || call.writes == null ? null : () -> unseen(cache::invalidate));
+                clearing);
     }
 
     @Override

@@ -2,9 +2,11 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.OutageException;
 import cacheguard.ReadStatus;
+import cacheguard.internal.cache.Timing;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.transport.Futures;
 import cacheguard.spring.internal.proxy.Overlay;
+import cacheguard.spring.internal.proxy.Reflection;
 import cacheguard.spring.internal.redis.ByHand;
 import cacheguard.spring.internal.redis.Intent;
 import cacheguard.spring.internal.redis.Server;
@@ -19,6 +21,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.Supplier;
 import org.springframework.cache.Cache;
+import org.springframework.util.ClassUtils;
 
 /**
  * A cache as the application uses it directly. A read with a loader is like a cached method. The rest is like
@@ -27,6 +30,9 @@ import org.springframework.cache.Cache;
 final class CacheOverlay extends Overlay {
     private static final Classes CLASSES = new Classes(
             Set.of("get", "retrieve", "put", "putIfAbsent", "evict", "evictIfPresent", "clear", "invalidate"));
+
+    /** What a transaction-aware cache puts off. */
+    private static final Set<String> DEFERRED = Set.of("put", "evict", "clear");
 
     final Protection protection;
     final Object face;
@@ -50,19 +56,36 @@ final class CacheOverlay extends Overlay {
     protected Object take(Object self, Method method, Object[] arguments) {
         Supplier<Object> own = () -> passOn(method, arguments);
         // Under a decorator of the application's, it is the decorator that is being protected.
-        if (Intent.open() != null || !Modifier.isPublic(method.getModifiers()) || !protection.server().mayBeOn()) {
+        if (Intent.open() != null
+                || !Modifier.isPublic(method.getModifiers())
+                || !protection.server().mayBeOn()) {
             return own.get();
+        }
+        if (!protection.isBeside()
+                && Deferrals.apply(protection)
+                && DEFERRED.contains(method.getName())
+                && ClassUtils.hasMethod(Cache.class, method.getName(), method.getParameterTypes())) {
+            // In its turn among the annotations' writes.
+            Call call = new Call(true);
+            call.writes = Writes.direct(call);
+            Cache view = new CallView(cache, protection, call, false);
+            return Reflection.call(
+                    view, ClassUtils.getMethod(Cache.class, method.getName(), method.getParameterTypes()), arguments);
         }
         Object second = arguments.length == 2 ? arguments[1] : null;
         return switch (method.getName()) {
             case "get" -> second instanceof Callable<?> loader ? load(arguments[0], loader) : byHand(own);
-            case "retrieve" -> second instanceof Supplier<?> loader && !protection.isBeside() ? loadLater(arguments[0], loader) : own.get();
+            case "retrieve" ->
+                second instanceof Supplier<?> loader && !protection.isBeside()
+                        ? loadLater(arguments[0], loader)
+                        : own.get();
             case "putIfAbsent" -> byHand(own);
             case "clear", "invalidate" -> protection.isBeside() ? beside().clear(own) : directly(own);
             case "put" -> protection.isBeside() && second != null ? beside().overwrite(arguments[0], own) : byHand(own);
-            default -> protection.isBeside() && arguments.length == 1
-                    ? beside().evict(arguments[0], own)
-                    : protection.hasLag() || protection.loadsInAnOutage() ? directly(own) : byHand(own);
+            default ->
+                protection.isBeside() && arguments.length == 1
+                        ? beside().evict(arguments[0], own)
+                        : protection.hasLag() || protection.loadsInAnOutage() ? directly(own) : byHand(own);
         };
     }
 
@@ -73,14 +96,18 @@ final class CacheOverlay extends Overlay {
     private Object load(Object key, Callable<?> loader) {
         Call call = new Call(true);
         try {
-            Cache view = protection.isBeside() ? new BesideView(cache, protection, call, true) : new CallView(cache, protection, call, true);
-            Object value = view.get(key, () -> call.run(() -> {
-                try {
-                    return loader.call();
-                } catch (Exception error) {
-                    throw Futures.rethrow(error);
-                }
-            }));
+            Cache view = protection.isBeside()
+                    ? new BesideView(cache, protection, call, true)
+                    : new CallView(cache, protection, call, true);
+            Object value = view.get(
+                    key,
+                    () -> call.run(() -> {
+                        try {
+                            return loader.call();
+                        } catch (Exception error) {
+                            throw Futures.rethrow(error);
+                        }
+                    }));
             call.end(null);
             return call.storedResult() == null ? value : call.storedResult().get();
         } catch (RuntimeException | Error error) {
@@ -101,7 +128,7 @@ final class CacheOverlay extends Overlay {
 
     private Object directly(Supplier<Object> write) {
         Unit unit = ThreadTransactions.unitOf(ThreadTransactions.current());
-        return new Writing(protection, unit, Writing.Manner.DIRECT, List.of()).run(write);
+        return new Writing(protection, unit, Writing.Manner.DIRECT, Timing.NOW, false, List.of()).run(write);
     }
 
     private Object byHand(Supplier<Object> command) {
@@ -120,11 +147,6 @@ final class CacheOverlay extends Overlay {
         }
 
         @Override
-        protected boolean isOfACache() {
-            return true;
-        }
-
-        @Override
         public boolean goesOnInAnOutage() {
             return protection.loadsInAnOutage();
         }
@@ -136,7 +158,7 @@ final class CacheOverlay extends Overlay {
 
         @Override
         public CompletableFuture<byte[]> get(Server server, String key) {
-            return Futures.attempt(() -> CompletableFuture.completedFuture(read(server, key)))
+            return Futures.attempt(() -> CompletableFuture.completedFuture(read(server, key, !protection.hasLoaders)))
                     .exceptionallyCompose(error -> goesOnInAnOutage() && Futures.cause(error) instanceof OutageException
                             ? CompletableFuture.completedFuture(null)
                             : CompletableFuture.failedFuture(error))

@@ -220,7 +220,8 @@ public final class Call {
 
     /** What to serve if the method, which was only reloading it, fails so. Null if the error is for the caller. */
     Cache.ValueWrapper oldValueDespite(Throwable error) {
-        if (old == null || !(error instanceof UnavailableException) && DatabaseErrors.kindOf(error) != ErrorKind.FAILURE) {
+        if (old == null
+                || !(error instanceof UnavailableException) && DatabaseErrors.kindOf(error) != ErrorKind.FAILURE) {
             return null;
         }
         Log.warn("A refresh failed, so the old value is served", error);

@@ -1,6 +1,7 @@
 package cacheguard.spring.internal.cache;
 
 import cacheguard.internal.cache.Load;
+import cacheguard.internal.cache.Timing;
 import cacheguard.spring.internal.redis.Intent;
 import cacheguard.spring.internal.redis.Server;
 import cacheguard.spring.internal.work.ThreadTransactions;
@@ -17,7 +18,9 @@ import org.springframework.cache.Cache;
 import org.springframework.cache.interceptor.CacheErrorHandler;
 import org.springframework.cache.support.SimpleValueWrapper;
 
-/** Calls the application's cache under an {@link Intent}, which it keeps between Spring's {@code get} and {@code put}. */
+/**
+ * Calls the application's cache under an {@link Intent}, which it keeps between Spring's {@code get} and {@code put}.
+ */
 final class CallView extends View {
     /** Keeps the cache from running a method whose answer is known. */
     private static final class Answered extends RuntimeException {
@@ -115,9 +118,11 @@ final class CallView extends View {
         if (protection.server() == null || !protection.server().mayBeOn()) {
             return cache.retrieve(key, loader);
         }
-        CompletableFuture<?> found = Objects.requireNonNullElseGet(retrieve(key), () -> CompletableFuture.completedFuture(null));
+        CompletableFuture<?> found =
+                Objects.requireNonNullElseGet(retrieve(key), () -> CompletableFuture.completedFuture(null));
         return found.thenCompose(value -> value != null
-                ? CompletableFuture.<T>completedFuture(valueIn(value instanceof ValueWrapper wrapper ? wrapper : () -> value))
+                ? CompletableFuture.<T>completedFuture(
+                        valueIn(value instanceof ValueWrapper wrapper ? wrapper : () -> value))
                 : loader.get().thenApply(result -> {
                     put(key, result);
                     return result;
@@ -138,7 +143,8 @@ final class CallView extends View {
     private void fill(Object key, Object value) {
         Reading own = reading != null ? reading : new Reading(protection, call, key);
         reading = own;
-        List<Runnable> deferred = Deferrals.of(protection, () -> Intent.within(own, withoutResult(() -> cache.put(key, value))));
+        List<Runnable> deferred =
+                Deferrals.of(protection, () -> Intent.within(own, withoutResult(() -> cache.put(key, value))));
         for (Runnable write : deferred) {
             Runnable underIntent = () -> Intent.within(own, withoutResult(() -> Deferrals.skip(protection, write)));
             if (protection.layers.isAllSprings()) {
@@ -166,46 +172,46 @@ final class CallView extends View {
     }
 
     private void overwrite(Object key, Object value) {
-        Runnable put = () -> cache.put(key, value);
-        BiConsumer<CacheErrorHandler, RuntimeException> onError = (errors, error) -> errors.handleCachePutError(error, cache, key, value);
-        if (protection.layers.isAllSprings()) {
-            write(withoutResult(() -> Deferrals.skip(protection, put)), onError);
-            return;
-        }
-        List<Runnable> deferred = write(() -> Deferrals.of(protection, put), onError);
-        if (!deferred.isEmpty()) {
-            Waits.brieflyFor(announce(key)).join();
-            Writing atCommit = writing(Writing.Manner.BLOCKING);
-            deferred.forEach(each -> ThreadTransactions.current().defer(() -> atCommit.run(withoutResult(() -> Deferrals.skip(protection, each)))));
-        }
+        write(
+                key,
+                true,
+                () -> cache.put(key, value),
+                (errors, error) -> errors.handleCachePutError(error, cache, key, value));
     }
 
-    private Writing writing(Writing.Manner manner) {
-        return new Writing(protection, call.writes.unit(manner == Writing.Manner.EARLY), manner, call.tags());
-    }
-
-    private <T> T write(Supplier<T> step, BiConsumer<CacheErrorHandler, RuntimeException> onError) {
-        Writing writing = writing(call.mayBlockNow() ? Writing.Manner.BLOCKING : Writing.Manner.DETACHED);
-        T result = writing.run(step);
+    /** {@code key} is null for a clear. */
+    private void write(
+            Object key, boolean isPut, Runnable write, BiConsumer<CacheErrorHandler, RuntimeException> onError) {
+        Writing.Manner manner = call.writes.isDirect()
+                ? Writing.Manner.DIRECT
+                : call.mayBlockNow() ? Writing.Manner.BLOCKING : Writing.Manner.DETACHED;
+        boolean isSprings = protection.layers.isAllSprings();
+        Writing writing =
+                writing(manner, isSprings && Deferrals.apply(protection) ? Timing.AT_COMMIT : usualTiming(), isPut);
+        List<Runnable> deferred = writing.run(
+                () -> Deferrals.of(protection, isSprings ? () -> Deferrals.skip(protection, write) : write));
         Optional.ofNullable(writing.takePending()).ifPresent(pending -> call.writes.await(pending, onError));
-        return result;
+        if (!deferred.isEmpty()) {
+            // The application's own layers may keep values in memory, so they run when they always did.
+            Waits.brieflyFor(announce(key)).join();
+            Writing atCommit = writing(manner, Timing.SETTLED, isPut);
+            deferred.forEach(each -> ThreadTransactions.current()
+                    .defer(() -> atCommit.run(withoutResult(() -> Deferrals.skip(protection, each)))));
+        }
     }
 
-    /** At once, so that it outlives this process. A cache that may keep values in memory gets it at the commit too. */
-    private void remove(Runnable removal, BiConsumer<CacheErrorHandler, RuntimeException> onError) {
-        write(withoutResult(() -> {
-            for (Runnable deferred : Deferrals.of(protection, removal)) {
-                if (!protection.layers.isAllSprings()) {
-                    Writing atCommit = writing(Writing.Manner.BLOCKING);
-                    ThreadTransactions.current().defer(() -> atCommit.run(withoutResult(() -> Deferrals.skip(protection, deferred))));
-                }
-                Deferrals.skip(protection, deferred);
-            }
-        }), onError);
+    /** The call has a unit of its own only once the method's transaction has committed. */
+    private Timing usualTiming() {
+        return call.writes.unit(false) == call.unit() ? Timing.AFTER_ITS_WRITE : Timing.SETTLED;
+    }
+
+    private Writing writing(Writing.Manner manner, Timing timing, boolean isPut) {
+        return new Writing(
+                protection, call.writes.unit(manner == Writing.Manner.EARLY), manner, timing, isPut, call.tags());
     }
 
     private boolean removeFirst(Supplier<Boolean> removal) {
-        Writing writing = writing(Writing.Manner.BLOCKING);
+        Writing writing = writing(Writing.Manner.BLOCKING, Timing.NOW, false);
         call.writes.repeatInItsTransaction(writing::repeatIn);
         return writing.run(removal);
     }
@@ -215,14 +221,14 @@ final class CallView extends View {
         if (!protection.isOn() || key == null && !protection.layers.isAllSprings()) {
             return CompletableFuture.completedFuture(null);
         }
-        Writing early = writing(Writing.Manner.EARLY);
+        Writing early = writing(Writing.Manner.EARLY, Timing.ANNOUNCED, false);
         early.run(withoutResult(() -> Deferrals.skip(protection, key == null ? cache::clear : () -> cache.evict(key))));
         return Objects.requireNonNullElseGet(early.takePending(), () -> CompletableFuture.completedFuture(null));
     }
 
     @Override
     public void evict(Object key) {
-        remove(() -> cache.evict(key), (errors, error) -> errors.handleCacheEvictError(error, cache, key));
+        write(key, false, () -> cache.evict(key), (errors, error) -> errors.handleCacheEvictError(error, cache, key));
     }
 
     @Override
@@ -232,7 +238,7 @@ final class CallView extends View {
 
     @Override
     public void clear() {
-        remove(cache::clear, (errors, error) -> errors.handleCacheClearError(error, cache));
+        write(null, false, cache::clear, (errors, error) -> errors.handleCacheClearError(error, cache));
     }
 
     @Override

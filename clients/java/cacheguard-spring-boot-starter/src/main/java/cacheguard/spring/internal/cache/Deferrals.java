@@ -10,9 +10,14 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 final class Deferrals {
     private Deferrals() {}
 
+    /** Whether the cache would put a write off now. */
+    static boolean apply(Protection cache) {
+        return cache.layers.defers() && cache.isOn() && ThreadTransactions.current() != null;
+    }
+
     /** Runs {@code write}, and gives what it has put off until the commit, which now nobody else will run. */
     static List<Runnable> of(Protection cache, Runnable write) {
-        if (!cache.layers.defers() || !cache.isOn() || ThreadTransactions.current() == null) {
+        if (!apply(cache)) {
             write.run();
             return List.of();
         }

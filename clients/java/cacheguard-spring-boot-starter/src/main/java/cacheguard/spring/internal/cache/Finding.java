@@ -6,14 +6,23 @@ import cacheguard.spring.internal.redis.Server;
 public record Finding(String subject, boolean isProtected, String detail) {
     static Finding of(String subject, Server server, Layers layers) {
         if (server == null) {
-            return new Finding(subject, false, layers.isElsewhere() ? "it is not in Redis" : "its way to Redis shows only at its first use");
+            return new Finding(
+                    subject,
+                    false,
+                    layers.isElsewhere() ? "it is not in Redis" : "its way to Redis shows only at its first use");
         }
         String reason = server.reason();
-        return new Finding(subject, reason == null, reason != null ? reason : layers.redissonMap() != null ? "from beside it" : "");
+        return new Finding(
+                subject,
+                reason == null,
+                reason != null ? reason : layers.redissonMap() != null ? "from beside it" : "");
     }
 
     @Override
     public String toString() {
-        return subject + (isProtected ? ": protected" + (detail.isEmpty() ? "" : ", " + detail) : ": not protected, since " + detail);
+        return subject
+                + (isProtected
+                        ? ": protected" + (detail.isEmpty() ? "" : ", " + detail)
+                        : ": not protected, since " + detail);
     }
 }

@@ -24,14 +24,24 @@ import org.springframework.util.ClassUtils;
  * @param isAllSprings whether no code of the application's is between its keys and Redis
  * @param isElsewhere whether it is known not to be in Redis
  */
-record Layers(Server server, Object redissonMap, Supplier<String> prefix, boolean defers, boolean isAllSprings, boolean isElsewhere) {
+record Layers(
+        Server server,
+        Object redissonMap,
+        Supplier<String> prefix,
+        boolean defers,
+        boolean isAllSprings,
+        boolean isElsewhere) {
     static final String DEFERRING = "org.springframework.cache.transaction.TransactionAwareCacheDecorator";
 
     /** {@code factories} is null without Spring Data Redis. */
     static Layers of(Object root, Factories factories, Servers servers) {
-        List<Reflection.Held> held = Reflection.partsOf(root, part -> isLayer(part, root) || factories != null && Factories.isOnTheWay(part));
-        List<Object> all = Stream.concat(Stream.of(root), held.stream().map(Reflection.Held::value)).toList();
-        List<Object> maps = all.stream().filter(part -> Reflection.isA(part, "org.redisson.RedissonObject")).toList();
+        List<Reflection.Held> held = Reflection.partsOf(
+                root, part -> isLayer(part, root) || factories != null && Factories.isOnTheWay(part));
+        List<Object> all = Stream.concat(Stream.of(root), held.stream().map(Reflection.Held::value))
+                .toList();
+        List<Object> maps = all.stream()
+                .filter(part -> Reflection.isA(part, "org.redisson.RedissonObject"))
+                .toList();
         Server server = factories == null ? null : factories.serverAmong(held);
         boolean isBeside = server == null && !maps.isEmpty();
         boolean isAllSprings = all.stream().allMatch(Layers::isSprings);
@@ -41,7 +51,10 @@ record Layers(Server server, Object redissonMap, Supplier<String> prefix, boolea
                 server == null ? null : DataRedis.prefixAmong(all),
                 all.stream().anyMatch(part -> Reflection.isA(part, DEFERRING)),
                 isAllSprings,
-                server == null && !isBeside && isAllSprings && (factories == null || all.stream().noneMatch(Factories::isOnTheWay)));
+                server == null
+                        && !isBeside
+                        && isAllSprings
+                        && (factories == null || all.stream().noneMatch(Factories::isOnTheWay)));
     }
 
     /** A cache's reference to its manager would lead to other caches. */

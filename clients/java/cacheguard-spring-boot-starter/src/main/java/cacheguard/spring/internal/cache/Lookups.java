@@ -34,7 +34,8 @@ final class Lookups {
         return CompletableFuture.completedFuture(thread.await(finish(core, ask, result, thread)));
     }
 
-    static CompletableFuture<Lookup<byte[]>> lookUpLater(CacheCore<byte[]> core, Call call, String key, boolean onlyTries) {
+    static CompletableFuture<Lookup<byte[]>> lookUpLater(
+            CacheCore<byte[]> core, Call call, String key, boolean onlyTries) {
         Lookup<byte[]> local = core.findLocally(key, call.newestLoad(), call.unit());
         CompletableFuture<Lookup<byte[]>> result = new CompletableFuture<>();
         return local != null
@@ -42,8 +43,12 @@ final class Lookups {
                 : finish(core, askOf(core, call, key, onlyTries, result), result, core.client.threads);
     }
 
-    private static Ask askOf(CacheCore<byte[]> core, Call call, String key, boolean onlyTries, CompletableFuture<?> result) {
-        Ask ask = core.ask(key, new Ask.Context(call.newestLoad(), call.unit(), call.scope, null, result), call.mayHoldUpALoader());
+    private static Ask askOf(
+            CacheCore<byte[]> core, Call call, String key, boolean onlyTries, CompletableFuture<?> result) {
+        Ask ask = core.ask(
+                key,
+                new Ask.Context(call.newestLoad(), call.unit(), call.scope, null, result),
+                call.mayHoldUpALoader());
         return onlyTries ? ask.onlyTrying() : ask;
     }
 

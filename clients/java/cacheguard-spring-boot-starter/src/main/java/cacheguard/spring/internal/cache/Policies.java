@@ -7,6 +7,7 @@ import cacheguard.internal.client.Client;
 import cacheguard.internal.client.GateKeeper;
 import java.util.List;
 import java.util.function.BiFunction;
+import java.util.function.Supplier;
 
 /** What the application has set for its caches. A cache has its own name, and the one by which it was asked for. */
 public interface Policies {
@@ -16,7 +17,7 @@ public interface Policies {
     BiFunction<Object, UnavailableException, Object> fallbackOf(List<String> names);
 
     /** Null if the cache has none. */
-    GateKeeper startGate(String name, Client client, String prefix);
+    GateKeeper startGate(String name, Client client, Supplier<String> prefix);
 
     /** When a cache first reaches its server. */
     void noteInUse(Protection cache, GuardedCache<?> guarded);

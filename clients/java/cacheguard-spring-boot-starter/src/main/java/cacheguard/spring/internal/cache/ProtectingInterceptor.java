@@ -84,11 +84,14 @@ public final class ProtectingInterceptor extends CacheInterceptor {
         }
         CacheOverlay overlay = Overlay.behind(cache, CacheOverlay.class);
         Cache own = overlay == null ? cache : overlay.loadObject();
-        return protection.isBeside() ? new BesideView(own, protection, call, isRead) : new CallView(own, protection, call, isRead);
+        return protection.isBeside()
+                ? new BesideView(own, protection, call, isRead)
+                : new CallView(own, protection, call, isRead);
     }
 
     /** Null if the key or a condition needs a result that is still unknown. */
-    private CompletableFuture<?> announce(CacheOperationInvocationContext<CacheOperation> context, List<Cache> views, Object result) {
+    private CompletableFuture<?> announce(
+            CacheOperationInvocationContext<CacheOperation> context, List<Cache> views, Object result) {
         CacheOperation operation = context.getOperation();
         String unless = operation instanceof CachePutOperation put ? put.getUnless() : "";
         if (result == Writes.UNKNOWN && (operation.getKey() + operation.getCondition()).contains("result")) {
@@ -97,12 +100,14 @@ public final class ProtectingInterceptor extends CacheInterceptor {
         try {
             Preview preview = new Preview(context);
             Object known = result == Writes.UNKNOWN ? null : result;
-            if (!preview.applies(known, result != Writes.UNKNOWN || !String.valueOf(unless).contains("result"))) {
+            if (!preview.applies(
+                    known, result != Writes.UNKNOWN || !String.valueOf(unless).contains("result"))) {
                 return CompletableFuture.completedFuture(null);
             }
             boolean isForAll = operation instanceof CacheEvictOperation evict && evict.isCacheWide();
             Object key = isForAll ? null : preview.key(known);
-            if (key == null && !isForAll) {
+            // A clear can't be taken back, and the method may yet read the cache or throw.
+            if (isForAll ? result == Writes.UNKNOWN : key == null) {
                 return null;
             }
             return CompletableFuture.allOf(views.stream()
@@ -119,7 +124,10 @@ public final class ProtectingInterceptor extends CacheInterceptor {
     private final class Preview extends CacheOperationContext {
         Preview(CacheOperationInvocationContext<CacheOperation> context) {
             super(
-                    getCacheOperationMetadata(context.getOperation(), context.getMethod(), AopProxyUtils.ultimateTargetClass(context.getTarget())),
+                    getCacheOperationMetadata(
+                            context.getOperation(),
+                            context.getMethod(),
+                            AopProxyUtils.ultimateTargetClass(context.getTarget())),
                     context.getArgs(),
                     context.getTarget());
         }

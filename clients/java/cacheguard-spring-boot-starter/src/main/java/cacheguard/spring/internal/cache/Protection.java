@@ -14,6 +14,7 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BiFunction;
+import java.util.function.Supplier;
 
 /** What is kept for one of the application's caches, whichever object stands for it at the moment. */
 public final class Protection {
@@ -24,6 +25,9 @@ public final class Protection {
     final CacheOptions options;
     /** The overlay that the manager last gave out for it. */
     volatile CacheOverlay overlay;
+
+    /** Whether a cached method or a loader reads it. They would wait far longer for a lease that is never set. */
+    volatile boolean hasLoaders;
 
     private final List<String> names;
     private final Policies policies;
@@ -43,6 +47,7 @@ public final class Protection {
         names = List.of(name, askedName);
         options = policies.optionsOf(names);
         options.errors = DatabaseErrors::kindOf;
+        options.isDeferred = layers.defers();
         server = layers.server();
     }
 
@@ -97,7 +102,7 @@ public final class Protection {
             own.stale = own.refresh = Duration.ZERO;
             own.jitterPercent = own.localEntries = 0;
         } else if (layers.prefix() != null && reached == layers.server()) {
-            addGate(own, reached.client(), layers.prefix().get());
+            addGate(own, reached.client(), layers.prefix());
         }
         if (own.localEntries > 0 && !reached.client().router.tracks()) {
             Log.warn("The cache " + name + " has no local level, since that needs Lettuce and RESP3", null);
@@ -112,10 +117,11 @@ public final class Protection {
         return first == null ? made : first;
     }
 
-    private void addGate(CacheOptions own, Client client, String prefix) {
+    private void addGate(CacheOptions own, Client client, Supplier<String> keyPrefix) {
         // A gate lists its ids for no tenant in particular.
-        own.gate = name.equals(names.get(1)) ? policies.startGate(name, client, prefix) : null;
+        own.gate = name.equals(names.get(1)) ? policies.startGate(name, client, keyPrefix) : null;
         if (own.gate != null) {
+            String prefix = keyPrefix.get();
             gatedPrefix = prefix;
             own.idOfKey = key -> gatedPrefix != null && key.startsWith(prefix) ? key.substring(prefix.length()) : null;
         }
@@ -132,7 +138,9 @@ public final class Protection {
 
     /** With a lag, each value has a tag that stands for the whole cache, so that a clear covers later fills too. */
     List<String> ownTags() {
-        return !hasLag() ? List.of() : List.of((layers.prefix() == null ? name : layers.prefix().get()) + "*");
+        return !hasLag()
+                ? List.of()
+                : List.of((layers.prefix() == null ? name : layers.prefix().get()) + "*");
     }
 
     /** The fallback's result. Without one it throws the refusal. */

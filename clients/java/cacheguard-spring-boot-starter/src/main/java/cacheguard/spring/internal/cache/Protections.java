@@ -6,6 +6,7 @@ import cacheguard.spring.internal.redis.Factories;
 import cacheguard.spring.internal.redis.Server;
 import cacheguard.spring.internal.redis.Servers;
 import java.util.ArrayList;
+import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
@@ -24,9 +25,10 @@ import org.springframework.util.ClassUtils;
 
 /** The caches and templates of one application. */
 public final class Protections {
-    private static final boolean HAS_DATA_REDIS =
-            ClassUtils.isPresent("org.springframework.data.redis.core.RedisTemplate", Protections.class.getClassLoader());
-    private static final boolean HAS_REDISSON = ClassUtils.isPresent("org.redisson.Redisson", Protections.class.getClassLoader());
+    private static final boolean HAS_DATA_REDIS = ClassUtils.isPresent(
+            "org.springframework.data.redis.core.RedisTemplate", Protections.class.getClassLoader());
+    private static final boolean HAS_REDISSON =
+            ClassUtils.isPresent("org.redisson.Redisson", Protections.class.getClassLoader());
 
     public final Servers servers;
 
@@ -52,7 +54,9 @@ public final class Protections {
     public Object overlay(Object bean, String name) {
         if (bean instanceof CacheManager manager && !(bean instanceof Factory) && !AopUtils.isAopProxy(bean)) {
             managers.put(name, manager);
-            return mayBeInRedis(manager) && Overlay.fits(manager) ? new ManagerOverlay(manager, name, this).face() : manager;
+            return mayBeInRedis(manager) && Overlay.fits(manager)
+                    ? new ManagerOverlay(manager, name, this).face()
+                    : manager;
         }
         if (factories == null) {
             return bean;
@@ -64,7 +68,8 @@ public final class Protections {
     }
 
     private boolean mayBeInRedis(CacheManager manager) {
-        return !layersOf(manager).isElsewhere() || HAS_REDISSON && manager.getClass().getName().matches(".*(Redisson|JCache).*");
+        return !layersOf(manager).isElsewhere()
+                || HAS_REDISSON && manager.getClass().getName().matches(".*(Redisson|JCache).*");
     }
 
     private Layers layersOf(Object root) {
@@ -90,11 +95,14 @@ public final class Protections {
         return Objects.requireNonNullElse(caches.putIfAbsent(identity, made), made);
     }
 
-    /** Starts the gates of the caches with this name. Only then is a manager asked for a cache, which may need a tenant. */
+    /**
+     * Starts the gates of the caches with this name. Only then is a manager asked for a cache, which may need a tenant.
+     */
     public void start(String cacheName) {
         managers.forEach((managerName, manager) -> {
             Cache cache = layersOf(manager).server() == null ? null : manager.getCache(cacheName);
-            Optional.ofNullable(cache).ifPresent(it -> of(managerName, cacheName, it).start());
+            Optional.ofNullable(cache)
+                    .ifPresent(it -> of(managerName, cacheName, it).start());
         });
     }
 
@@ -106,12 +114,14 @@ public final class Protections {
     /** The servers that may hold tagged values. */
     public List<Server> serversOfCaches() {
         List<Server> known = Stream.concat(
-                        managers.values().stream().map(manager -> layersOf(manager).server()),
+                        managers.values().stream()
+                                .map(manager -> layersOf(manager).server()),
                         caches.values().stream().map(Protection::server))
                 .filter(Objects::nonNull)
                 .distinct()
                 .toList();
-        return (known.isEmpty() ? servers.all() : known).stream().filter(Server::mayBeOn).toList();
+        return (known.isEmpty() ? servers.all() : known)
+                .stream().filter(Server::mayBeOn).toList();
     }
 
     /** Whether its server is known not to take tags. */
@@ -120,17 +130,33 @@ public final class Protections {
         return server != null && !server.mayBeOn() && !server.hasObstacle();
     }
 
+    /** A manager of the application's may not know them, or need a tenant. */
+    private static Collection<String> namesIn(CacheManager manager) {
+        try {
+            return List.copyOf(manager.getCacheNames());
+        } catch (RuntimeException unknown) {
+            return List.of();
+        }
+    }
+
     /** A manager's line names its caches: those that it has made, and the {@code declared} ones. */
     public List<Finding> findings(Function<String, Set<String>> declared) {
         List<Finding> all = new ArrayList<>();
         managers.forEach((name, manager) -> {
-            List<Protection> own = caches.values().stream().filter(it -> it.managerName.equals(name)).toList();
+            List<Protection> own = caches.values().stream()
+                    .filter(it -> it.managerName.equals(name))
+                    .toList();
             Set<String> names = new TreeSet<>(declared.apply(name));
-            names.addAll(manager.getCacheNames());
+            names.addAll(namesIn(manager));
             own.forEach(cache -> names.add(cache.name));
             Layers layers = layersOf(manager);
-            Finding usual = layers.server() == null && !own.isEmpty() ? own.get(0).finding() : Finding.of(name, layers.server(), layers);
-            List<Finding> unusual = own.stream().map(Protection::finding).filter(it -> it.isProtected() != usual.isProtected()).toList();
+            Finding usual = layers.server() == null && !own.isEmpty()
+                    ? own.get(0).finding()
+                    : Finding.of(name, layers.server(), layers);
+            List<Finding> unusual = own.stream()
+                    .map(Protection::finding)
+                    .filter(it -> it.isProtected() != usual.isProtected())
+                    .toList();
             all.add(new Finding(name + " " + names, usual.isProtected(), usual.detail()));
             all.addAll(unusual);
         });
@@ -139,9 +165,10 @@ public final class Protections {
                 .forEach(it -> all.add(it.finding()));
         templates.forEach((name, template) -> {
             Layers layers = layersOf(template);
-            all.add(layers.server() == null
-                    ? new Finding(name, false, "its connection factory is not Lettuce's, Jedis's or Redisson's")
-                    : Finding.of(name, layers.server(), layers));
+            all.add(
+                    layers.server() == null
+                            ? new Finding(name, false, "its connection factory is not Lettuce's, Jedis's or Redisson's")
+                            : Finding.of(name, layers.server(), layers));
         });
         return all;
     }

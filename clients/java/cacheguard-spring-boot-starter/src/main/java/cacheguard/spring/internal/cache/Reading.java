@@ -66,7 +66,10 @@ final class Reading extends Intent {
     @Override
     public boolean takesAnyHit(Server server, String name) {
         // An outage must reach the core, which then limits the loads.
-        return !discardsHit && !goesOnInAnOutage() && server.queued() == 0 && CacheCore.takesAnyHit(call.newestLoad(), call.unit());
+        return !discardsHit
+                && !goesOnInAnOutage()
+                && server.queued() == 0
+                && CacheCore.takesAnyHit(call.newestLoad(), call.unit());
     }
 
     @Override
@@ -87,13 +90,37 @@ final class Reading extends Intent {
 
     @Override
     public CompletableFuture<byte[]> get(Server server, String name) {
-        if (missOf(name) != null || hasAnswer()) {
+        Miss miss = missOf(name);
+        if (hasAnswer() || miss != null && !mayHaveBeenFilled(name, miss)) {
             return CompletableFuture.completedFuture(null);
         }
+        if (miss != null || call.hasRun()) {
+            return null;
+        }
+        releaseLeases();
         CacheCore<byte[]> core = cache.coreOn(server);
         cache.checkGate(key, name);
         // Who the outer calls are may show only when a subscriber comes.
         return call.mayBlock() ? lookUp(core, name) : call.wanted().thenCompose(now -> lookUp(core, name));
+    }
+
+    /** A cache that reads again under a lock must see what the lock's last holder has stored. */
+    private boolean mayHaveBeenFilled(String name, Miss miss) {
+        return old == null
+                && !discardsHit
+                && miss.outerLayer == null
+                && Load.running() == null
+                && !goesOnInAnOutage()
+                && (call.unit() == null || !call.unit().hasChanged(name));
+    }
+
+    /** A key that comes before another may be the cache's own, such as a generation's, and never be set. */
+    private void releaseLeases() {
+        for (Load<byte[]> load : loads()) {
+            noteMiss(load.key(), new Miss(null, null));
+            call.handOver(load);
+            load.cancel();
+        }
     }
 
     private CompletableFuture<byte[]> lookUp(CacheCore<byte[]> core, String name) {
@@ -121,6 +148,7 @@ final class Reading extends Intent {
     /** The caller that wins a refresh sees a miss, and so reloads on its own thread, with its own context. */
     private byte[] adopt(String name, Lookup<byte[]> lookup) {
         if (lookup.load() != null) {
+            cache.hasLoaders = true;
             noteMiss(name, new Miss(lookup.load(), null));
             old = lookup.value();
             call.take(lookup.load());
@@ -148,8 +176,11 @@ final class Reading extends Intent {
 
     /** Whether the error says that a hit couldn't be decoded. The next read then drops that value, once. */
     boolean discardsAfter(RuntimeException error) {
-        boolean discards = hit != null && !discardsHit && Errors.causesOf(error)
-                .anyMatch(it -> Reflection.isA(it, "org.springframework.data.redis.serializer.SerializationException"));
+        boolean discards = hit != null
+                && !discardsHit
+                && Errors.causesOf(error)
+                        .anyMatch(it ->
+                                Reflection.isA(it, "org.springframework.data.redis.serializer.SerializationException"));
         discardsHit |= discards;
         return discards;
     }
@@ -163,11 +194,19 @@ final class Reading extends Intent {
     }
 
     synchronized List<Load<byte[]>> loads() {
-        return misses == null ? List.of() : misses.values().stream().map(Miss::load).filter(Objects::nonNull).toList();
+        return misses == null
+                ? List.of()
+                : misses.values().stream()
+                        .map(Miss::load)
+                        .filter(Objects::nonNull)
+                        .toList();
     }
 
     @Override
     public CompletableFuture<?> set(Server server, String name, byte[] value, Duration ttl) {
+        if (!call.hasRun()) {
+            return null;
+        }
         Miss miss = missOf(name);
         if (call.isDistrusted() || miss != null && miss.outerLayer != null) {
             Optional.ofNullable(miss).map(Miss::outerLayer).ifPresent(outer -> outer.addTags(call.tags()));
@@ -192,7 +231,8 @@ final class Reading extends Intent {
 
     /** For a result without a lease, as in a future's second cache, which Spring fills but never asks. */
     private CompletableFuture<?> fillLate(CacheCore<byte[]> core, String name, byte[] value, Duration ttl) {
-        boolean mustNotBePlain = !call.tags().isEmpty() || call.unit() != null && call.unit().mayWrite();
+        boolean mustNotBePlain =
+                !call.tags().isEmpty() || call.unit() != null && call.unit().mayWrite();
         return Lookups.lookUpLater(core, call, name, true)
                 .thenCompose(lookup -> {
                     if (lookup.load() == null) {

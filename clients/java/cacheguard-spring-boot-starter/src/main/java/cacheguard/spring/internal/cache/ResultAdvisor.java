@@ -44,7 +44,11 @@ public final class ResultAdvisor extends StaticMethodMatcherPointcutAdvisor {
     }
 
     private static Writes writesOf(Call call, Method method) {
-        return call != null && call.writes != null && call.writes.method.equals(BridgeMethodResolver.findBridgedMethod(method)) ? call.writes : null;
+        return call != null
+                        && call.writes != null
+                        && call.writes.method.equals(BridgeMethodResolver.findBridgedMethod(method))
+                ? call.writes
+                : null;
     }
 
     private static Object invoke(MethodInvocation invocation) throws Throwable {
@@ -71,7 +75,7 @@ public final class ResultAdvisor extends StaticMethodMatcherPointcutAdvisor {
         return result.singleOptional()
                 .delayUntil(value -> {
                     writes.noteResult(value.orElse(null));
-                    return Mono.fromFuture(Waits.offItsThread(writes.announce()), true);
+                    return Mono.fromFuture(Waits.offItsThread(writes.announce(transaction.unit)), true);
                 })
                 .flatMap(Mono::justOrEmpty);
     }

@@ -24,6 +24,9 @@ public final class TransactionsWithin implements TransactionExecutionListener {
     @Override
     public void afterBegin(TransactionExecution execution, Throwable failure) {
         Transaction transaction = failure == null ? ThreadTransactions.current() : null;
+        if (transaction != null && execution.isNested()) {
+            transaction.noteSavepoint(execution);
+        }
         if (isOwnAndWrites(execution)) {
             enclosingWrites(transaction).forEach(writes -> writes.hasBegun(transaction.unit));
         }
@@ -32,7 +35,9 @@ public final class TransactionsWithin implements TransactionExecutionListener {
     @Override
     public void beforeCommit(TransactionExecution execution) {
         if (isOwnAndWrites(execution)) {
-            enclosingWrites(ThreadTransactions.current()).forEach(writes -> writes.announce().join());
+            Transaction transaction = ThreadTransactions.current();
+            enclosingWrites(transaction)
+                    .forEach(writes -> writes.announce(transaction.unit).join());
         }
     }
 
@@ -44,7 +49,7 @@ public final class TransactionsWithin implements TransactionExecutionListener {
             call.distrustResult();
         }
         if (execution.isNested()) {
-            Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.unit.rolledBack());
+            Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.rolledBackTo(execution));
         }
     }
 }

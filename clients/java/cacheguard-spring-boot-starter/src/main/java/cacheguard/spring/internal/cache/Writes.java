@@ -6,11 +6,14 @@ import cacheguard.spring.internal.work.Waits;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
 import java.util.function.Consumer;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.springframework.cache.interceptor.CacheErrorHandler;
+import org.springframework.cache.interceptor.SimpleCacheErrorHandler;
 
 /**
  * The puts and evictions of one call. If its method has a transaction of its own, Spring makes them after that has
@@ -31,7 +34,7 @@ final class Writes {
     private volatile Thread caller = Thread.currentThread();
 
     private volatile Object result = UNKNOWN;
-    private Unit own;
+    private volatile Unit own;
 
     /** An operation that follows the method. */
     interface Announcement {
@@ -43,6 +46,15 @@ final class Writes {
         this.call = call;
         this.method = method;
         this.errors = errors;
+    }
+
+    /** For a write that the application makes on the cache itself. Its failure goes to its caller. */
+    static Writes direct(Call call) {
+        return new Writes(call, null, SimpleCacheErrorHandler::new);
+    }
+
+    boolean isDirect() {
+        return method == null;
     }
 
     synchronized void expect(Announcement operation) {
@@ -60,13 +72,19 @@ final class Writes {
     }
 
     /** Just before the commit of a transaction that the method has begun. The result never fails. */
-    synchronized CompletableFuture<Void> announce() {
+    synchronized CompletableFuture<Void> announce(Unit committing) {
         List<CompletableFuture<?>> sent = new ArrayList<>();
         unannounced.removeIf(operation -> {
             CompletableFuture<?> one = operation.send(result);
             return one != null && sent.add(one);
         });
-        return Waits.brieflyFor(CompletableFuture.allOf(sent.toArray(CompletableFuture<?>[]::new)));
+        return Waits.brieflyFor(CompletableFuture.allOf(sent.toArray(CompletableFuture<?>[]::new)))
+                .thenRun(() -> withdraw(committing::hasChanged));
+    }
+
+    /** For the keys that the method itself writes. */
+    void withdraw(Predicate<String> isWritten) {
+        Optional.ofNullable(own).ifPresent(it -> it.withdraw(isWritten));
     }
 
     /** An eviction before the method can come before the method's transaction too, or before the subscriber's. */

@@ -4,8 +4,12 @@ import cacheguard.Delivery;
 import cacheguard.Invalidation;
 import cacheguard.OutageException;
 import cacheguard.internal.cache.CacheCore;
+import cacheguard.internal.cache.Life;
+import cacheguard.internal.cache.Place;
 import cacheguard.internal.cache.Plain;
+import cacheguard.internal.cache.Put;
 import cacheguard.internal.cache.RequestScope;
+import cacheguard.internal.cache.Timing;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
@@ -17,6 +21,7 @@ import cacheguard.spring.internal.redis.Intent;
 import cacheguard.spring.internal.redis.Server;
 import java.time.Duration;
 import java.util.List;
+import java.util.Objects;
 import java.util.Optional;
 import java.util.Queue;
 import java.util.Set;
@@ -38,7 +43,9 @@ final class Writing extends Intent {
         DETACHED,
         /** An eviction of cacheguard's own, before a commit. It never fails. */
         EARLY,
-        /** The application's own call. What follows it may be all that fills the cache, so a failover doesn't repeat it. */
+        /**
+         * The application's own call. What follows it may be all that fills the cache, so a failover doesn't repeat it.
+         */
         DIRECT
     }
 
@@ -47,6 +54,7 @@ final class Writing extends Intent {
     private final Unit unit;
 
     private final Manner manner;
+    private final Timing timing;
     private final List<String> tags;
     private final List<String> ownTags;
     private final RequestScope scope = RequestScope.current();
@@ -55,16 +63,21 @@ final class Writing extends Intent {
     /** Each makes the same invalidation in another unit. */
     private final List<Consumer<Unit>> repeats = new CopyOnWriteArrayList<>();
 
+    /** If not, whatever it sets is the cache's own, such as a generation. */
+    private final boolean isPut;
+
     private volatile Listing listing;
     private Listing noted;
 
     /** The application's cache has asked for keys by a pattern, and may delete all of them or some. */
     private record Listing(Server server, Sweep sweep, AtomicInteger listed, Queue<String> deleted) {}
 
-    Writing(Protection cache, Unit unit, Manner manner, List<String> tags) {
+    Writing(Protection cache, Unit unit, Manner manner, Timing timing, boolean isPut, List<String> tags) {
         this.cache = cache;
         this.unit = unit == null || unit.hasEnded() ? null : unit;
         this.manner = manner;
+        this.timing = timing;
+        this.isPut = isPut;
         this.tags = tags;
         ownTags = cache.ownTags();
     }
@@ -106,19 +119,48 @@ final class Writing extends Intent {
             if (manner == Manner.EARLY || how == Delivery.SENT || how != null && goesOnInAnOutage()) {
                 return null;
             }
-            throw error != null ? Futures.rethrow(error) : new OutageException("Redis is down, or takes no writes", null);
+            throw error != null
+                    ? Futures.rethrow(error)
+                    : new OutageException("Redis is down, or takes no writes", null);
         });
     }
 
     @Override
     public CompletableFuture<?> set(Server server, String key, byte[] value, Duration ttl) {
+        if (!isPut) {
+            return manner == Manner.EARLY ? CompletableFuture.completedFuture(null) : null;
+        }
+        withdrawAnnouncements(List.of(key));
         CacheCore<byte[]> core = cache.coreOn(server);
-        List<String> all = Stream.concat(tags.stream(), ownTags.stream()).map(Checks::tag).toList();
-        if (unit == null && all.isEmpty() && core.options.stale.isZero() && mayBlock() && !goesOnInAnOutage() && server.queued() == 0) {
+        List<String> all =
+                Stream.concat(tags.stream(), ownTags.stream()).map(Checks::tag).toList();
+        Put put = new Put(core, Reply.ofRow(value, all), new Life(ttl), true, manner == Manner.DIRECT);
+        CompletableFuture<Delivery> settled =
+                settle(server.client(), key, cache.options.invalidation.withSoft(Duration.ZERO), put);
+        if (settled != null) {
+            return delivered(settled);
+        }
+        Unit open = timing == Timing.SETTLED ? null : unit;
+        if (open == null
+                && all.isEmpty()
+                && core.options.stale.isZero()
+                && mayBlock()
+                && !goesOnInAnOutage()
+                && server.queued() == 0) {
             core.stats.countWrite();
             return null;
         }
-        return delivered(core.put(unit, key, Reply.ofRow(value, all), ttl, true));
+        return delivered(core.put(open, timing, key, put));
+    }
+
+    private CompletableFuture<Delivery> settle(Client client, String key, Invalidation options, Put put) {
+        return unit != null && timing == Timing.SETTLED ? unit.settle(new Place(client, key), options, put) : null;
+    }
+
+    private void withdrawAnnouncements(List<String> keys) {
+        for (Call outer = Call.running(); outer != null && manner != Manner.EARLY; outer = outer.outer()) {
+            Optional.ofNullable(outer.writes).ifPresent(it -> it.withdraw(keys::contains));
+        }
     }
 
     @Override
@@ -140,25 +182,36 @@ final class Writing extends Intent {
             return null;
         }
         Client client = server.client();
-        repeats.add(other -> change(other, client, keys));
-        if (unit != null) {
-            return delivered(change(unit, client, keys));
+        repeats.add(other -> change(other, Timing.NOW, client, keys));
+        withdrawAnnouncements(keys);
+        if (unit != null && timing != Timing.SETTLED) {
+            return delivered(change(unit, timing, client, keys));
         }
-        Invalidation options = cache.options.invalidation;
-        return delivered((manner == Manner.DIRECT ? client.invalidator.keys(keys, options) : client.invalidator.declare(keys, options))
-                .whenComplete((how, error) -> Optional.ofNullable(scope).ifPresent(it -> keys.forEach(key -> it.noteInvalidation(client, key)))));
+        return delivered(Invalidator.slowest(
+                keys.stream().map(key -> invalidate(client, key)).toList()));
     }
 
-    private CompletableFuture<Delivery> change(Unit in, Client client, List<String> keys) {
+    private CompletableFuture<Delivery> invalidate(Client client, String key) {
+        Invalidation options = cache.options.invalidation;
+        return Objects.requireNonNullElseGet(
+                        settle(client, key, options, null),
+                        () -> manner == Manner.DIRECT
+                                ? client.invalidator.keys(List.of(key), options)
+                                : client.invalidator.declare(List.of(key), options))
+                .whenComplete(
+                        (how, error) -> Optional.ofNullable(scope).ifPresent(it -> it.noteInvalidation(client, key)));
+    }
+
+    private CompletableFuture<Delivery> change(Unit in, Timing when, Client client, List<String> keys) {
         return Invalidator.slowest(keys.stream()
-                .map(key -> in.change(client, key, cache.options.invalidation, cache.options.onOutage, null))
+                .map(key -> in.change(
+                        new Place(client, key), when, cache.options.invalidation, cache.options.onOutage, null))
                 .toList());
     }
 
     @Override
-    public CompletableFuture<?> noteDelete(Server server, List<String> keys) {
+    public void noteDelete(Server server, List<String> keys) {
         keys.forEach(server.client()::forgetLocally);
-        return CompletableFuture.completedFuture(null);
     }
 
     /** Only Spring's own writer is known to delete all that it lists. */
@@ -167,17 +220,21 @@ final class Writing extends Intent {
         if (!cache.layers.isAllSprings()) {
             return manner == Manner.EARLY ? CompletableFuture.completedFuture(null) : null;
         }
-        if (mayBlock() && !goesOnInAnOutage() && !cache.hasLag()) {
+        if (mayBlock() && !goesOnInAnOutage() && !cache.hasLag() && timing != Timing.AT_COMMIT) {
             return null;
         }
         Sweep sweep = new Sweep(pattern, cache.options.invalidation);
         noteSweep(server.client(), sweep);
-        return delivered(sweep(server.client(), sweep));
+        return timing == Timing.AT_COMMIT
+                ? CompletableFuture.completedFuture(null)
+                : delivered(sweep(server.client(), sweep));
     }
 
     private CompletableFuture<Delivery> sweep(Client client, Sweep sweep) {
-        return Invalidator.slowest(Stream.concat(invalidateOwnTags(client), Stream.of(client.invalidator.sweep(sweep))).toList())
-                .whenComplete((how, error) -> Optional.ofNullable(scope).ifPresent(it -> it.noteClear(client, sweep.prefix())));
+        return Invalidator.slowest(Stream.concat(invalidateOwnTags(client), Stream.of(client.invalidator.sweep(sweep)))
+                        .toList())
+                .whenComplete((how, error) ->
+                        Optional.ofNullable(scope).ifPresent(it -> it.noteClear(client, sweep.prefix())));
     }
 
     private Stream<CompletableFuture<Delivery>> invalidateOwnTags(Client client) {
@@ -213,14 +270,23 @@ final class Writing extends Intent {
             return;
         }
         List<String> keys = List.copyOf(ended.deleted);
-        repeat(in -> in.repeatAtEnd(ended.sweep.prefix(), spared ->
-                client.invalidator.keys(keys.stream().filter(key -> !spared.contains(key)).toList(), cache.options.invalidation)));
+        repeat(in -> in.repeatAtEnd(
+                ended.sweep.prefix(),
+                timing,
+                spared -> client.invalidator.keys(
+                        keys.stream().filter(key -> !spared.contains(key)).toList(), cache.options.invalidation)));
     }
 
     private void noteSweep(Client client, Sweep sweep) {
-        repeat(in -> in.repeatAtEnd(sweep.prefix(), spared -> sweep(client, sweep.sparing(spared))));
         // Without a prefix it would take whatever else is in the database by then.
-        if (manner != Manner.DIRECT && !sweep.prefix().isEmpty()) {
+        boolean isRepeatable = manner != Manner.DIRECT && !sweep.prefix().isEmpty();
+        repeat(in -> in.repeatAtEnd(sweep.prefix(), timing, spared -> {
+            if (isRepeatable && timing == Timing.AT_COMMIT) {
+                client.invalidator.repeatAfterFailover(sweep);
+            }
+            return sweep(client, sweep.sparing(spared));
+        }));
+        if (isRepeatable && timing != Timing.AT_COMMIT) {
             client.invalidator.repeatAfterFailover(sweep);
         }
     }

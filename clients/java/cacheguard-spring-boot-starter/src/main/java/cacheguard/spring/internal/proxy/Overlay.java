@@ -3,6 +3,7 @@ package cacheguard.spring.internal.proxy;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
 import java.util.Arrays;
+import java.util.List;
 import java.util.Set;
 import org.springframework.cglib.core.SpringNamingPolicy;
 import org.springframework.cglib.proxy.Callback;
@@ -35,7 +36,12 @@ public abstract class Overlay implements Dispatcher, MethodInterceptor {
 
         @Override
         protected ObjectInstantiator<?> computeValue(Class<?> type) {
-            Enhancer enhancer = new Enhancer();
+            Enhancer enhancer = new Enhancer() {
+                /** None is ever called, so a private one will do. */
+                @Override
+                @SuppressWarnings("rawtypes")
+                protected void filterConstructors(Class superclass, List constructors) {}
+            };
             enhancer.setSuperclass(type);
             enhancer.setClassLoader(type.getClassLoader());
             enhancer.setNamingPolicy(SpringNamingPolicy.INSTANCE);
@@ -51,7 +57,8 @@ public abstract class Overlay implements Dispatcher, MethodInterceptor {
             if (OF_IDENTITY.contains(method.getName())) {
                 return 2;
             }
-            boolean isPublic = Modifier.isPublic(method.getModifiers() & method.getDeclaringClass().getModifiers());
+            boolean isPublic = Modifier.isPublic(
+                    method.getModifiers() & method.getDeclaringClass().getModifiers());
             return isPublic && !taken.contains(method.getName()) ? 0 : 1;
         }
     }
@@ -68,7 +75,8 @@ public abstract class Overlay implements Dispatcher, MethodInterceptor {
         return !Modifier.isFinal(type.getModifiers())
                 && !(object instanceof Factory)
                 && Arrays.stream(ReflectionUtils.getUniqueDeclaredMethods(type))
-                        .filter(method -> !method.getDeclaringClass().getName().matches("(java|org\\.springframework)\\..*"))
+                        .filter(method ->
+                                !method.getDeclaringClass().getName().matches("(java|org\\.springframework)\\..*"))
                         .mapToInt(Method::getModifiers)
                         .noneMatch(it -> Modifier.isFinal(it) && !Modifier.isPrivate(it) && !Modifier.isStatic(it));
     }

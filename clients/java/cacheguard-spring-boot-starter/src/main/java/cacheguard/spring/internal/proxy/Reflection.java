@@ -72,17 +72,21 @@ public final class Reflection {
         return found;
     }
 
-    private static void collect(Object object, Predicate<Object> isPart, int depth, Set<Object> seen, List<Held> found) {
+    private static void collect(
+            Object object, Predicate<Object> isPart, int depth, Set<Object> seen, List<Held> found) {
         if (depth == 0 || !seen.add(object)) {
             return;
         }
         Object owner = Proxy.isProxyClass(object.getClass()) ? Proxy.getInvocationHandler(object) : object;
         ReflectionUtils.doWithFields(
                 owner.getClass(),
-                field -> samplesOf(field.get(owner)).filter(Objects::nonNull).filter(isPart).forEach(part -> {
-                    found.add(new Held(owner, field, part));
-                    collect(part, isPart, depth - 1, seen, found);
-                }),
+                field -> samplesOf(field.get(owner))
+                        .filter(Objects::nonNull)
+                        .filter(isPart)
+                        .forEach(part -> {
+                            found.add(new Held(owner, field, part));
+                            collect(part, isPart, depth - 1, seen, found);
+                        }),
                 field -> !Modifier.isStatic(field.getModifiers()) && field.trySetAccessible());
     }
 
@@ -92,7 +96,9 @@ public final class Reflection {
             return Stream.of(value);
         }
         try {
-            Collection<?> all = value instanceof Map<?, ?> map ? map.values() : value instanceof Collection<?> some ? some : List.of();
+            Collection<?> all = value instanceof Map<?, ?> map
+                    ? map.values()
+                    : value instanceof Collection<?> some ? some : List.of();
             return all.stream().limit(DEEPEST).toList().stream();
         } catch (ConcurrentModificationException inUse) {
             return Stream.empty();

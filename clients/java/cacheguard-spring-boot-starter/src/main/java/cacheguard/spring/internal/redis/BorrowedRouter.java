@@ -8,6 +8,7 @@ import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Keys;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
+import cacheguard.internal.transport.Router.Primary;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
@@ -107,7 +108,9 @@ abstract class BorrowedRouter implements Router {
         if (blockMs <= 0 || !blockingPlaces.tryAcquire()) {
             return send(request);
         }
-        Request blocking = request.copy().with("BLOCK", Math.min(blockMs, LONGEST_BLOCK_MS)).with(onlyIfBlocking);
+        Request blocking = request.copy()
+                .with("BLOCK", Math.min(blockMs, LONGEST_BLOCK_MS))
+                .with(onlyIfBlocking);
         return call(request.key(), blocking, true)
                 .whenComplete((reply, error) -> blockingPlaces.release())
                 .thenApply(BorrowedRouter::flat)
@@ -142,7 +145,9 @@ abstract class BorrowedRouter implements Router {
             if (error != null && known == null) {
                 throw Futures.rethrow(error);
             }
-            slots = error == null ? slotsOf((List<?>) ranges) : new Slots(known.owners, known.shards, System.nanoTime());
+            slots = error == null
+                    ? slotsOf((List<?>) ranges)
+                    : new Slots(known.owners, known.shards, System.nanoTime());
             return slots;
         });
     }
@@ -152,7 +157,11 @@ abstract class BorrowedRouter implements Router {
         for (Object range : ranges) {
             // The first slot and the last, and then the primary's host, port and id.
             List<Object> fields = flat(range);
-            Arrays.fill(ids, ((Long) fields.get(0)).intValue(), ((Long) fields.get(1)).intValue() + 1, Request.text(fields.get(4)));
+            Arrays.fill(
+                    ids,
+                    ((Long) fields.get(0)).intValue(),
+                    ((Long) fields.get(1)).intValue() + 1,
+                    Request.text(fields.get(4)));
         }
         long count = Arrays.stream(ids).filter(Objects::nonNull).distinct().count();
         if (count == 0) {
@@ -163,6 +172,9 @@ abstract class BorrowedRouter implements Router {
             String key = Integer.toString(sample);
             Optional.ofNullable(ids[slotOf(key)]).ifPresent(id -> shards.putIfAbsent(id, new Shard(key)));
         }
-        return new Slots(Arrays.stream(ids).map(shards::get).toArray(Shard[]::new), List.copyOf(shards.values()), System.nanoTime());
+        return new Slots(
+                Arrays.stream(ids).map(shards::get).toArray(Shard[]::new),
+                List.copyOf(shards.values()),
+                System.nanoTime());
     }
 }

@@ -8,18 +8,19 @@ import cacheguard.spring.internal.proxy.Reflection;
 import cacheguard.spring.internal.work.Waits;
 import java.lang.reflect.Method;
 import java.lang.reflect.Modifier;
+import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.Collection;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
+import java.util.Optional;
 import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
-import java.util.stream.IntStream;
 import java.util.stream.Stream;
 import org.springframework.data.redis.RedisConnectionFailureException;
 import org.springframework.data.redis.connection.RedisConnection;
@@ -35,11 +36,46 @@ final class ConnectionOverlay extends Overlay {
     private static final Set<String> STATEFUL =
             Set.of("multi", "watch", "openPipeline", "select", "execute", "getNativeConnection");
 
+    /** These may delete keys unseen. */
+    private static final Set<String> OPAQUE = Set.of("scriptingCommands", "eval", "evalSha", "flushDb", "flushAll");
+    /** These need a value that a transaction is holding back. */
+    private static final Set<String> TOUCHES = Set.of(
+            "expire",
+            "pExpire",
+            "expireAt",
+            "pExpireAt",
+            "persist",
+            "ttl",
+            "pTtl",
+            "getDel",
+            "strLen",
+            "getRange",
+            "getBit",
+            "rename",
+            "renameNX",
+            "copy",
+            "type",
+            "dump");
+
     private static final Set<String> OTHERS = Set.of(
-            "get", "getEx", "mGet", "exists", "mSet", "del", "unlink", "keys", "scan",
-            "commands", "stringCommands", "keyCommands", "isPipelined", "isQueueing", "close");
-    private static final Classes CLASSES = new Classes(
-            Stream.of(SETS, OTHER_WRITES, STATEFUL, OTHERS).flatMap(Set::stream).collect(Collectors.toSet()));
+            "get",
+            "getEx",
+            "mGet",
+            "exists",
+            "mSet",
+            "del",
+            "unlink",
+            "keys",
+            "scan",
+            "commands",
+            "stringCommands",
+            "keyCommands",
+            "isPipelined",
+            "isQueueing",
+            "close");
+    private static final Classes CLASSES = new Classes(Stream.of(SETS, OTHER_WRITES, STATEFUL, OPAQUE, TOUCHES, OTHERS)
+            .flatMap(Set::stream)
+            .collect(Collectors.toSet()));
 
     private final FactoryOverlay factory;
     private final Server server;
@@ -95,6 +131,10 @@ final class ConnectionOverlay extends Overlay {
             }
             default -> isStateful |= STATEFUL.contains(name);
         }
+        if (STATEFUL.contains(name) || OPAQUE.contains(name)) {
+            Optional.ofNullable(RequestScope.current()).ifPresent(scope -> scope.forgetMisses(key -> true));
+            return passOn(method, arguments);
+        }
         if (isStateful || arguments.length == 0 || !Modifier.isPublic(method.getModifiers())) {
             return passOn(method, arguments);
         }
@@ -108,34 +148,71 @@ final class ConnectionOverlay extends Overlay {
             return onKeys(intent, Arrays.stream(keys).map(Keys::textOf).toList(), method, arguments);
         }
         if (arguments[0] instanceof ScanOptions options) {
-            return list(intent, options.getBytePattern() == null ? "*" : Keys.textOf(options.getBytePattern()), method, arguments);
+            return list(
+                    intent,
+                    options.getBytePattern() == null ? "*" : Keys.textOf(options.getBytePattern()),
+                    method,
+                    arguments);
         }
-        return arguments[0] instanceof Map<?, ?> && intent instanceof ByHand byHand ? setAll(byHand, method, arguments) : passOn(method, arguments);
+        return arguments[0] instanceof Map<?, ?> && intent instanceof ByHand byHand
+                ? setAll(byHand, method, arguments)
+                : passOn(method, arguments);
     }
 
     private Object onKey(Intent intent, String key, Method method, Object[] arguments) {
-        return switch (method.getName()) {
+        String name = method.getName();
+        boolean isWhole = name.equals("get")
+                || name.equals("exists")
+                || name.equals("keys")
+                || SETS.contains(name) && Store.of(name, arguments) != null;
+        if (!isWhole && intent instanceof ByHand byHand) {
+            succeeds(attempt(() -> byHand.publish(server, key)));
+        }
+        return switch (name) {
             case "get", "getEx" -> get(intent, key, method, arguments);
-            case "exists" -> intent instanceof ByHand byHand ? exists(byHand, key, method, arguments) : sendAsItIs(method, arguments);
+            case "exists" ->
+                intent instanceof ByHand byHand
+                        ? exists(byHand, key, method, arguments)
+                        : sendAsItIs(method, arguments);
             case "keys" -> list(intent, key, method, arguments);
-            default -> write(intent, key, method, arguments);
+            default -> TOUCHES.contains(name) ? sendAsItIs(method, arguments) : write(intent, key, method, arguments);
         };
     }
 
     private Object onKeys(Intent intent, List<String> keys, Method method, Object[] arguments) {
         String name = method.getName();
         if (name.equals("del") || name.equals("unlink")) {
-            return instead(intent, attempt(() -> intent.delete(server, keys)), (long) keys.size(), method, arguments, () -> Waits.brieflyFor(intent.noteDelete(server, keys)).join());
+            succeeds(attempt(() -> intent.beforeDelete(server, keys)));
+            return instead(
+                    intent,
+                    attempt(() -> intent.delete(server, keys)),
+                    (long) keys.size(),
+                    method,
+                    arguments,
+                    () -> intent.noteDelete(server, keys));
         }
         Object result = sendAsItIs(method, arguments);
-        if (result instanceof List<?> values && values.size() == keys.size() && intent instanceof ByHand byHand) {
-            List<String> missed = IntStream.range(0, keys.size()).filter(at -> values.get(at) == null).mapToObj(keys::get).toList();
-            attempt(() -> {
-                byHand.noteMisses(server, missed);
-                return null;
-            });
+        return result instanceof List<?> values && values.size() == keys.size() && intent instanceof ByHand byHand
+                ? afterGetOfMany(byHand, keys, values)
+                : result;
+    }
+
+    private List<Object> afterGetOfMany(ByHand intent, List<String> keys, List<?> found) {
+        List<Object> values = new ArrayList<>(found);
+        List<String> missed = new ArrayList<>();
+        for (int at = 0; at < keys.size(); at++) {
+            byte[] own = intent.ownValue(server, keys.get(at));
+            if (own != null) {
+                values.set(at, own);
+            } else if (values.get(at) == null) {
+                missed.add(keys.get(at));
+            }
         }
-        return result;
+        attempt(() -> {
+            intent.noteMisses(server, missed);
+            return null;
+        });
+        return values;
     }
 
     private static <T> CompletableFuture<T> attempt(Supplier<CompletableFuture<T>> step) {
@@ -160,13 +237,13 @@ final class ConnectionOverlay extends Overlay {
         }
     }
 
-    private CompletableFuture<byte[]> read(Intent intent, String key) {
+    private CompletableFuture<byte[]> read(Supplier<CompletableFuture<byte[]>> step) {
         if (real != null && !isPinned && (RequestScope.current() != null || Intent.open() != null)) {
             // It may wait, and the loader may need this connection of the pool.
             real.close();
             real = null;
         }
-        return attempt(() -> intent.get(server, key));
+        return attempt(step);
     }
 
     private Object get(Intent intent, String key, Method method, Object[] arguments) {
@@ -177,7 +254,7 @@ final class ConnectionOverlay extends Overlay {
             intent.noteHit(server, key, found);
             return found;
         }
-        CompletableFuture<byte[]> own = read(intent, key);
+        CompletableFuture<byte[]> own = read(() -> intent.get(server, key));
         if (!succeeds(own)) {
             return asksFirst ? null : sendAsItIs(method, arguments);
         }
@@ -192,8 +269,7 @@ final class ConnectionOverlay extends Overlay {
         if (!Boolean.FALSE.equals(exists)) {
             return exists;
         }
-        intent.noteAbsence(server, key);
-        CompletableFuture<byte[]> own = intent.readsByExists(server, key) || !intent.takesAnyHit(server, key) ? read(intent, key) : null;
+        CompletableFuture<byte[]> own = read(() -> intent.getAfterAbsence(server, key));
         return own != null && own.exceptionally(error -> null).join() != null;
     }
 
@@ -204,27 +280,43 @@ final class ConnectionOverlay extends Overlay {
             intent.noteWrite(server, key, false);
             return result;
         }
-        return instead(intent, attempt(() -> intent.set(server, key, store.value(), store.ttl())), true, method, arguments, () -> intent.noteWrite(server, key, true));
+        return instead(
+                intent,
+                attempt(() -> intent.set(server, key, store.value(), store.ttl())),
+                true,
+                method,
+                arguments,
+                () -> intent.noteWrite(server, key, true));
     }
 
     @SuppressWarnings("unchecked")
     private Object setAll(ByHand intent, Method method, Object[] arguments) {
         Map<byte[], byte[]> values = (Map<byte[], byte[]>) arguments[0];
-        return instead(intent, attempt(() -> values.isEmpty() ? null : intent.setAll(server, values)), true, method, arguments,
+        return instead(
+                intent,
+                attempt(() -> values.isEmpty() ? null : intent.setAll(server, values)),
+                true,
+                method,
+                arguments,
                 () -> values.keySet().forEach(key -> intent.noteWrite(server, Keys.textOf(key), true)));
     }
 
     /** Gives {@code result} if {@code own} takes the write's place. Otherwise it is sent, and {@code note} runs. */
-    private Object instead(Intent intent, CompletableFuture<?> own, Object result, Method method, Object[] arguments, Runnable note) {
+    private Object instead(
+            Intent intent, CompletableFuture<?> own, Object result, Method method, Object[] arguments, Runnable note) {
         if (own != null && !intent.mayBlock()) {
             long sinceNanos = startedNanos;
-            intent.addPending(own.thenRun(() -> {}).exceptionallyAsync(error -> {
-                server.checkAfter(error, sinceNanos);
-                try (RedisConnection another = factory.loadObject().getConnection()) {
-                    Reflection.call(another, method, arguments);
-                    return null;
-                }
-            }, Waits.WORKERS));
+            intent.addPending(own.thenRun(() -> {})
+                    .exceptionallyAsync(
+                            error -> {
+                                server.checkAfter(error, sinceNanos);
+                                try (RedisConnection another =
+                                        factory.loadObject().getConnection()) {
+                                    Reflection.call(another, method, arguments);
+                                    return null;
+                                }
+                            },
+                            Waits.WORKERS));
             return result;
         }
         if (succeeds(own)) {

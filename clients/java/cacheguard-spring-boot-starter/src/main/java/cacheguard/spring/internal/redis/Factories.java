@@ -22,7 +22,8 @@ public final class Factories {
     private static final String LETTUCE = "org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory";
     private static final String JEDIS = "org.springframework.data.redis.connection.jedis.JedisConnectionFactory";
     private static final String REDISSON = "org.redisson.spring.data.connection.RedissonConnectionFactory";
-    private static final Pattern CHOOSES_CONNECTIONS = Pattern.compile("get\\w*Connection|doCreate.*|createRedis.*|createCluster|fetchJedis.*|postProcessConnection");
+    private static final Pattern CHOOSES_CONNECTIONS = Pattern.compile(
+            "get\\w*Connection|doCreate.*|createRedis.*|createCluster|fetchJedis.*|postProcessConnection");
 
     private final Servers servers;
     private final Map<Object, Object> overlaid = Collections.synchronizedMap(new IdentityHashMap<>());
@@ -34,7 +35,10 @@ public final class Factories {
     /** Null for anything but the factory of a known client. One that delegates to such a factory needs nothing. */
     private static String clientOf(Object object) {
         return object instanceof RedisConnectionFactory && !(object instanceof Factory)
-                ? Stream.of(LETTUCE, JEDIS, REDISSON).filter(name -> Reflection.isA(object, name)).findFirst().orElse(null)
+                ? Stream.of(LETTUCE, JEDIS, REDISSON)
+                        .filter(name -> Reflection.isA(object, name))
+                        .findFirst()
+                        .orElse(null)
                 : null;
     }
 
@@ -46,16 +50,21 @@ public final class Factories {
             servers.heedExpiries();
         }
         String client = clientOf(bean);
-        return client == null ? bean : overlaid.computeIfAbsent(bean, it -> makeOverlay((RedisConnectionFactory) bean, client));
+        return client == null
+                ? bean
+                : overlaid.computeIfAbsent(bean, it -> makeOverlay((RedisConnectionFactory) bean, client));
     }
 
     private Object makeOverlay(RedisConnectionFactory factory, String client) {
         Server server = serverOf(factory, client);
-        boolean choosesConnections = Stream.<Class<?>>iterate(factory.getClass(), it -> !it.getName().equals(client), Class::getSuperclass)
+        boolean choosesConnections = Stream.<Class<?>>iterate(
+                        factory.getClass(), it -> !it.getName().equals(client), Class::getSuperclass)
                 .flatMap(type -> Arrays.stream(type.getDeclaredMethods()))
-                .anyMatch(method -> CHOOSES_CONNECTIONS.matcher(method.getName()).matches());
+                .anyMatch(
+                        method -> CHOOSES_CONNECTIONS.matcher(method.getName()).matches());
         if (choosesConnections || !Overlay.fits(factory)) {
-            server.leaveStock("its connection factory " + (choosesConnections ? "chooses its own connections" : "is final"));
+            server.leaveStock(
+                    "its connection factory " + (choosesConnections ? "chooses its own connections" : "is final"));
             return factory;
         }
         return new FactoryOverlay(factory, server, servers).face();
@@ -71,7 +80,10 @@ public final class Factories {
 
     /** Whether it may be on the way from a cache to its connections. */
     public static boolean isOnTheWay(Object part) {
-        return part instanceof RedisCacheWriter || part instanceof BatchStrategy || part instanceof RedisAccessor || part instanceof RedisConnectionFactory;
+        return part instanceof RedisCacheWriter
+                || part instanceof BatchStrategy
+                || part instanceof RedisAccessor
+                || part instanceof RedisConnectionFactory;
     }
 
     /** The server of the first factory among these parts, or null. A factory that is no bean gets its overlay now. */

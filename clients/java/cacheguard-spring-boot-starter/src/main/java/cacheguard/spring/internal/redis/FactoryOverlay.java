@@ -44,7 +44,8 @@ final class FactoryOverlay extends Overlay {
             case "getReactiveConnection" -> {
                 Intent intent = Intent.open();
                 if (intent != null && serves(intent)) {
-                    return new ReactiveOverlay(server, intent, () -> (ReactiveRedisConnection) passOn(method)).face(method.getReturnType());
+                    return new ReactiveOverlay(server, intent, () -> (ReactiveRedisConnection) passOn(method))
+                            .face(method.getReturnType());
                 }
             }
             case "setDatabase", "setHostName", "setPort" -> {

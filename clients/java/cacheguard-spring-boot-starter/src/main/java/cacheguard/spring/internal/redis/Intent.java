@@ -67,10 +67,12 @@ public abstract class Intent {
         return null;
     }
 
-    /** After a delete that was sent as it is. */
-    public CompletableFuture<?> noteDelete(Server server, List<String> keys) {
-        return CompletableFuture.completedFuture(null);
+    /** Before a delete that is sent as it is. Null if there is nothing to wait for. */
+    public CompletableFuture<?> beforeDelete(Server server, List<String> keys) {
+        return null;
     }
+
+    public void noteDelete(Server server, List<String> keys) {}
 
     /** In place of {@code KEYS} or {@code SCAN}, which then finds nothing. */
     public CompletableFuture<?> clear(Server server, String pattern) {
@@ -95,7 +97,9 @@ public abstract class Intent {
         return all;
     }
 
-    /** For a caller that may block. Spring would not have waited for these, but then its next read may overtake them. */
+    /**
+     * For a caller that may block. Spring would not have waited for these, but then its next read may overtake them.
+     */
     public final void awaitPending() {
         Optional.ofNullable(takePending()).map(Waits::brieflyFor).ifPresent(CompletableFuture::join);
     }

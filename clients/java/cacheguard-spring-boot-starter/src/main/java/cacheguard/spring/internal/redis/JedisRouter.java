@@ -35,7 +35,9 @@ final class JedisRouter extends BorrowedRouter {
     static Server.Connector connectorOf(Object source) {
         JedisConnectionFactory factory = (JedisConnectionFactory) source;
         return new Server.Connector(
-                settings -> new JedisRouter(factory, settings), factory.getClientConfiguration().getReadTimeout(), false);
+                settings -> new JedisRouter(factory, settings),
+                factory.getClientConfiguration().getReadTimeout(),
+                false);
     }
 
     private JedisConnectionFactory copy(boolean blocks) {
@@ -80,7 +82,8 @@ final class JedisRouter extends BorrowedRouter {
             if (!original.isRedisClusterAware()) {
                 return connection.execute(command, words);
             }
-            return ((UnifiedJedis) connection.getNativeConnection()).sendCommand(routingKey, () -> command.getBytes(UTF_8), words);
+            return ((UnifiedJedis) connection.getNativeConnection())
+                    .sendCommand(routingKey, () -> command.getBytes(UTF_8), words);
         }
     }
 

@@ -25,10 +25,14 @@ final class LettuceConnector {
                         ? new LettuceRouter(factory::getRequiredNativeClient, settings)
                         : new LettuceRouter(factory::getRequiredNativeClient, members, settings),
                 factory.getClientConfiguration().getCommandTimeout(),
-                readFrom.filter(it -> it != ReadFrom.UPSTREAM && it != ReadFrom.UPSTREAM_PREFERRED).isPresent());
+                readFrom.filter(it -> it != ReadFrom.UPSTREAM && it != ReadFrom.UPSTREAM_PREFERRED)
+                        .isPresent());
     }
 
-    /** The addresses among which Lettuce looks for a primary, or null if it doesn't. It throws until the factory has started. */
+    /**
+     * The addresses among which Lettuce looks for a primary, or null if it doesn't. It throws until the factory has
+     * started.
+     */
     private static List<RedisURI> membersOf(LettuceConnectionFactory factory, boolean hasReadFrom) {
         List<RedisURI> seeds = Lettuce.seedsOf(factory.getRequiredNativeClient());
         if (Reflection.field(factory, "configuration") instanceof RedisStaticMasterReplicaConfiguration listed) {

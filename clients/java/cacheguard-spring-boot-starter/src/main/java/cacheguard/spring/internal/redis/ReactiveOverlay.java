@@ -24,8 +24,8 @@ import reactor.core.publisher.Mono;
  */
 final class ReactiveOverlay extends Overlay {
     private static final Classes CLASSES = new Classes(Set.of("stringCommands", "keyCommands", "closeLater", "close"));
-    private static final Classes COMMANDS =
-            new Classes(Set.of("get", "getEx", "set", "setEX", "pSetEX", "del", "unlink", "mDel", "mUnlink", "keys", "scan"));
+    private static final Classes COMMANDS = new Classes(
+            Set.of("get", "getEx", "set", "setEX", "pSetEX", "del", "unlink", "mDel", "mUnlink", "keys", "scan"));
 
     private final Server server;
     private final Intent intent;
@@ -91,29 +91,34 @@ final class ReactiveOverlay extends Overlay {
             if (!(first instanceof ByteBuffer || first instanceof List)) {
                 return passOn(method, arguments);
             }
-            List<String> keys = (first instanceof List<?> all ? all : List.of(first)).stream()
-                    .map(key -> Keys.textOf(Store.bytesOf(key)))
-                    .toList();
+            List<String> keys = (first instanceof List<?> all ? all : List.of(first))
+                    .stream().map(key -> Keys.textOf(Store.bytesOf(key))).toList();
             return switch (method.getName()) {
                 case "get", "getEx" -> Mono.defer(() -> get(keys.get(0), arguments.length > 1, stock.next()));
                 case "keys" -> list(keys.get(0), Flux.just(List.of()), stock).next();
-                case "set", "setEX", "pSetEX" -> set(keys.get(0), Store.of(method.getName(), arguments), stock).next();
-                default -> instead(
-                                () -> intent.delete(server, keys),
-                                own -> Mono.just((long) keys.size()),
-                                stock.delayUntil(count -> Mono.fromFuture(Waits.brieflyFor(intent.noteDelete(server, keys)))))
-                        .next();
+                case "set", "setEX", "pSetEX" ->
+                    set(keys.get(0), Store.of(method.getName(), arguments), stock)
+                            .next();
+                default ->
+                    delete(keys, stock.doOnNext(count -> intent.noteDelete(server, keys)))
+                            .next();
             };
         }
     }
 
     private Mono<Object> get(String key, boolean touches, Mono<Object> stock) {
-        Function<Optional<?>, Mono<Object>> found = value -> Mono.justOrEmpty(value.map(it -> ByteBuffer.wrap((byte[]) it)));
+        Function<Optional<?>, Mono<Object>> found =
+                value -> Mono.justOrEmpty(value.map(it -> ByteBuffer.wrap((byte[]) it)));
         if ((touches || server.readsFromReplicas()) && intent.takesAnyHit(server, key)) {
             return stock.doOnNext(value -> intent.noteHit(server, key, Store.bytesOf(value)))
-                    .switchIfEmpty(instead(() -> intent.get(server, key), found, Mono.empty()).next());
+                    .switchIfEmpty(instead(() -> intent.get(server, key), found, Mono.empty())
+                            .next());
         }
-        return instead(() -> intent.get(server, key), touches ? found.andThen(it -> it.flatMap(stock::thenReturn)) : found, stock).next();
+        return instead(
+                        () -> intent.get(server, key),
+                        touches ? found.andThen(it -> it.flatMap(stock::thenReturn)) : found,
+                        stock)
+                .next();
     }
 
     private Flux<Object> set(String key, Store store, Flux<Object> stock) {
@@ -121,6 +126,13 @@ final class ReactiveOverlay extends Overlay {
                 () -> store == null ? null : intent.set(server, key, store.value(), store.ttl()),
                 own -> Mono.just(true),
                 stock.doOnNext(reply -> intent.noteWrite(server, key, store != null)));
+    }
+
+    private Flux<Object> delete(List<String> keys, Flux<Object> stock) {
+        return instead(
+                () -> intent.delete(server, keys),
+                own -> Mono.just((long) keys.size()),
+                instead(() -> intent.beforeDelete(server, keys), opened -> stock, stock));
     }
 
     private Flux<Object> list(String pattern, Flux<Object> nothing, Flux<Object> stock) {
@@ -132,23 +144,27 @@ final class ReactiveOverlay extends Overlay {
 
     /** Goes on with {@code then} if the intent's step succeeds, and otherwise with the application's command. */
     private Flux<Object> instead(
-            Supplier<CompletableFuture<?>> step, Function<Optional<?>, ? extends Publisher<Object>> then, Publisher<Object> stock) {
+            Supplier<CompletableFuture<?>> step,
+            Function<Optional<?>, ? extends Publisher<Object>> then,
+            Publisher<Object> stock) {
         return Flux.defer(() -> {
             long startedNanos = System.nanoTime();
             CompletableFuture<?> own = step.get();
             if (own == null) {
                 return stock;
             }
-            CompletableFuture<Publisher<Object>> next = own.thenApply(result -> then.apply(Optional.ofNullable(result)));
+            CompletableFuture<Publisher<Object>> next =
+                    own.thenApply(result -> then.apply(Optional.ofNullable(result)));
             // Opening the application's connection blocks.
             return Mono.fromFuture(
-                            Waits.offItsThread(next).exceptionallyAsync(
-                                    error -> {
-                                        done.complete(null);
-                                        server.checkAfter(error, startedNanos);
-                                        return stock;
-                                    },
-                                    Waits.WORKERS),
+                            Waits.offItsThread(next)
+                                    .exceptionallyAsync(
+                                            error -> {
+                                                done.complete(null);
+                                                server.checkAfter(error, startedNanos);
+                                                return stock;
+                                            },
+                                            Waits.WORKERS),
                             true)
                     .flatMapMany(Function.identity());
         });

@@ -71,24 +71,29 @@ public final class RedissonRouter extends BorrowedRouter {
 
     @Override
     CompletableFuture<Object> call(byte[] routingKey, String name, byte[][] words, boolean blocks) {
-        RedisCommand<List<Object>> command = COMMANDS.computeIfAbsent(name, it -> new RedisCommand<>(it, new ObjectListReplayDecoder<>()));
+        RedisCommand<List<Object>> command =
+                COMMANDS.computeIfAbsent(name, it -> new RedisCommand<>(it, new ObjectListReplayDecoder<>()));
         Object[] arguments = Arrays.copyOf(words, words.length, Object[].class);
         if (!blocks) {
-            return executor.<List<Object>, Object>writeAsync(routingKey, ByteArrayCodec.INSTANCE, command, arguments).toCompletableFuture();
+            return executor.<List<Object>, Object>writeAsync(routingKey, ByteArrayCodec.INSTANCE, command, arguments)
+                    .toCompletableFuture();
         }
-        RedisClient primary = executor.getConnectionManager().getEntry(slotInCluster(routingKey)).getClient();
+        RedisClient primary = executor.getConnectionManager()
+                .getEntry(slotInCluster(routingKey))
+                .getClient();
         Deque<RedisConnection> free = idle.computeIfAbsent(primary, it -> new ConcurrentLinkedDeque<>());
         long timeoutMs = LONGEST_BLOCK_MS + settings.timeout().toMillis();
-        return borrow(primary, free).thenCompose(connection -> connection
-                .<List<Object>, Object>async(timeoutMs, ByteArrayCodec.INSTANCE, command, arguments)
-                .toCompletableFuture()
-                .whenComplete((reply, error) -> {
-                    if (error == null) {
-                        free.push(connection);
-                    } else {
-                        connection.closeAsync();
-                    }
-                }));
+        return borrow(primary, free)
+                .thenCompose(connection -> connection
+                        .<List<Object>, Object>async(timeoutMs, ByteArrayCodec.INSTANCE, command, arguments)
+                        .toCompletableFuture()
+                        .whenComplete((reply, error) -> {
+                            if (error == null) {
+                                free.push(connection);
+                            } else {
+                                connection.closeAsync();
+                            }
+                        }));
     }
 
     private static CompletableFuture<RedisConnection> borrow(RedisClient primary, Deque<RedisConnection> free) {
@@ -103,7 +108,8 @@ public final class RedissonRouter extends BorrowedRouter {
 
     @Override
     boolean isReply(Throwable error) {
-        return error instanceof RedisException && ERROR_REPLY.matcher(String.valueOf(error.getMessage())).lookingAt();
+        return error instanceof RedisException
+                && ERROR_REPLY.matcher(String.valueOf(error.getMessage())).lookingAt();
     }
 
     @Override

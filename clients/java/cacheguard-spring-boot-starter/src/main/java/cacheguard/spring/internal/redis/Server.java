@@ -46,10 +46,8 @@ public final class Server {
     /** A null {@code timeout} is the application's own. */
     public record Options(Duration timeout, int maxWaiters, int maxOutageLoads) {}
 
-    /** The shapes of the keys that hold strings. */
-    final KeyMemory strings = new KeyMemory(Server::narrowShapeOf);
-    /** The shapes of the keys that are locks or counters, or hold another type. */
-    final KeyMemory others = new KeyMemory(Server::narrowShapeOf);
+    /** The keys that were set after an {@code EXISTS}. */
+    final KeyMemory strings = new KeyMemory(key -> key);
 
     private final Supplier<Connector> connector;
     private final Options options;
@@ -66,12 +64,6 @@ public final class Server {
     Server(Supplier<Connector> connector, Options options) {
         this.connector = connector;
         this.options = options;
-    }
-
-    /** A key that is all one long word says nothing about other such keys. */
-    private static String narrowShapeOf(String key) {
-        String shape = KeyMemory.shapeOf(key);
-        return shape.chars().anyMatch(Character::isLetter) ? shape : key;
     }
 
     /** The first call connects, and waits for the server's answer. */
@@ -139,10 +131,12 @@ public final class Server {
         Connector own = connector.get();
         Client.Limits usual = Client.Limits.DEFAULT;
         readsFromReplicas = own.readsFromReplicas;
-        timeout = options.timeout != null ? options.timeout : own.timeout.isZero() ? Duration.ofMinutes(1) : own.timeout;
+        timeout =
+                options.timeout != null ? options.timeout : own.timeout.isZero() ? Duration.ofMinutes(1) : own.timeout;
         Client client = new Client(
                 own.router,
-                new Client.Limits(timeout, options.maxWaiters, usual.maxRefreshes(), options.maxOutageLoads, usual.maxQueued()));
+                new Client.Limits(
+                        timeout, options.maxWaiters, usual.maxRefreshes(), options.maxOutageLoads, usual.maxQueued()));
         core = new CacheCore<>(client, Codec.bytes(), new CacheOptions());
         trouble = UNREACHED;
         CompletableFuture<Void> answered = new CompletableFuture<>();
@@ -152,24 +146,29 @@ public final class Server {
 
     /** Until it is on. A short time-out can be over before the first connection is made, so silence is no answer. */
     private void ask(CompletableFuture<Void> answered) {
-        client().hello()
-                .handle((replies, thrown) -> {
-                    Throwable error = Futures.cause(thrown);
-                    String found = error == null
-                            ? replies.stream().map(Server::troubleIn).filter(Objects::nonNull).findFirst().orElse(null)
-                            : error instanceof OutageException ? UNREACHED : troubleOf(error);
-                    if (answered.isDone() && !Objects.equals(found, trouble)) {
-                        Log.warn(found == null ? "Redis answers now, so cacheguard is on" : "cacheguard is off, since " + found, null);
-                    }
-                    trouble = found;
-                    if (error == null || !Errors.isSilence(error)) {
-                        answered.complete(null);
-                    }
-                    if (found != null && obstacle == null) {
-                        askAfter(found.equals(UNREACHED) ? AGAIN_WHILE_DOWN_MS : AGAIN_AFTER_REFUSAL_MS, answered);
-                    }
-                    return null;
-                });
+        client().hello().handle((replies, thrown) -> {
+            Throwable error = Futures.cause(thrown);
+            String found = error == null
+                    ? replies.stream()
+                            .map(Server::troubleIn)
+                            .filter(Objects::nonNull)
+                            .findFirst()
+                            .orElse(null)
+                    : error instanceof OutageException ? UNREACHED : troubleOf(error);
+            if (answered.isDone() && !Objects.equals(found, trouble)) {
+                Log.warn(
+                        found == null ? "Redis answers now, so cacheguard is on" : "cacheguard is off, since " + found,
+                        null);
+            }
+            trouble = found;
+            if (error == null || !Errors.isSilence(error)) {
+                answered.complete(null);
+            }
+            if (found != null && obstacle == null) {
+                askAfter(found.equals(UNREACHED) ? AGAIN_WHILE_DOWN_MS : AGAIN_AFTER_REFUSAL_MS, answered);
+            }
+            return null;
+        });
     }
 
     private void askAfter(long ms, CompletableFuture<Void> answered) {
@@ -202,7 +201,9 @@ public final class Server {
         long spent = System.nanoTime() - startedNanos;
         long allowed = Futures.nanos(timeout);
         if (error instanceof OutageException) {
-            if (Errors.codeOf(error).isEmpty() && spent > (Errors.isSilence(error) ? allowed / 10 : allowed) && hasTimedOut(error)) {
+            if (Errors.codeOf(error).isEmpty()
+                    && spent > (Errors.isSilence(error) ? allowed / 10 : allowed)
+                    && hasTimedOut(error)) {
                 throw Errors.causesOf(error)
                         .filter(DataAccessException.class::isInstance)
                         .map(DataAccessException.class::cast)
@@ -211,14 +212,16 @@ public final class Server {
             }
         } else if (error instanceof ModuleMissingException) {
             turnOff(troubleOf(error));
-        } else if (!(error instanceof CancellationException) && !Errors.codeOf(error).equals("WRONGTYPE")
+        } else if (!(error instanceof CancellationException)
+                && !Errors.codeOf(error).equals("WRONGTYPE")
                 && warnings.add(error.getClass() + Errors.codeOf(error))) {
             Log.warn("A command of cacheguard's failed, so the application's own was sent", error);
         }
     }
 
     private static boolean hasTimedOut(Throwable error) {
-        return Errors.isSilence(error) || Errors.causesOf(error).anyMatch(it -> it.getClass().getName().endsWith("TimeoutException"));
+        return Errors.isSilence(error)
+                || Errors.causesOf(error).anyMatch(it -> it.getClass().getName().endsWith("TimeoutException"));
     }
 
     private synchronized void turnOff(String reason) {
@@ -231,7 +234,12 @@ public final class Server {
 
     /** Asks the server now. Gives what is wrong, or null. */
     public String check() {
-        return isOn() ? client().hello().handle((replies, error) -> error == null ? null : Futures.cause(error).getMessage()).join() : reason();
+        return isOn()
+                ? client().hello()
+                        .handle((replies, error) ->
+                                error == null ? null : Futures.cause(error).getMessage())
+                        .join()
+                : reason();
     }
 
     public int queued() {

@@ -38,8 +38,18 @@ public final class ThreadTransactions implements TransactionSynchronization {
     }
 
     @Override
+    public void savepoint(Object savepoint) {
+        transaction.noteSavepoint(savepoint);
+    }
+
+    @Override
     public void savepointRollback(Object savepoint) {
-        transaction.unit.rolledBack();
+        transaction.rolledBackTo(savepoint);
+    }
+
+    @Override
+    public void beforeCommit(boolean isReadOnly) {
+        Waits.brieflyFor(transaction.unit.beforeCommit()).join();
     }
 
     @Override
@@ -66,6 +76,9 @@ public final class ThreadTransactions implements TransactionSynchronization {
 
     @Override
     public void afterCompletion(int outcome) {
+        if (outcome == STATUS_UNKNOWN) {
+            transaction.unit.mayHaveCommitted();
+        }
         try {
             transaction.endOnItsThread(outcome == STATUS_COMMITTED);
         } finally {
