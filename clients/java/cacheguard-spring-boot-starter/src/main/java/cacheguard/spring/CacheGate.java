@@ -9,7 +9,6 @@ import java.util.List;
 import java.util.Map;
 import java.util.Optional;
 import java.util.concurrent.ConcurrentHashMap;
-import org.springframework.data.redis.RedisConnectionFailureException;
 
 /**
  * As a bean, makes a cache answer null without a query for a key that is not among the listed ids. The cached method
@@ -46,7 +45,7 @@ public final class CacheGate {
             try {
                 gate.add(text);
             } catch (OutageException down) {
-                throw new RedisConnectionFailureException(down.getMessage(), down);
+                throw Outages.error(down.getMessage(), down);
             }
             Optional.ofNullable(ThreadTransactions.current()).ifPresent(it -> it.atEnd(commits -> gate.addAgain(text)));
         }

@@ -25,7 +25,6 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
-import org.springframework.data.redis.RedisConnectionFailureException;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import reactor.core.publisher.Mono;
@@ -92,8 +91,7 @@ public final class TagEvictions {
         }
         return Invalidator.slowest(sent).thenAccept(delivery -> {
             if (delivery == Delivery.QUEUED && properties.getOnOutage() != OnOutage.LOAD) {
-                throw new RedisConnectionFailureException(
-                        "Redis is down or takes no writes, so a tag is not evicted yet");
+                throw Outages.error("Redis is down or takes no writes, so a tag is not evicted yet", null);
             }
         });
     }
