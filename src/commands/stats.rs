@@ -66,7 +66,7 @@ fn server_figures(server: &InServer) -> Figures {
         + repeats::bytes(server)
         + gates::bytes(server)
         + RECENT.with(server, |recent| recent.bytes());
-    let kept = ("kept_changes", RECENT.with(server, |recent| recent.kept_changes.count()));
+    let kept = ("kept_changes", RECENT.with(server, |recent| recent.count_kept()));
     TAGS.with(server, |tags| {
         let memory = ("memory_bytes", bytes + tags.bytes() + entry_names::bytes(server));
         let gauges = [memory, kept].into_iter().chain(tags.registry.gauges());

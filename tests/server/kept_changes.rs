@@ -50,6 +50,22 @@ fn its_end_removes_the_old_value_and_fills_but_no_lock_or_other_type() {
 }
 
 #[test]
+fn a_fill_goes_however_many_other_changes_have_come() {
+    let server = Server::with(CONFIG);
+    let mut client = server.client();
+    let change = open(&mut client, "9m KEEP");
+    client.must("DEL k");
+    fill(&mut client, "old");
+    for _ in 0..2 {
+        let other = open(&mut client, "9m KEEP");
+        client.must(&format!("CACHE.CHANGED k {other} KEEP"));
+    }
+    client.must_all((0..60_000).map(|id| format!("CACHE.CHANGING k{id} 9m KEEP")));
+    client.expect(&format!("CACHE.CHANGED k {change}"), "1");
+    assert_eq!(seen(&mut client), "miss");
+}
+
+#[test]
 fn a_write_of_what_an_earlier_change_saw_filled_stays_and_a_late_fill_is_suspect() {
     let server = Server::with(CONFIG);
     let mut client = server.client();

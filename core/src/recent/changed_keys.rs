@@ -16,7 +16,6 @@ const MOST: usize = 28_000;
 #[derive(Clone, Copy)]
 struct Changed {
     db: i32,
-    id: u64,
     opened: Tick,
     /// A hash of what a write with a condition stored, after the change had left the key.
     filled: Option<u64>,
@@ -26,7 +25,7 @@ struct Changed {
 #[derive(Default)]
 pub(super) struct ChangedKeys([HashMap<u64, Changed>; 2]);
 
-fn digest(value: Option<&[u8]>) -> u64 {
+pub(super) fn digest(value: Option<&[u8]>) -> u64 {
     value.map_or(0, xxh3_64)
 }
 
@@ -36,18 +35,12 @@ impl ChangedKeys {
         self.0.iter().all(HashMap::is_empty)
     }
 
-    /// `still_counts` says, by its id, whether what was filled during the last change is yet to be removed.
-    pub fn open(&mut self, key: u64, (db, id): (i32, u64), now: Tick, still_counts: impl Fn(u64) -> bool) {
-        let filled = self.find(key).filter(|last| still_counts(last.id)).and_then(|last| last.filled);
+    pub fn open(&mut self, key: u64, db: i32, now: Tick) {
         if self.0[0].len() >= MOST {
             self.0.swap(0, 1);
             self.0[0].clear();
         }
-        self.0[0].insert(key, Changed { db, id, opened: now, filled });
-    }
-
-    fn find(&self, key: u64) -> Option<&Changed> {
-        self.0.iter().find_map(|half| half.get(&key))
+        self.0[0].insert(key, Changed { db, opened: now, filled: None });
     }
 
     pub fn forget(&mut self, databases: [i32; 2]) {
@@ -62,11 +55,8 @@ impl ChangedKeys {
 
     /// When its last change was opened, unless that is forgotten or a fill has stored this value since.
     pub fn opened_unless_filled(&self, key: u64, value: Option<&[u8]>) -> Option<Tick> {
-        self.find(key).filter(|_| !self.is_filled(key, value)).map(|changed| changed.opened)
-    }
-
-    pub fn is_filled(&self, key: u64, value: Option<&[u8]>) -> bool {
-        self.find(key).and_then(|changed| changed.filled).is_some_and(|filled| filled == digest(value))
+        let changed = self.0.iter().find_map(|half| half.get(&key))?;
+        changed.filled.is_none_or(|filled| filled != digest(value)).then_some(changed.opened)
     }
 
     pub fn bytes(&self) -> usize {

@@ -26,11 +26,11 @@ use crate::monitoring::footprint;
 use crate::time::{Millis, Time};
 use changed_keys::ChangedKeys;
 use clock::{Clock, Reading, Tick};
-use kept_changes::KeptChanges;
+use kept_changes::{KeptChange, KeptChanges};
 use patterns::Patterns;
 use point::Point;
 pub use point::{Answer, Since};
-use stamp::{ChangeToken, Stamp};
+use stamp::Stamp;
 use table::Table;
 use tenure::Tenure;
 
@@ -69,7 +69,7 @@ pub struct Recent {
     emptied: BTreeMap<Option<i32>, Point>,
     tenure: Tenure,
     changed_keys: ChangedKeys,
-    pub kept_changes: KeptChanges,
+    kept_changes: KeptChanges,
     /// When the node last loaded its keys or changed its role. The records before this were a replica's, if anyone's.
     start: Point,
     /// Invalidations before this may be missing.
@@ -218,16 +218,31 @@ impl Recent {
         tags.iter().map(|tag| of_name(Subject::Tag, tag, since)).chain(answers).fold(Answer::No, Answer::max)
     }
 
-    /// `CACHE.CHANGING` has just given this token.
-    pub fn note_change(&mut self, db: i32, key: &[u8], token: ChangeToken) {
-        let hash = self.hash(Subject::Key, db, key);
-        let still_counts = |last| token.is_kept() && self.kept_changes.has(last);
-        self.changed_keys.open(hash, (db, token.id), self.latest.tick, still_counts);
+    /// `CACHE.CHANGING` has just invalidated the key.
+    pub fn note_change(&mut self, db: i32, key: &[u8]) {
+        self.changed_keys.open(self.hash(Subject::Key, db, key), db, self.latest.tick);
     }
 
-    /// Whether a write with a condition is known to have stored this since the key's change was opened.
+    pub fn open_kept(&mut self, change: KeptChange) {
+        self.kept_changes.open(self.hash(Subject::Key, change.db, &change.key), change);
+    }
+
+    /// Returns whether it was open.
+    pub fn close_kept(&mut self, db: i32, key: &[u8], id: u64) -> bool {
+        self.kept_changes.close(self.hash(Subject::Key, db, key), id)
+    }
+
+    pub fn overdue_kept(&self, now: Time) -> Option<&KeptChange> {
+        self.kept_changes.first_overdue(now)
+    }
+
+    pub fn count_kept(&self) -> usize {
+        self.kept_changes.count()
+    }
+
+    /// Whether a write with a condition has stored this while the key had a kept change.
     pub fn is_filled(&self, db: i32, key: &[u8], value: Option<&[u8]>) -> bool {
-        self.changed_keys.is_filled(self.hash(Subject::Key, db, key), value)
+        self.kept_changes.is_filled(self.hash(Subject::Key, db, key), value)
     }
 
     /// `CACHE.SETJ` or `CACHE.SETNULL` has stored this. It `may_be_old` if it had a condition, and no open change ends it.
@@ -235,6 +250,9 @@ impl Recent {
     pub fn note_write(&mut self, db: i32, key: &[u8], value: Option<&[u8]>, may_be_old: bool) {
         if !self.changed_keys.is_empty() {
             self.changed_keys.note_write(self.hash(Subject::Key, db, key), value, may_be_old);
+        }
+        if self.kept_changes.count() > 0 {
+            self.kept_changes.note_write(self.hash(Subject::Key, db, key), value, may_be_old);
         }
     }
 

@@ -164,7 +164,7 @@ fn only_what_no_fill_has_stored_since_a_change_is_unconditional() {
     };
     assert_eq!(verdicts(&node), [false; 3]);
     node.invalidate("k");
-    node.recent.note_change(0, b"k", ChangeToken { id: 1, opened: Stamp::new(0, Tick(0)) });
+    node.recent.note_change(0, b"k");
     node.recent.note_write(0, b"k", Some(b"row"), true);
     node.recent.note_swap([1, 2], node.now);
     assert_eq!(verdicts(&node), [false, true, true]);

@@ -33,7 +33,7 @@ pub fn changing(call: &mut Call, arguments: &[Str]) -> Result<()> {
     caps.open(OpenChange { id, lag: Lag { until: now.plus(length), soft } });
     invalidate::carry_out(ctx, name, key, (soft, caps), now)?;
     let token = ChangeToken { id, opened: recent::stamp(ctx) };
-    RECENT.with(ctx, |recent| recent.note_change(ctx.db(), name.bytes(), token));
+    RECENT.with(ctx, |recent| recent.note_change(ctx.db(), name.bytes()));
     waiting::after_write(&mut call.keys, READERS, name);
     call.reply.bulk(token.to_text());
     Ok(())

@@ -16,16 +16,13 @@ const ENDED_AT_ONCE: usize = 200;
 
 pub(super) fn open(ctx: &Ctx, name: &Str, id: u64, until: Time) -> ChangeToken {
     let (token, db) = (ChangeToken { id, opened: recent::stamp(ctx) }, ctx.db());
-    RECENT.with(ctx, |recent| {
-        recent.note_change(db, name.bytes(), token);
-        recent.kept_changes.open(KeptChange { token, db, key: name.bytes().into(), until });
-    });
+    RECENT.with(ctx, |recent| recent.open_kept(KeptChange { token, db, key: name.bytes().into(), until }));
     token
 }
 
 /// Returns whether it was open.
 pub(super) fn forget(ctx: &Ctx, name: &Str, token: ChangeToken) -> bool {
-    RECENT.with(ctx, |recent| recent.kept_changes.close(token.id, ctx.db(), name.bytes()))
+    RECENT.with(ctx, |recent| recent.close_kept(ctx.db(), name.bytes(), token.id))
 }
 
 /// Whether the key's fresh value stays at the end. It may be a lock, so it goes only if it is known to be a fill, or if
@@ -35,23 +32,26 @@ pub(super) fn spares(ctx: &Ctx, name: &Str, token: ChangeToken, value: Option<&[
         && !RECENT.with(ctx, |recent| recent.is_filled(ctx.db(), name.bytes(), value))
 }
 
+fn is_due(ctx: &Ctx) -> bool {
+    RECENT.with(ctx, |recent| recent.count_kept() > 0 && recent.overdue_kept(server::now()).is_some())
+        && ctx.flags().is_primary()
+        && ctx.check_timer_may_write().is_ok()
+}
+
 pub fn housekeeping(ctx: &Ctx) {
-    if RECENT.with(ctx, |recent| recent.kept_changes.has_overdue(server::now())) && may_end(ctx) {
+    if is_due(ctx) {
         timer::run_at_once(ctx);
     }
 }
 
-fn may_end(ctx: &Ctx) -> bool {
-    ctx.flags().is_primary() && ctx.check_timer_may_write().is_ok()
-}
-
 /// Ends those whose writers seem to have died.
 pub fn on_timer(keys: &mut Keyspace) {
-    let (ctx, now) = (keys.ctx(), server::now());
-    if !(RECENT.with(ctx, |recent| recent.kept_changes.has_overdue(now)) && may_end(ctx)) {
+    let ctx = keys.ctx();
+    if !is_due(ctx) {
         return;
     }
-    let overdue = std::iter::from_fn(|| RECENT.with(ctx, |recent| recent.kept_changes.take_overdue(now)));
+    let now = server::now();
+    let overdue = std::iter::from_fn(|| RECENT.with(ctx, |recent| recent.overdue_kept(now).cloned()));
     for KeptChange { token, db, key, .. } in overdue.take(ENDED_AT_ONCE) {
         let name = &OwnedStr::new(&key);
         if keys.select_db(db)
@@ -60,6 +60,7 @@ pub fn on_timer(keys: &mut Keyspace) {
         {
             waiting::on_key_changed(ctx, db, name);
         }
+        RECENT.with(ctx, |recent| recent.close_kept(db, &key, token.id));
     }
     housekeeping(ctx);
 }

@@ -2,6 +2,7 @@ package cacheguard.spring;
 
 import java.util.List;
 import java.util.Map;
+import java.util.Objects;
 import org.springframework.boot.actuate.endpoint.annotation.Endpoint;
 import org.springframework.boot.actuate.endpoint.annotation.ReadOperation;
 
@@ -19,7 +20,12 @@ public final class ReportEndpoint {
     public List<Map<String, Object>> report() {
         return report.findings().stream()
                 .map(it -> Map.<String, Object>of(
-                        "subject", it.subject(), "protected", it.isProtected(), "detail", it.detail()))
+                        "subject",
+                        it.subject(),
+                        "protected",
+                        Objects.<Object>requireNonNullElse(it.isProtected(), "not known yet"),
+                        "detail",
+                        it.detail()))
                 .toList();
     }
 }

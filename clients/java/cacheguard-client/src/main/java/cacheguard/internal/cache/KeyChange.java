@@ -34,10 +34,14 @@ final class KeyChange {
     private boolean isSpoiled;
 
     private boolean isDueAnyway;
+    /** The application's cache would make that write after all the others. */
+    private boolean isDueAtCommit;
+
     private boolean mayPrecedeItsWrite;
     /** The unit has found the key missing since, so what it sets may be a row that it has read. */
     private boolean wasMissed;
 
+    private boolean isPublished;
     private boolean isOverwritten;
     /** That of its last write. */
     private Timing timing = Timing.ANNOUNCED;
@@ -57,10 +61,11 @@ final class KeyChange {
             timing = when;
             write = atCommit;
             writeNumber = number;
-            isOverwritten = false;
+            isPublished = isOverwritten = false;
             wasMissed = false;
             mayPrecedeItsWrite |= when == Timing.NOW || when == Timing.BY_HAND;
             isDueAnyway |= when != Timing.AT_COMMIT;
+            isDueAtCommit |= when == Timing.AT_COMMIT;
         }
     }
 
@@ -91,7 +96,10 @@ final class KeyChange {
 
     /** For a row that the unit has loaded since its eviction. */
     synchronized void storeLoaded(Put row) {
-        if (timing != Timing.ANNOUNCED && !mayPrecedeItsWrite && (write == null || writeNumber == LOADED)) {
+        if (timing == Timing.AFTER_ITS_WRITE
+                && !isDueAtCommit
+                && !mayPrecedeItsWrite
+                && (write == null || writeNumber == LOADED)) {
             write = row;
             writeNumber = LOADED;
         }
@@ -103,20 +111,22 @@ final class KeyChange {
         if (early == null || !timing.isAtOnce()) {
             return CompletableFuture.completedFuture(null);
         }
-        overwrite();
+        write = null;
+        isPublished = true;
         return client.invalidator.overwrite(key, early.writeTo(key));
     }
 
     /** The unit has written the key by hand, after all that it has done to it. The value may be a lock or a code. */
-    synchronized void overwrite() {
+    synchronized void overwrite(boolean isSet) {
         if (timing.isAtOnce() || timing == Timing.BY_HAND) {
-            isOverwritten = !(wasMissed && mayPrecedeItsWrite);
+            isOverwritten = !isDueAtCommit && !(isSet && wasMissed && mayPrecedeItsWrite);
             write = null;
         }
     }
 
     synchronized void noteMiss() {
         wasMissed = true;
+        dropWriteAfter(LOADED - 1);
     }
 
     synchronized void spoil() {
@@ -129,8 +139,9 @@ final class KeyChange {
 
     synchronized CompletableFuture<Delivery> close(boolean commits) {
         Put through = write;
-        boolean isDue = isDueAnyway || commits && timing == Timing.AT_COMMIT;
-        List<Invalidation> options = !isDue || isOverwritten && commits ? List.of() : List.copyOf(invalidations);
+        boolean isDue = isDueAnyway || commits && isDueAtCommit;
+        List<Invalidation> options =
+                !isDue || isOverwritten || isPublished && commits ? List.of() : List.copyOf(invalidations);
         // CHANGED would take a value that is to stay as a stale one.
         boolean keeps = isKept && (!isDue || !options.isEmpty());
         return token.exceptionally(unopened -> null)

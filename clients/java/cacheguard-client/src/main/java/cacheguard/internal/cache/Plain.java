@@ -122,18 +122,18 @@ public record Plain(CacheCore<?> core, RequestScope scope, Unit unit) {
                 .with(bytes)
                 .withAll(ttl == null ? List.of("PERSIST") : List.of("PX", Checks.millis(ttl), "JITTER", 0))
                 .with("SINCE", stamp);
-        return send(key, write).thenRun(() -> noteWrite(key, true));
+        return send(key, write).thenRun(() -> noteWrite(key, true, true));
     }
 
-    /** After a write that was sent as it is, such as {@code SET NX} or {@code INCR}. */
-    public void noteWrite(String key) {
-        noteWrite(key, false);
+    /** After a write that was sent as it is: a {@code SET}, or one such as {@code SET NX} or {@code INCR}. */
+    public void noteWrite(String key, boolean isSet) {
+        noteWrite(key, isSet, false);
     }
 
-    private void noteWrite(String key, boolean isConditional) {
+    private void noteWrite(String key, boolean isSet, boolean isConditional) {
         core.client.forgetLocally(key);
         core.client.invalidator.dropRepeat(key);
-        Optional.ofNullable(unit).ifPresent(it -> it.noteOverwrite(placeOf(key)));
+        Optional.ofNullable(unit).ifPresent(it -> it.noteOverwrite(placeOf(key), isSet));
         Optional.ofNullable(scope).ifPresent(it -> it.forgetMiss(placeOf(key), !isConditional));
     }
 

@@ -36,6 +36,7 @@ public final class RequestScope implements AutoCloseable {
     private final BooleanSupplier holdsConnection;
     private final boolean mayLoop;
     private volatile long jobBeganNanos = startedNanos;
+    private volatile Map<Place, Optional<byte[]>> olderStamps = Map.of();
     private volatile boolean hasEnded;
 
     /** A task that {@code mayLoop} over many jobs gives its rows no age, and soon forgets its misses. */
@@ -54,7 +55,7 @@ public final class RequestScope implements AutoCloseable {
         }
         if (scope.mayLoop && System.nanoTime() - scope.jobBeganNanos > LONGEST_JOB_NANOS) {
             scope.jobBeganNanos = System.nanoTime();
-            scope.forgetKeys();
+            scope.forgetOldKeys();
         }
         return scope;
     }
@@ -143,6 +144,14 @@ public final class RequestScope implements AutoCloseable {
         hasEnded = true;
         CURRENT.set(outer);
         forgetKeys();
+        stamps.clear();
+    }
+
+    /** A stamp outlasts one turn, since its query may be under way. */
+    private void forgetOldKeys() {
+        forgetKeys();
+        olderStamps.forEach(stamps::remove);
+        olderStamps = Map.copyOf(stamps);
     }
 
     /** A key that was missed and never set is one for which nobody should wait. */
@@ -152,7 +161,6 @@ public final class RequestScope implements AutoCloseable {
             load.pass();
         });
         leases.clear();
-        stamps.clear();
         absent.clear();
         written.clear();
     }

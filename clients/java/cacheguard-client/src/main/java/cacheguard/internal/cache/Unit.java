@@ -44,6 +44,7 @@ public final class Unit implements UnitOfWork {
     /** The keys whose loaded rows others may have seen before the commit. */
     private final Set<Place> published = new HashSet<>();
 
+    private Unit suspended;
     private boolean mayHaveCommitted;
     private volatile boolean mayWrite;
     private volatile boolean hasEnded;
@@ -343,15 +344,30 @@ public final class Unit implements UnitOfWork {
         }
     }
 
+    /** A writer may delete a key only if it finds it, so what was held back mustn't appear after all. */
     synchronized void noteMiss(Place place) {
         Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::noteMiss);
+        if (leased.contains(place)) {
+            List<Held> dropped =
+                    held.stream().filter(it -> place.equals(it.place)).toList();
+            held.removeAll(dropped);
+            dropped.forEach(row -> row.release.apply(false));
+        }
+        Optional.ofNullable(suspended).ifPresent(it -> it.noteMiss(place));
     }
 
-    synchronized void noteOverwrite(Place place) {
+    /** If it is no {@code SET}, it has a condition or changes a value, and so is no fill. */
+    synchronized void noteOverwrite(Place place, boolean isSet) {
         rows.remove(place);
         published.remove(place);
         broad.stream().filter(it -> it.timing != Timing.AT_COMMIT).forEach(it -> it.writtenSince.add(place.key()));
-        Optional.ofNullable(changes.get(place)).ifPresent(KeyChange::overwrite);
+        Optional.ofNullable(changes.get(place)).ifPresent(change -> change.overwrite(isSet));
+        Optional.ofNullable(suspended).ifPresent(it -> it.noteOverwrite(place, isSet));
+    }
+
+    /** What this one writes by hand, the unit whose place it has taken mustn't undo. */
+    public synchronized void interrupts(Unit other) {
+        suspended = other;
     }
 
     /** {@code again} is given the keys that the unit has written since. */

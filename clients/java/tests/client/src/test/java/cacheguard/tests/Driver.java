@@ -184,7 +184,7 @@ final class Driver {
         sendAsItIs(
                 plain,
                 Request.on("SET", key).with(value).withAll(ttl == null ? List.of() : List.of("PX", ttl.toMillis())));
-        plain.noteWrite(key);
+        plain.noteWrite(key, true);
     }
 
     private static Stream<?> named(Exception error) {

@@ -1,5 +1,7 @@
 package cacheguard.tests;
 
+import org.springframework.data.redis.core.script.RedisScript;
+
 import static cacheguard.testing.Waits.results;
 import static cacheguard.testing.Waits.startMany;
 import static cacheguard.testing.Waits.waitUntil;
@@ -91,6 +93,7 @@ class ByHandTest {
         begin(side, client);
         Function<String, String> oldRow = key -> {
             requests.call(() -> redis.delete(key));
+            redis.execute(RedisScript.of("return redis.call('incr', KEYS[1])", Long.class), List.of("rate"));
             return "old";
         };
         // The second of each has a shape that was learned.

@@ -378,6 +378,72 @@ class NothingLostTest {
 
     @ParameterizedTest
     @EnumSource
+    void itsEvictionComesLast(Side side) {
+        begin(side, Aware.class);
+        Runnable addsAgain = () -> {
+            cache.evictIfPresent("k");
+            cache.putIfAbsent("k", "old");
+        };
+        for (Runnable caching : List.of(() -> Style.PLAIN.read(rows, "k", () -> "old"), addsAgain)) {
+            store("old");
+            commit(() -> {
+                rows.evict("k");
+                caching.run();
+            });
+            assertLasts(null);
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void itsPutAfterAMissCannotUndoAnEviction(Side side) {
+        begin(side, Aware.class);
+        for (boolean isEvicted : List.of(true, false)) {
+            commit(() -> {
+                waitUntil("it is missing", () -> side == Side.STOCK || cache.get("k") == null);
+                if (isEvicted) {
+                    CompletableFuture.runAsync(() -> rows.evictFirst("k")).join();
+                }
+                cache.put("k", "row");
+            });
+            assertLasts(isEvicted && side == Side.CACHEGUARD ? null : "row");
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void aTransactionThatDeletesOnlyWhatItFindsLeavesNoRowOfItsOwn(Side side) {
+        begin(side, Usual.class);
+        commit(() -> {
+            List<String> ids = List.of("j", "k");
+            ids.forEach(id -> Style.PLAIN.read(rows, id, () -> "old"));
+            waitUntil("it is seen", () -> redis.hasKey("rows::k"));
+            ids.stream().map(id -> "rows::" + id).filter(redis::hasKey).forEach(redis::delete);
+        });
+        assertLasts(null);
+    }
+
+    @ParameterizedTest
+    @EnumSource
+    void whatIsWrittenByHandAfterAnEvictionOutlastsItsTransaction(Side side) {
+        begin(side, Usual.class);
+        TransactionTemplate inner = transaction();
+        inner.setPropagationBehavior(TransactionDefinition.PROPAGATION_REQUIRES_NEW);
+        List<Runnable> writes = List.of(
+                () -> cache.put("k", "code"),
+                () -> inner.executeWithoutResult(status -> cache.put("k", "code")),
+                () -> cache.putIfAbsent("k", cache.get("k") == null ? "code" : "found"));
+        for (Runnable write : writes) {
+            for (Consumer<Runnable> end : List.<Consumer<Runnable>>of(this::commit, this::rollBack)) {
+                store("old");
+                end.accept(() -> rows.evictFirst("k", write));
+                assertLasts("code");
+            }
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
     void aCachesOwnKeyIsNoRow(Side side) {
         begin(side, Generations.class);
         cache.put("k", "first");

@@ -2,14 +2,17 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.spring.internal.redis.Server;
 
-/** One line of the report: whether a cache, a manager or a template is protected, and how, or why not. */
-public record Finding(String subject, boolean isProtected, String detail) {
+/**
+ * One line of the report: whether a cache, a manager or a template is protected, and how, or why not.
+ *
+ * @param isProtected null while that is unknown
+ */
+public record Finding(String subject, Boolean isProtected, String detail) {
     static Finding of(String subject, Server server, Layers layers) {
         if (server == null) {
-            return new Finding(
-                    subject,
-                    false,
-                    layers.isElsewhere() ? "it is not in Redis" : "its way to Redis shows only at its first use");
+            return layers.isElsewhere()
+                    ? new Finding(subject, false, "it is not in Redis")
+                    : new Finding(subject, null, "its way to Redis shows only at its first use");
         }
         String reason = server.reason();
         return new Finding(
@@ -20,9 +23,9 @@ public record Finding(String subject, boolean isProtected, String detail) {
 
     @Override
     public String toString() {
-        return subject
-                + (isProtected
-                        ? ": protected" + (detail.isEmpty() ? "" : ", " + detail)
-                        : ": not protected, since " + detail);
+        String verdict = isProtected == null
+                ? ": not known yet, since "
+                : !isProtected ? ": not protected, since " : detail.isEmpty() ? ": protected" : ": protected, ";
+        return subject + verdict + detail;
     }
 }

@@ -155,7 +155,7 @@ public final class Protections {
                     : Finding.of(name, layers.server(), layers);
             List<Finding> unusual = own.stream()
                     .map(Protection::finding)
-                    .filter(it -> it.isProtected() != usual.isProtected())
+                    .filter(it -> !Objects.equals(it.isProtected(), usual.isProtected()))
                     .toList();
             all.add(new Finding(name + " " + names, usual.isProtected(), usual.detail()));
             all.addAll(unusual);

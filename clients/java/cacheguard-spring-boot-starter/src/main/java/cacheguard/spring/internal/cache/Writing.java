@@ -19,6 +19,9 @@ import cacheguard.internal.client.Sweep;
 import cacheguard.internal.transport.Futures;
 import cacheguard.spring.internal.redis.Intent;
 import cacheguard.spring.internal.redis.Server;
+import cacheguard.spring.internal.work.ThreadTransactions;
+import cacheguard.spring.internal.work.Transaction;
+import cacheguard.spring.internal.work.Waits;
 import java.time.Duration;
 import java.util.List;
 import java.util.Objects;
@@ -58,6 +61,7 @@ final class Writing extends Intent {
     private final List<String> tags;
     private final List<String> ownTags;
     private final RequestScope scope = RequestScope.current();
+    private final Transaction transaction = ThreadTransactions.current();
     /** Those that it has taken as a lock, as a locking writer does. */
     private final Set<String> locks = ConcurrentHashMap.newKeySet();
     /** Each makes the same invalidation in another unit. */
@@ -135,6 +139,13 @@ final class Writing extends Intent {
         List<String> all =
                 Stream.concat(tags.stream(), ownTags.stream()).map(Checks::tag).toList();
         Put put = new Put(core, Reply.ofRow(value, all), new Life(ttl), true, manner == Manner.DIRECT);
+        Plain byHand = new Plain(core, scope, null);
+        if (manner == Manner.DIRECT
+                && byHand.followsAMiss(key)
+                && (timing == Timing.SETTLED || !unit.hasChanged(key))) {
+            return fillAtCommit(() -> Objects.requireNonNullElseGet(
+                    byHand.set(key, value, put.life().left()), () -> core.put(null, timing, key, put)));
+        }
         CompletableFuture<Delivery> settled =
                 settle(server.client(), key, cache.options.invalidation.withSoft(Duration.ZERO), put);
         if (settled != null) {
@@ -153,6 +164,17 @@ final class Writing extends Intent {
         return delivered(core.put(open, timing, key, put));
     }
 
+    /** A put that follows its request's miss is no change of a row. */
+    private CompletableFuture<?> fillAtCommit(Supplier<CompletableFuture<?>> fill) {
+        if (timing == Timing.SETTLED) {
+            return fill.get();
+        }
+        transaction.defer(
+                () -> Waits.brieflyFor(Futures.attempt(() -> fill.get().thenRun(() -> {})))
+                        .join());
+        return CompletableFuture.completedFuture(null);
+    }
+
     private CompletableFuture<Delivery> settle(Client client, String key, Invalidation options, Put put) {
         return unit != null && timing == Timing.SETTLED ? unit.settle(new Place(client, key), options, put) : null;
     }
@@ -169,7 +191,7 @@ final class Writing extends Intent {
             locks.add(key);
         }
         // In a transaction it has failed to hold the value back, which therefore goes at the end.
-        new Plain(cache.coreOn(server), scope, null).noteWrite(key);
+        new Plain(cache.coreOn(server), scope, null).noteWrite(key, isSet);
     }
 
     @Override

@@ -88,7 +88,7 @@ public class ByHand extends Intent {
 
     @Override
     public void noteWrite(Server server, String key, boolean isSet) {
-        on(server).noteWrite(key);
+        on(server).noteWrite(key, isSet);
     }
 
     @Override

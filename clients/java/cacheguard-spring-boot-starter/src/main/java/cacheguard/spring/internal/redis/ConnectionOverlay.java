@@ -19,6 +19,7 @@ import java.util.Set;
 import java.util.concurrent.CancellationException;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
+import java.util.function.Predicate;
 import java.util.function.Supplier;
 import java.util.stream.Collectors;
 import java.util.stream.Stream;
@@ -37,7 +38,7 @@ final class ConnectionOverlay extends Overlay {
             Set.of("multi", "watch", "openPipeline", "select", "execute", "getNativeConnection");
 
     /** These may delete keys unseen. */
-    private static final Set<String> OPAQUE = Set.of("scriptingCommands", "eval", "evalSha", "flushDb", "flushAll");
+    private static final Set<String> OPAQUE = Set.of("eval", "evalSha", "flushDb", "flushAll");
     /** These need a value that a transaction is holding back. */
     private static final Set<String> TOUCHES = Set.of(
             "expire",
@@ -70,6 +71,7 @@ final class ConnectionOverlay extends Overlay {
             "commands",
             "stringCommands",
             "keyCommands",
+            "scriptingCommands",
             "isPipelined",
             "isQueueing",
             "close");
@@ -119,7 +121,7 @@ final class ConnectionOverlay extends Overlay {
     protected Object take(Object self, Method method, Object[] arguments) {
         String name = method.getName();
         switch (name) {
-            case "commands", "stringCommands", "keyCommands" -> {
+            case "commands", "stringCommands", "keyCommands", "scriptingCommands" -> {
                 return isStateful ? passOn(method) : self;
             }
             case "isPipelined", "isQueueing" -> {
@@ -132,7 +134,8 @@ final class ConnectionOverlay extends Overlay {
             default -> isStateful |= STATEFUL.contains(name);
         }
         if (STATEFUL.contains(name) || OPAQUE.contains(name)) {
-            Optional.ofNullable(RequestScope.current()).ifPresent(scope -> scope.forgetMisses(key -> true));
+            Optional.ofNullable(RequestScope.current())
+                    .ifPresent(scope -> scope.forgetMisses(name.startsWith("eval") ? namedIn(arguments) : key -> true));
             return passOn(method, arguments);
         }
         if (isStateful || arguments.length == 0 || !Modifier.isPublic(method.getModifiers())) {
@@ -157,6 +160,15 @@ final class ConnectionOverlay extends Overlay {
         return arguments[0] instanceof Map<?, ?> && intent instanceof ByHand byHand
                 ? setAll(byHand, method, arguments)
                 : passOn(method, arguments);
+    }
+
+    /** The keys that a script may delete: its arguments, or any if one of those is a pattern. */
+    private static Predicate<String> namedIn(Object[] arguments) {
+        return key -> !(arguments[arguments.length - 1] instanceof byte[][] words)
+                || Arrays.stream(words)
+                        .filter(Objects::nonNull)
+                        .map(Keys::textOf)
+                        .anyMatch(word -> word.equals(key) || word.endsWith("*"));
     }
 
     private Object onKey(Intent intent, String key, Method method, Object[] arguments) {

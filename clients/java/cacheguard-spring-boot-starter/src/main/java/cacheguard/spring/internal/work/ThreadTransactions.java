@@ -9,11 +9,14 @@ import org.springframework.transaction.support.TransactionSynchronizationManager
 /** Follows a transaction that is bound to a thread. */
 public final class ThreadTransactions implements TransactionSynchronization {
     private static final ThreadLocal<ThreadTransactions> CURRENT = new ThreadLocal<>();
+    private static final ThreadLocal<ThreadTransactions> SUSPENDED = new ThreadLocal<>();
 
     private final Transaction transaction =
             new Transaction(TransactionSynchronizationManager.isCurrentTransactionReadOnly());
     /** Outside any request, the transaction is the task. */
     private final RequestScope task = RequestScope.current() == null ? Requests.beginTask() : null;
+
+    private ThreadTransactions interrupted;
 
     private ThreadTransactions() {}
 
@@ -27,7 +30,11 @@ public final class ThreadTransactions implements TransactionSynchronization {
         if (follower == null) {
             follower = new ThreadTransactions();
             TransactionSynchronizationManager.registerSynchronization(follower);
-            follower.resume();
+            follower.interrupted = SUSPENDED.get();
+            Optional.ofNullable(follower.interrupted)
+                    .map(it -> it.transaction.unit)
+                    .ifPresent(follower.transaction.unit::interrupts);
+            CURRENT.set(follower);
         }
         return follower.transaction.unit.hasEnded() ? null : follower.transaction;
     }
@@ -55,12 +62,14 @@ public final class ThreadTransactions implements TransactionSynchronization {
     @Override
     public void suspend() {
         CURRENT.remove();
+        SUSPENDED.set(this);
         transaction.unit.releaseWaiters();
     }
 
     @Override
     public void resume() {
         CURRENT.set(this);
+        SUSPENDED.set(interrupted);
     }
 
     /** Before the application's own listeners, which may read what was evicted. */
