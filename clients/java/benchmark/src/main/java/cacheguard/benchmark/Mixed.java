@@ -1,5 +1,7 @@
 package cacheguard.benchmark;
 
+import cacheguard.internal.cache.RequestScope;
+import cacheguard.spring.internal.work.Requests;
 import cacheguard.testing.DatabaseServer;
 import cacheguard.testing.RedisServer;
 import cacheguard.testing.Waits;
@@ -107,7 +109,10 @@ final class Mixed {
             Runnable call = callOf(instance, isByHand, chance);
             calls.add(instance.threads
                     .submitCompletable(() -> {
-                        call.run();
+                        // As the starter's filter does for a web request.
+                        try (RequestScope request = new RequestScope(Requests::holdsConnection, false)) {
+                            call.run();
+                        }
                         return (System.nanoTime() - dueNanos) / 1e6;
                     })
                     .exceptionally(error -> Double.POSITIVE_INFINITY));
