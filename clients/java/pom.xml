@@ -82,6 +82,10 @@
           <version>3.5.1</version>
           <configuration>
             <java>
+              <!-- Named, since the starter's tests are in the folder of their modules' parent. -->
+              <includes>
+                <include>src/**/*.java</include>
+              </includes>
               <palantirJavaFormat>
                 <version>2.90.0</version>
                 <formatJavadoc>true</formatJavadoc>

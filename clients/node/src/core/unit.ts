@@ -133,7 +133,7 @@ export class UnitOfWork {
     if (put) this.#puts.set(place, put.row);
     else this.#puts.delete(place);
     const soft = options?.[0] === "SOFT" ? options.slice(0, 2) : [];
-    const changing = ["CACHE.CHANGING", key, CHANGE_MS, ...(options ? soft : ["KEEP"])];
+    const changing: Words = ["CACHE.CHANGING", key, CHANGE_MS, ...(options ? soft : ["KEEP"])];
     const open = () => client.router.send(changing).then(String);
     if (options) currentScope()?.expectPlainSet(place);
     if (options && change.isSpoiled)

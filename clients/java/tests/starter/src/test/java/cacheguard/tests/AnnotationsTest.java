@@ -48,9 +48,11 @@ class AnnotationsTest {
     private final Apps apps = new Apps();
 
     private final RedisServer server = apps.server;
-    private final ConfigurableApplicationContext context = apps.start("spring.cache.redis.enable-statistics=true", "cacheguard.max-wait=5m");
+    private final ConfigurableApplicationContext context =
+            apps.start("spring.cache.redis.enable-statistics=true", "cacheguard.max-wait=5m");
     private final Rows rows = context.getBean(Rows.class);
-    private final Rows other = apps.with(Logging.class, "cacheguard.max-wait=5m").getBean(Rows.class);
+    private final Rows other =
+            apps.with(Logging.class, "cacheguard.max-wait=5m").getBean(Rows.class);
 
     static class Logging implements CachingConfigurer {
         @Override
@@ -227,7 +229,11 @@ class AnnotationsTest {
     @EnumSource(names = {"PLAIN", "SYNC", "OPTIONAL"})
     void ofTwoThatLoadSideBySideBothGetTheResultThatStays(Style style) {
         server.call("CACHE.ABORT rows::token " + server.lease("rows::token") + " PASS 1m");
-        assertThat(style.read(rows, "token", () -> Waits.start(() -> style.read(other, "token", () -> "first")).join() + " lost"))
+        assertThat(style.read(
+                        rows,
+                        "token",
+                        () -> Waits.start(() -> style.read(other, "token", () -> "first"))
+                                        .join() + " lost"))
                 .isEqualTo("first");
     }
 
@@ -249,7 +255,9 @@ class AnnotationsTest {
         rows.plain("loaded it", part);
         rows.twice("found it", part);
         context.getBean(TagEvictions.class).evict("t");
-        assertThat(Stream.of("rows::loaded it", "rows::found it", "others::found it").map(context.getBean(StringRedisTemplate.class)::hasKey)).containsOnly(false);
+        assertThat(Stream.of("rows::loaded it", "rows::found it", "others::found it")
+                        .map(context.getBean(StringRedisTemplate.class)::hasKey))
+                .containsOnly(false);
     }
 
     @Test

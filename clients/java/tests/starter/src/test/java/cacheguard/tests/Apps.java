@@ -1,9 +1,9 @@
 package cacheguard.tests;
 
 import static cacheguard.testing.Waits.waitUntil;
+import static cacheguard.testing.Waits.work;
 import static org.assertj.core.api.Assertions.assertThat;
 
-import static cacheguard.testing.Waits.work;
 import cacheguard.testing.RedisServer;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -50,7 +50,10 @@ final class Apps implements AutoCloseable {
                         "spring.data.redis.host=127.0.0.1",
                         "spring.data.redis.port=" + server.port,
                         "spring.cache.type=redis")
-                .properties("spring.cache.redis.time-to-live=10m", "spring.data.redis.timeout=20s", "spring.autoconfigure.exclude=" + JPA)
+                .properties(
+                        "spring.cache.redis.time-to-live=10m",
+                        "spring.data.redis.timeout=20s",
+                        "spring.autoconfigure.exclude=" + JPA)
                 .properties(
                         "spring.main.web-application-type=none",
                         "spring.main.banner-mode=off",

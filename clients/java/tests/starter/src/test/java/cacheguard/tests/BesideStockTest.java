@@ -209,12 +209,15 @@ class BesideStockTest {
                     status.setRollbackOnly();
                 }
             });
-            assertThat(Stream.of("loaded", "put").map(id -> Style.PLAIN.read(rows, id + commits, () -> "queried"))).containsOnly(commits ? "own" : "queried");
+            assertThat(Stream.of("loaded", "put").map(id -> Style.PLAIN.read(rows, id + commits, () -> "queried")))
+                    .containsOnly(commits ? "own" : "queried");
         }
-        inTransaction(context, () -> Style.PLAIN.read(rows, "slow", () -> {
-            CompletableFuture.runAsync(() -> rows.evict("slow")).join();
-            return "old";
-        }));
+        inTransaction(
+                context,
+                () -> Style.PLAIN.read(rows, "slow", () -> {
+                    CompletableFuture.runAsync(() -> rows.evict("slow")).join();
+                    return "old";
+                }));
         assertThat(server.call("KEYS *slow")).hasSize(side == Side.STOCK ? 1 : 0);
         inTransaction(context, () -> {
             rows.evict("k");

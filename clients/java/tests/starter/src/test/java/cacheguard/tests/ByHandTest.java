@@ -1,7 +1,5 @@
 package cacheguard.tests;
 
-import org.springframework.data.redis.core.script.RedisScript;
-
 import static cacheguard.testing.Waits.results;
 import static cacheguard.testing.Waits.startMany;
 import static cacheguard.testing.Waits.waitUntil;
@@ -27,7 +25,6 @@ import org.junit.jupiter.params.provider.Arguments;
 import org.junit.jupiter.params.provider.EnumSource;
 import org.junit.jupiter.params.provider.MethodSource;
 import org.springframework.context.ConfigurableApplicationContext;
-import org.springframework.core.task.AsyncTaskExecutor;
 import org.springframework.data.redis.connection.DataType;
 import org.springframework.data.redis.connection.RedisConnection;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
@@ -37,6 +34,7 @@ import org.springframework.data.redis.core.RedisTemplate;
 import org.springframework.data.redis.core.SessionCallback;
 import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.data.redis.core.ValueOperations;
+import org.springframework.data.redis.core.script.RedisScript;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.support.TransactionTemplate;
 
@@ -57,12 +55,21 @@ class ByHandTest {
     private TransactionTemplate transaction;
 
     static Stream<Arguments> everyWay() {
-        return Stream.concat(Stream.of(Arguments.of(Side.STOCK, Clients.LETTUCE)), Stream.of(Clients.values()).map(it -> Arguments.of(Side.CACHEGUARD, it)));
+        return Stream.concat(
+                Stream.of(Arguments.of(Side.STOCK, Clients.LETTUCE)),
+                Stream.of(Clients.values()).map(it -> Arguments.of(Side.CACHEGUARD, it)));
     }
 
     private void begin(Side side, Clients client) {
-        context = instances.computeIfAbsent(List.of(side, client), it -> side.start(apps, client.configuration,
-                Apps.join(Requests.SETTINGS, client.property(), "spring.main.sources=" + Requests.class.getName())));
+        context = instances.computeIfAbsent(
+                List.of(side, client),
+                it -> side.start(
+                        apps,
+                        client.configuration,
+                        Apps.join(
+                                Requests.SETTINGS,
+                                client.property(),
+                                "spring.main.sources=" + Requests.class.getName())));
         redis = context.getBean(StringRedisTemplate.class);
         values = redis.opsForValue();
         requests = context.getBean(Requests.class);
@@ -130,24 +137,30 @@ class ByHandTest {
             });
         }
         assertThat(binary.getExpire(1) > 1).isEqualTo(side == Side.STOCK);
-        assertThat(requests.call(() -> binary.opsForValue().get(2))).isEqualTo(binary.opsForValue().get(2)).isEqualTo("row");
+        assertThat(requests.call(() -> binary.opsForValue().get(2)))
+                .isEqualTo(binary.opsForValue().get(2))
+                .isEqualTo("row");
     }
 
     @ParameterizedTest
     @EnumSource
     void aLearnedShapeMakesOthersWaitAndAKeyThatIsNeverSetDoesNot(Clients client) {
         begin(Side.CACHEGUARD, client);
-        assertThat(requests.call(() -> read("goods:1", () -> server.state("goods:1")))).isEqualTo("absent");
+        assertThat(requests.call(() -> read("goods:1", () -> server.state("goods:1"))))
+                .isEqualTo("absent");
         AtomicInteger queries = new AtomicInteger();
-        assertThat(results(startMany(20, number -> requests.call(() -> read("goods:2", () -> {
-                    queries.incrementAndGet();
-                    waitUntil("all have asked", () -> server.stat("wait") + queries.get() >= 20);
-                    return "v";
-                })))))
+        assertThat(results(startMany(
+                        20,
+                        number -> requests.call(() -> read("goods:2", () -> {
+                            queries.incrementAndGet();
+                            waitUntil("all have asked", () -> server.stat("wait") + queries.get() >= 20);
+                            return "v";
+                        })))))
                 .containsOnly("v");
         assertThat(queries).hasValueLessThan(10);
         assertThat(server.ttl("goods:2")).isGreaterThan(HOUR.minusMinutes(2).toMillis());
-        requests.run(() -> IntStream.range(0, 3).forEach(id -> assertThat(values.get("banned:" + id)).isNull()));
+        requests.run(() -> IntStream.range(0, 3)
+                .forEach(id -> assertThat(values.get("banned:" + id)).isNull()));
         assertThat(redis.keys("*")).containsOnly("goods:1", "goods:2");
     }
 
@@ -171,14 +184,16 @@ class ByHandTest {
     void aLockHasOneHolder(Side side, Clients client) {
         begin(side, client);
         AtomicInteger holders = new AtomicInteger();
-        assertThat(results(startMany(6, number -> IntStream.range(0, 25).allMatch(turn -> {
-                    while (!values.setIfAbsent("lock:1", "held", HOUR)) {
-                        Thread.onSpinWait();
-                    }
-                    boolean isAlone = holders.incrementAndGet() == 1 && "held".equals(values.get("lock:1"));
-                    holders.decrementAndGet();
-                    return transaction.execute(status -> redis.delete("lock:1")) && isAlone;
-                }))))
+        assertThat(results(startMany(
+                        6,
+                        number -> IntStream.range(0, 25).allMatch(turn -> {
+                            while (!values.setIfAbsent("lock:1", "held", HOUR)) {
+                                Thread.onSpinWait();
+                            }
+                            boolean isAlone = holders.incrementAndGet() == 1 && "held".equals(values.get("lock:1"));
+                            holders.decrementAndGet();
+                            return transaction.execute(status -> redis.delete("lock:1")) && isAlone;
+                        }))))
                 .containsOnly(true);
         apps.assertNoLeaseIsLeft();
     }
@@ -205,7 +220,8 @@ class ByHandTest {
             values.set("code:2", "its own", HOUR);
         });
         assertThat(Stream.of("code:1", "code:2", "failures:7").map(server::ttl)).allMatch(left -> left > 3_000_000);
-        assertThat(results(startMany(8, number -> requests.call(() -> transaction.execute(status -> redis.delete("code:1"))))))
+        assertThat(results(startMany(
+                        8, number -> requests.call(() -> transaction.execute(status -> redis.delete("code:1"))))))
                 .containsOnlyOnce(true);
     }
 
@@ -221,7 +237,8 @@ class ByHandTest {
             });
             assertThat(Stream.of("cart:1", "queue:1").map(redis::type)).containsExactly(DataType.HASH, DataType.LIST);
         }
-        assertThatThrownBy(() -> requests.call(() -> values.get("cart:1"))).hasSameClassAs(catchThrowable(() -> values.get("cart:1")));
+        assertThatThrownBy(() -> requests.call(() -> values.get("cart:1")))
+                .hasSameClassAs(catchThrowable(() -> values.get("cart:1")));
         requests.run(() -> {
             assertThat(values.get("k")).isNull();
             assertThat(redis.execute(new SessionCallback<List<Object>>() {
@@ -235,9 +252,11 @@ class ByHandTest {
                         }
                     }))
                     .endsWith("queued");
-            assertThat(redis.executePipelined((RedisCallback<Object>) connection -> connection.stringCommands().get("k".getBytes(UTF_8))))
+            assertThat(redis.executePipelined((RedisCallback<Object>)
+                            connection -> connection.stringCommands().get("k".getBytes(UTF_8))))
                     .containsExactly("queued");
-            try (RedisConnection own = context.getBean(RedisConnectionFactory.class).getConnection()) {
+            try (RedisConnection own =
+                    context.getBean(RedisConnectionFactory.class).getConnection()) {
                 assertThat(own.getClass().getSimpleName()).startsWithIgnoringCase(client.name());
                 assertThat(own.ping()).isEqualTo("PONG");
             }

@@ -1,25 +1,25 @@
 package cacheguard.tests;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import org.junit.jupiter.api.AutoClose;
-import java.util.stream.Collectors;
-import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
-import org.springframework.cache.annotation.EnableCaching;
-import org.springframework.context.annotation.Import;
-import org.junit.jupiter.params.ParameterizedTest;
-import java.util.regex.Pattern;
-import cacheguard.testing.RedisServer;
-import org.springframework.boot.builder.SpringApplicationBuilder;
-import java.util.stream.Stream;
 import static cacheguard.testing.Waits.results;
 import static cacheguard.testing.Waits.startMany;
 import static cacheguard.testing.Waits.work;
 import static java.nio.charset.StandardCharsets.UTF_8;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import cacheguard.testing.RedisServer;
 import java.io.File;
 import java.nio.file.Path;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.regex.Pattern;
+import java.util.stream.Collectors;
+import java.util.stream.Stream;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.CsvSource;
+import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
+import org.springframework.boot.builder.SpringApplicationBuilder;
+import org.springframework.cache.annotation.EnableCaching;
+import org.springframework.context.annotation.Import;
 
 /** The other tests have every client and library at once. An application has only some. */
 class ClassPathTest {
@@ -39,21 +39,29 @@ class ClassPathTest {
             try (var context = builder.run(arguments)) {
                 Rows rows = context.getBean(Rows.class);
                 AtomicInteger queries = new AtomicInteger();
-                results(startMany(8, number -> Style.PLAIN.read(rows, "k", () -> {
-                    work(200);
-                    return "row " + queries.incrementAndGet();
-                })));
+                results(startMany(
+                        8,
+                        number -> Style.PLAIN.read(rows, "k", () -> {
+                            work(200);
+                            return "row " + queries.incrementAndGet();
+                        })));
                 System.out.println("queries: " + queries);
             }
         }
     }
 
     @ParameterizedTest
-    @CsvSource({"jedis, lettuce|netty|redisson", "lettuce, jedis|redisson", "redisson, lettuce|jedis|spring-data|data-redis"})
+    @CsvSource({
+        "jedis, lettuce|netty|redisson",
+        "lettuce, jedis|redisson",
+        "redisson, lettuce|jedis|spring-data|data-redis"
+    })
     void anApplicationWithOneClientIsProtected(String client, String missing) throws Exception {
-        Pattern absent = Pattern.compile(missing + "|tomcat|servlet|web|actuator|health|metrics|micrometer-core|jpa|jdbc|orm-|hibernate|persistence");
+        Pattern absent = Pattern.compile(missing
+                + "|tomcat|servlet|web|actuator|health|metrics|micrometer-core|jpa|jdbc|orm-|hibernate|persistence");
         String classPath = Stream.of(System.getProperty("java.class.path").split(File.pathSeparator))
-                .filter(entry -> !absent.matcher(Path.of(entry).getFileName().toString()).find())
+                .filter(entry ->
+                        !absent.matcher(Path.of(entry).getFileName().toString()).find())
                 .collect(Collectors.joining(File.pathSeparator));
         Process application = new ProcessBuilder(
                         Path.of(System.getProperty("java.home"), "bin", "java").toString(),
@@ -68,7 +76,8 @@ class ClassPathTest {
                         "--spring.cache.type=redis")
                 .redirectErrorStream(true)
                 .start();
-        assertThat(new String(application.getInputStream().readAllBytes(), UTF_8).lines()).contains("queries: 1");
+        assertThat(new String(application.getInputStream().readAllBytes(), UTF_8).lines())
+                .contains("queries: 1");
         assertThat(application.waitFor()).isZero();
     }
 }

@@ -35,7 +35,9 @@ enum Clients {
             } else {
                 config.useSingleServer()
                         .setAddress("redis://127.0.0.1:" + settings.getProperty("spring.data.redis.port"))
-                        .setTimeout((int) DurationStyle.detectAndParse(settings.getProperty("spring.data.redis.timeout")).toMillis())
+                        .setTimeout(
+                                (int) DurationStyle.detectAndParse(settings.getProperty("spring.data.redis.timeout"))
+                                        .toMillis())
                         .setRetryAttempts(0)
                         .setConnectionMinimumIdleSize(1);
             }

@@ -78,16 +78,23 @@ class ClientsTest {
         for (Style style : client == Clients.JEDIS ? List.of(Style.PLAIN, Style.SYNC) : List.of(Style.values())) {
             apps.reset();
             AtomicInteger queries = new AtomicInteger();
-            assertThat(results(startMany(30, number -> style.read(rows, "k", () -> {
-                        waitUntil("all wait", () -> server.stat("wait") >= 29 && !server.info("blocked_clients").equals("0"));
-                        return "v" + queries.incrementAndGet();
-                    }))))
+            assertThat(results(startMany(
+                            30,
+                            number -> style.read(rows, "k", () -> {
+                                waitUntil(
+                                        "all wait",
+                                        () -> server.stat("wait") >= 29
+                                                && !server.info("blocked_clients")
+                                                        .equals("0"));
+                                return "v" + queries.incrementAndGet();
+                            }))))
                     .containsOnly("v1");
         }
         assertProtected(rows, server, "other");
         rows.evictAll();
         assertThat(server.text("DBSIZE")).isEqualTo("0");
-        assertThat(context.getBean(RedisConnectionFactory.class).getClass().getSimpleName()).startsWithIgnoringCase(client.name());
+        assertThat(context.getBean(RedisConnectionFactory.class).getClass().getSimpleName())
+                .startsWithIgnoringCase(client.name());
     }
 
     @ParameterizedTest
@@ -99,15 +106,20 @@ class ClientsTest {
             Map<String, RedisServer> nodes = Map.of("{a}", cluster.second, "{b}", cluster.first);
             nodes.forEach((id, node) -> {
                 assertProtected(rows, node, id);
-                assertThat(results(startMany(2, number -> Style.PLAIN.read(rows, id + "tagged", () -> {
-                            CacheTags.add("t");
-                            waitUntil("the other waits", () -> !node.info("blocked_clients").equals("0"));
-                            return "v";
-                        }))))
+                assertThat(results(startMany(
+                                2,
+                                number -> Style.PLAIN.read(rows, id + "tagged", () -> {
+                                    CacheTags.add("t");
+                                    waitUntil(
+                                            "the other waits",
+                                            () -> !node.info("blocked_clients").equals("0"));
+                                    return "v";
+                                }))))
                         .containsOnly("v");
             });
             context.getBean(TagEvictions.class).evict("t");
-            nodes.forEach((id, node) -> assertThat(node.text("CACHE.GET rows::" + id + "tagged")).isEqualTo("miss"));
+            nodes.forEach((id, node) ->
+                    assertThat(node.text("CACHE.GET rows::" + id + "tagged")).isEqualTo("miss"));
             rows.evictAll();
             nodes.forEach((id, node) -> assertThat(node.state("rows::" + id)).isEqualTo("absent"));
         }
@@ -118,11 +130,18 @@ class ClientsTest {
     void itFollowsTheApplicationThroughSentinelWithItsLogin(Clients client) throws IOException {
         server.call("ACL SETUSER shop on >secret ~* &* +@all");
         try (RedisServer sentinel = RedisServer.sentinelOf(server.port);
-                var context = on(client, "spring.data.redis.sentinel.master=main", "spring.data.redis.sentinel.nodes=127.0.0.1:" + sentinel.port,
-                        "spring.data.redis.username=shop", "spring.data.redis.password=secret", "spring.data.redis.database=3")) {
+                var context = on(
+                        client,
+                        "spring.data.redis.sentinel.master=main",
+                        "spring.data.redis.sentinel.nodes=127.0.0.1:" + sentinel.port,
+                        "spring.data.redis.username=shop",
+                        "spring.data.redis.password=secret",
+                        "spring.data.redis.database=3")) {
             server.call("SELECT 3");
             assertProtected(context.getBean(Rows.class), server, "k");
-            assertThat(server.text("CLIENT LIST").lines().filter(line -> line.contains("cmd=cache.read"))).isNotEmpty().allMatch(line -> line.contains("user=shop"));
+            assertThat(server.text("CLIENT LIST").lines().filter(line -> line.contains("cmd=cache.read")))
+                    .isNotEmpty()
+                    .allMatch(line -> line.contains("user=shop"));
         }
     }
 
@@ -132,14 +151,27 @@ class ClientsTest {
         Map<Side, List<Object>> outcomes = new EnumMap<>(Side.class);
         for (Side side : Side.values()) {
             server.restart();
-            Rows rows = side.start(apps, client.configuration, client.property(), "spring.data.redis.timeout=1s", "logging.level.io.lettuce=error").getBean(Rows.class);
+            Rows rows = side.start(
+                            apps,
+                            client.configuration,
+                            client.property(),
+                            "spring.data.redis.timeout=1s",
+                            "logging.level.io.lettuce=error")
+                    .getBean(Rows.class);
             rows.put("k", "v");
             waitUntil("it is put", () -> server.state("rows::k").equals("fresh"));
-            waitUntil("it is a hit", () -> Style.PLAIN.read(rows, "k", Apps.NEVER).equals("v"));
+            waitUntil(
+                    "it is a hit", () -> Style.PLAIN.read(rows, "k", Apps.NEVER).equals("v"));
             server.freeze();
-            outcomes.put(side, Stream.<ThrowableAssert.ThrowingCallable>of(() -> rows.plain("k", Apps.NEVER), () -> rows.evict("k"), () -> rows.evictFirst("k"))
-                    .<Object>map(call -> Optional.ofNullable(catchThrowable(call)).map(Object::getClass))
-                    .toList());
+            outcomes.put(
+                    side,
+                    Stream.<ThrowableAssert.ThrowingCallable>of(
+                                    () -> rows.plain("k", Apps.NEVER),
+                                    () -> rows.evict("k"),
+                                    () -> rows.evictFirst("k"))
+                            .<Object>map(call ->
+                                    Optional.ofNullable(catchThrowable(call)).map(Object::getClass))
+                            .toList());
         }
         assertThat(outcomes.get(Side.CACHEGUARD)).isEqualTo(outcomes.get(Side.STOCK));
     }
@@ -148,7 +180,11 @@ class ClientsTest {
     @EnumSource
     void aShortOutageFailsNothingOnLettuce(Side side) throws IOException {
         try (cacheguard.testing.Proxy proxy = new cacheguard.testing.Proxy(server);
-                var context = side.start(apps, Apps.Application.class, "spring.data.redis.url=" + proxy.url(), "logging.level.io.lettuce=error")) {
+                var context = side.start(
+                        apps,
+                        Apps.Application.class,
+                        "spring.data.redis.url=" + proxy.url(),
+                        "logging.level.io.lettuce=error")) {
             Rows rows = context.getBean(Rows.class);
             context.getBean(StringRedisTemplate.class).hasKey("connected");
             Style.PLAIN.read(rows, "k", () -> "v");
@@ -156,7 +192,9 @@ class ClientsTest {
             proxy.cut(true);
             long connections = Long.parseLong(server.info("total_connections_received"));
             var read = Waits.start(() -> Style.PLAIN.read(rows, "k", Apps.NEVER));
-            waitUntil("it has tried for a while", () -> Long.parseLong(server.info("total_connections_received")) > connections + 6);
+            waitUntil(
+                    "it has tried for a while",
+                    () -> Long.parseLong(server.info("total_connections_received")) > connections + 6);
             proxy.cut(false);
             assertThat(read.join()).isEqualTo("v");
         }
@@ -166,9 +204,12 @@ class ClientsTest {
         @Bean
         LettuceConnectionFactory factory(Environment settings) {
             return new LettuceConnectionFactory(
-                    new RedisStandaloneConfiguration("127.0.0.1", settings.getRequiredProperty("spring.data.redis.port", int.class)),
+                    new RedisStandaloneConfiguration(
+                            "127.0.0.1", settings.getRequiredProperty("spring.data.redis.port", int.class)),
                     LettuceClientConfiguration.builder()
-                            .clientOptions(ClientOptions.builder().timeoutOptions(TimeoutOptions.enabled(Duration.ofMillis(500))).build())
+                            .clientOptions(ClientOptions.builder()
+                                    .timeoutOptions(TimeoutOptions.enabled(Duration.ofMillis(500)))
+                                    .build())
                             .build());
         }
     }
@@ -178,7 +219,9 @@ class ClientsTest {
         Rows rows = apps.with(FixedTimeOut.class).getBean(Rows.class);
         String token = server.lease("rows::k");
         var waiter = Waits.start(() -> Style.PLAIN.read(rows, "k", Apps.NEVER));
-        waitUntil("it has waited two seconds", () -> server.text("CLIENT LIST").matches("(?s).* age=[2-8] [^\n]*flags=b .*"));
+        waitUntil(
+                "it has waited two seconds",
+                () -> server.text("CLIENT LIST").matches("(?s).* age=[2-8] [^\n]*flags=b .*"));
         server.call("CACHE.ABORT rows::k " + token + " PASS 1");
         assertThat(catchThrowable(waiter::join)).hasStackTraceContaining("queried");
     }
@@ -187,11 +230,17 @@ class ClientsTest {
         @Bean
         LettuceConnectionFactory factory(Environment settings) {
             int replica = settings.getRequiredProperty("replica", int.class);
-            RedisStaticMasterReplicaConfiguration listed = new RedisStaticMasterReplicaConfiguration("127.0.0.1", replica);
+            RedisStaticMasterReplicaConfiguration listed =
+                    new RedisStaticMasterReplicaConfiguration("127.0.0.1", replica);
             listed.addNode("127.0.0.1", settings.getRequiredProperty("spring.data.redis.port", int.class));
-            LettuceClientConfiguration reads = LettuceClientConfiguration.builder().readFrom(ReadFrom.REPLICA_PREFERRED).build();
+            LettuceClientConfiguration reads = LettuceClientConfiguration.builder()
+                    .readFrom(ReadFrom.REPLICA_PREFERRED)
+                    .build();
             return new LettuceConnectionFactory(
-                    settings.getRequiredProperty("listed", boolean.class) ? listed : new RedisStandaloneConfiguration("127.0.0.1", replica), reads);
+                    settings.getRequiredProperty("listed", boolean.class)
+                            ? listed
+                            : new RedisStandaloneConfiguration("127.0.0.1", replica),
+                    reads);
         }
     }
 
@@ -199,11 +248,14 @@ class ClientsTest {
     @ValueSource(booleans = {true, false})
     void aReplicasAddressLeadsToItsPrimaryAndHitsStayOnTheReplica(boolean isListed) throws IOException {
         try (RedisServer replica = RedisServer.start("replicaof 127.0.0.1 " + server.port)) {
-            waitUntil("it has followed", () -> replica.info("master_link_status").equals("up"));
+            waitUntil(
+                    "it has followed", () -> replica.info("master_link_status").equals("up"));
             try (var context = apps.with(Replicated.class, "replica=" + replica.port, "listed=" + isListed)) {
                 Rows rows = context.getBean(Rows.class);
                 assertProtected(rows, server, "k");
-                waitUntil("the replica has it", () -> replica.text("EXISTS rows::k").equals("1"));
+                waitUntil(
+                        "the replica has it",
+                        () -> replica.text("EXISTS rows::k").equals("1"));
                 long hits = server.stat("hit");
                 Style.PLAIN.read(rows, "k", Apps.NEVER);
                 assertThat(server.stat("hit")).isEqualTo(hits);
@@ -214,7 +266,8 @@ class ClientsTest {
     static class FactoryThatIsNoBean {
         @Bean
         RedisCacheManager cacheManager(Environment settings, ConfigurableBeanFactory beans) {
-            LettuceConnectionFactory factory = new LettuceConnectionFactory("127.0.0.1", settings.getRequiredProperty("spring.data.redis.port", int.class));
+            LettuceConnectionFactory factory = new LettuceConnectionFactory(
+                    "127.0.0.1", settings.getRequiredProperty("spring.data.redis.port", int.class));
             factory.getStandaloneConfiguration().setDatabase(5);
             factory.afterPropertiesSet();
             ((DefaultSingletonBeanRegistry) beans).registerDisposableBean("own factory", factory);
@@ -235,7 +288,8 @@ class ClientsTest {
         "REDISSON, '', lacks the cacheguard module",
         "LETTUCE, cacheguard.plain-commands no, plain-commands no"
     })
-    void aServerThatCannotProtectGetsStockCommandsAndOneWarning(Clients client, String setting, String reason, CapturedOutput output) throws IOException {
+    void aServerThatCannotProtectGetsStockCommandsAndOneWarning(
+            Clients client, String setting, String reason, CapturedOutput output) throws IOException {
         try (RedisServer other = setting.isEmpty() ? RedisServer.bare("") : RedisServer.start(setting);
                 var context = on(client, "spring.data.redis.port=" + other.port)) {
             Rows rows = context.getBean(Rows.class);
@@ -257,13 +311,18 @@ class ClientsTest {
         Rows rows = apps.start().getBean(Rows.class);
         server.restart();
         AtomicInteger ids = new AtomicInteger();
-        waitUntil("a read takes a lease", () -> Style.PLAIN.read(rows, "k" + ids.incrementAndGet(), () -> server.state("rows::k" + ids)).equals("loading"));
+        waitUntil(
+                "a read takes a lease",
+                () -> Style.PLAIN
+                        .read(rows, "k" + ids.incrementAndGet(), () -> server.state("rows::k" + ids))
+                        .equals("loading"));
     }
 
     @Test
     void aUserThatMayNotSendTheModulesCommandsStillCaches() {
         server.call("ACL SETUSER shop on >secret ~* &* +@connection +get +set +del +unlink +cache.hello");
-        Rows rows = apps.start("spring.data.redis.username=shop", "spring.data.redis.password=secret").getBean(Rows.class);
+        Rows rows = apps.start("spring.data.redis.username=shop", "spring.data.redis.password=secret")
+                .getBean(Rows.class);
         Style.PLAIN.read(rows, "k", () -> "v");
         waitUntil("it is cached", () -> server.state("rows::k").equals("fresh"));
         assertThat(Style.PLAIN.read(rows, "k", Apps.NEVER)).isEqualTo("v");

@@ -65,19 +65,25 @@ abstract class DatabaseCases {
     DatabaseCases(DatabaseServer.Kind kind) throws IOException {
         database = new DatabaseServer(kind);
         for (Side side : Side.values()) {
-            instances.put(side, apps.with(Shop.class, Apps.join(Requests.SETTINGS,
-                    "spring.autoconfigure.exclude=" + side.excluded,
-                    "spring.jpa.open-in-view=true",
-                    "spring.jpa.hibernate.ddl-auto=none",
-                    "spring.datasource.url=" + database.url,
-                    "spring.datasource.hikari.maximum-pool-size=10",
-                    "spring.datasource.hikari.connection-timeout=20000",
-                    "spring.datasource.hikari.transaction-isolation=TRANSACTION_READ_COMMITTED")));
+            instances.put(
+                    side,
+                    apps.with(
+                            Shop.class,
+                            Apps.join(
+                                    Requests.SETTINGS,
+                                    "spring.autoconfigure.exclude=" + side.excluded,
+                                    "spring.jpa.open-in-view=true",
+                                    "spring.jpa.hibernate.ddl-auto=none",
+                                    "spring.datasource.url=" + database.url,
+                                    "spring.datasource.hikari.maximum-pool-size=10",
+                                    "spring.datasource.hikari.connection-timeout=20000",
+                                    "spring.datasource.hikari.transaction-isolation=TRANSACTION_READ_COMMITTED")));
         }
     }
 
     static Stream<Arguments> everyWay() {
-        return Stream.of(Side.values()).flatMap(side -> Stream.of(Shop.Access.values()).map(access -> Arguments.of(side, access)));
+        return Stream.of(Side.values())
+                .flatMap(side -> Stream.of(Shop.Access.values()).map(access -> Arguments.of(side, access)));
     }
 
     private void begin(Side side, Shop.Access access) {
@@ -99,7 +105,9 @@ abstract class DatabaseCases {
     }
 
     private String cached(String cache) {
-        return Optional.ofNullable(caches.getCache(cache).get(1)).map(it -> it.get().toString()).orElse("nothing");
+        return Optional.ofNullable(caches.getCache(cache).get(1))
+                .map(it -> it.get().toString())
+                .orElse("nothing");
     }
 
     /** Stock Spring Data 4 writes in the background. */
@@ -129,12 +137,14 @@ abstract class DatabaseCases {
         };
         var outside = startMany(8, number -> requests.call(() -> catalog.name(1, onceThePoolIsEmpty)));
         waitUntil("one without a connection loads", () -> loading.getCount() == 0);
-        var inside = startMany(16, number -> requests.call(() -> transaction.execute(status -> {
-            catalog.select(2);
-            holding.countDown();
-            waitUntil("the pool is empty", () -> holding.getCount() == 0);
-            return catalog.name(1, NOTHING);
-        })));
+        var inside = startMany(
+                16,
+                number -> requests.call(() -> transaction.execute(status -> {
+                    catalog.select(2);
+                    holding.countDown();
+                    waitUntil("the pool is empty", () -> holding.getCount() == 0);
+                    return catalog.name(1, NOTHING);
+                })));
         assertThat(results(outside)).containsOnly("old");
         assertThat(results(inside)).containsOnly("old");
         assertThat(server.stat("lease") > 0).isEqualTo(side == Side.CACHEGUARD);
@@ -147,7 +157,8 @@ abstract class DatabaseCases {
         begin(side, access);
         CompletableFuture<String> loader = requests.call(() -> transaction.execute(status -> {
             catalog.update(1, "new");
-            var blocked = Waits.start(() -> requests.call(() -> transaction.execute(its -> catalog.name(1, () -> catalog.update(1, "new")))));
+            var blocked = Waits.start(() ->
+                    requests.call(() -> transaction.execute(its -> catalog.name(1, () -> catalog.update(1, "new")))));
             waitUntil("the loader has begun", () -> catalog.queries() == 1);
             assertThat(catalog.name(1, NOTHING)).isEqualTo("new");
             return blocked;
@@ -163,15 +174,22 @@ abstract class DatabaseCases {
             catalog.select(1);
             long deletes = server.calls("unlink") + server.calls("del");
             requests.run(() -> catalog.rename(1, "new", NOTHING));
-            waitUntil("it is evicted", () -> side == Side.CACHEGUARD || server.calls("unlink") + server.calls("del") > deletes);
+            waitUntil(
+                    "it is evicted",
+                    () -> side == Side.CACHEGUARD || server.calls("unlink") + server.calls("del") > deletes);
             return catalog.name(1, NOTHING);
         };
         TransactionTemplate snapshot = new TransactionTemplate(transaction.getTransactionManager());
         // The other two remember the row in a session, whatever the isolation.
-        snapshot.setIsolationLevel(access == Shop.Access.JDBC ? TransactionDefinition.ISOLATION_REPEATABLE_READ : TransactionDefinition.ISOLATION_DEFAULT);
-        assertThat(requests.call(access == Shop.Access.JPA
-                        ? lateReader
-                        : () -> snapshot.execute(status -> Futures.join(Futures.attempt(() -> CompletableFuture.completedFuture(lateReader.call()))))))
+        snapshot.setIsolationLevel(
+                access == Shop.Access.JDBC
+                        ? TransactionDefinition.ISOLATION_REPEATABLE_READ
+                        : TransactionDefinition.ISOLATION_DEFAULT);
+        assertThat(requests.call(
+                        access == Shop.Access.JPA
+                                ? lateReader
+                                : () -> snapshot.execute(status -> Futures.join(
+                                        Futures.attempt(() -> CompletableFuture.completedFuture(lateReader.call()))))))
                 .isEqualTo("old");
         if (side == Side.STOCK) {
             awaitCached("old");
@@ -200,7 +218,10 @@ abstract class DatabaseCases {
     @MethodSource("everyWay")
     void aRowThatIsCachedBeforeTheWritersCommitDoesNotStay(Side side, Shop.Access access) {
         begin(side, access);
-        for (Runnable eviction : List.<Runnable>of(() -> catalog.rename(1, "new", NOTHING), catalog::evictAll, () -> caches.getCache("items").evict(1))) {
+        for (Runnable eviction : List.<Runnable>of(
+                () -> catalog.rename(1, "new", NOTHING),
+                catalog::evictAll,
+                () -> caches.getCache("items").evict(1))) {
             jdbc.execute("update item set name = 'old'");
             awaitCached(read(1));
             requests.run(() -> transaction.executeWithoutResult(status -> {
@@ -218,7 +239,8 @@ abstract class DatabaseCases {
     @MethodSource("everyWay")
     void aWriterThatDiedJustAfterItsCommitWouldLeaveNothingOldForLong(Side side, Shop.Access access) {
         begin(side, access);
-        for (Consumer<Runnable> write : List.<Consumer<Runnable>>of(last -> catalog.rename(1, "new", last), last -> catalog.save(1, "new", last))) {
+        for (Consumer<Runnable> write : List.<Consumer<Runnable>>of(
+                last -> catalog.rename(1, "new", last), last -> catalog.save(1, "new", last))) {
             awaitCached(read(1));
             requests.run(() -> write.accept(justAfterTheCommit(() -> {
                 awaitCached(read(1));
@@ -233,11 +255,15 @@ abstract class DatabaseCases {
     void aPutCannotOvertakeALaterWritersPut(Side side, Shop.Access access) {
         begin(side, access);
         Map<String, BiConsumer<String, Runnable>> saves = Map.of(
-                "items", (name, last) -> catalog.save(1, name, last), "renamed", (name, last) -> catalog.saveByResult(1, name, last));
+                "items",
+                (name, last) -> catalog.save(1, name, last),
+                "renamed",
+                (name, last) -> catalog.saveByResult(1, name, last));
         saves.forEach((cache, save) -> {
             requests.run(() -> save.accept("alone", NOTHING));
             waitUntil("it is put", () -> cached(cache).contains("alone"));
-            requests.run(() -> save.accept("earlier", justAfterTheCommit(() -> requests.run(() -> save.accept("later", NOTHING)))));
+            requests.run(() -> save.accept(
+                    "earlier", justAfterTheCommit(() -> requests.run(() -> save.accept("later", NOTHING)))));
             assertThat(catalog.select(1)).isEqualTo("later");
             if (side == Side.STOCK) {
                 waitUntil("the earlier one stays", () -> cached(cache).contains("earlier"));
@@ -259,7 +285,9 @@ abstract class DatabaseCases {
             caches.getCache("items").put(2, "by hand");
         }));
         awaitCached("new");
-        waitUntil("the other is kept too", () -> "by hand".equals(caches.getCache("items").get(2, String.class)));
+        waitUntil(
+                "the other is kept too",
+                () -> "by hand".equals(caches.getCache("items").get(2, String.class)));
     }
 
     @ParameterizedTest
@@ -267,7 +295,8 @@ abstract class DatabaseCases {
     void aRetryAndItsBystandersSucceedAfterOneFailedQuery(Side side, Shop.Access access) {
         begin(side, access);
         for (RuntimeException failure : List.of(
-                new DataAccessResourceFailureException("reset"), new CannotAcquireLockException("40001", new SQLException("", "40001")))) {
+                new DataAccessResourceFailureException("reset"),
+                new CannotAcquireLockException("40001", new SQLException("", "40001")))) {
             apps.reset();
             List<CompletableFuture<String>> bystanders = new ArrayList<>();
             assertThat(requests.call(() -> {
@@ -291,22 +320,27 @@ abstract class DatabaseCases {
         long startedNanos = System.nanoTime();
         requests.run(() -> transaction.executeWithoutResult(status -> {
             catalog.rename(1, "new", NOTHING);
-            assertThat(IntStream.range(0, 300).mapToObj(turn -> catalog.name(1, NOTHING))).containsOnly("new");
+            assertThat(IntStream.range(0, 300).mapToObj(turn -> catalog.name(1, NOTHING)))
+                    .containsOnly("new");
         }));
         // It reuses a row for a second.
-        assertThat((long) catalog.queries()).isLessThanOrEqualTo(1 + TimeUnit.NANOSECONDS.toSeconds(System.nanoTime() - startedNanos));
+        assertThat((long) catalog.queries())
+                .isLessThanOrEqualTo(1 + TimeUnit.NANOSECONDS.toSeconds(System.nanoTime() - startedNanos));
     }
 
     @ParameterizedTest
     @EnumSource
     void transactionsThatOnlyReadShareALoad(Shop.Access access) {
         begin(Side.CACHEGUARD, access);
-        Runnable untilAllHaveAsked = () -> waitUntil("all have asked", () -> server.stat("wait") + catalog.queries() >= 10);
+        Runnable untilAllHaveAsked =
+                () -> waitUntil("all have asked", () -> server.stat("wait") + catalog.queries() >= 10);
         CyclicBarrier together = new CyclicBarrier(10);
-        assertThat(results(startMany(10, number -> requests.call(() -> transaction.execute(status -> {
-                    Waits.meet(together);
-                    return catalog.name(1, untilAllHaveAsked);
-                })))))
+        assertThat(results(startMany(
+                        10,
+                        number -> requests.call(() -> transaction.execute(status -> {
+                            Waits.meet(together);
+                            return catalog.name(1, untilAllHaveAsked);
+                        })))))
                 .containsOnly("old");
         // On a busy machine a few more load, each after twice the wait of the one before.
         assertThat(catalog.queries()).isLessThan(10);

@@ -1,51 +1,53 @@
 package cacheguard.tests;
 
-import java.util.function.Consumer;
+import static cacheguard.testing.Waits.results;
+import static cacheguard.testing.Waits.startMany;
+import static cacheguard.testing.Waits.waitUntil;
+import static cacheguard.testing.Waits.work;
+import static java.nio.charset.StandardCharsets.UTF_8;
+import static org.assertj.core.api.Assertions.assertThat;
+import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-import java.util.concurrent.atomic.AtomicInteger;
-import org.junit.jupiter.api.AutoClose;
-import org.junit.jupiter.api.AfterEach;
-import org.springframework.context.annotation.Bean;
-import org.springframework.cache.Cache;
-import org.springframework.cache.CacheManager;
-import java.util.concurrent.Callable;
-import java.util.Collection;
-import java.util.concurrent.CompletableFuture;
-import org.springframework.context.ConfigurableApplicationContext;
 import java.time.Duration;
-import org.junit.jupiter.params.provider.EnumSource;
+import java.util.Collection;
 import java.util.HashMap;
-import org.springframework.context.annotation.Import;
-import java.util.stream.IntStream;
-import org.springframework.context.annotation.Lazy;
 import java.util.List;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Optional;
+import java.util.UUID;
+import java.util.concurrent.Callable;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.atomic.AtomicInteger;
+import java.util.function.Consumer;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AfterEach;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.params.ParameterizedTest;
-import org.springframework.transaction.PlatformTransactionManager;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
+import org.springframework.context.ConfigurableApplicationContext;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Import;
+import org.springframework.context.annotation.Lazy;
 import org.springframework.data.redis.cache.RedisCache;
 import org.springframework.data.redis.cache.RedisCacheConfiguration;
 import org.springframework.data.redis.cache.RedisCacheManager;
 import org.springframework.data.redis.cache.RedisCacheWriter;
-import org.springframework.data.redis.core.RedisCallback;
 import org.springframework.data.redis.connection.RedisConnectionFactory;
-import org.springframework.data.redis.core.script.RedisScript;
+import org.springframework.data.redis.core.RedisCallback;
 import org.springframework.data.redis.core.StringRedisTemplate;
-import org.junit.jupiter.api.TestInstance;
+import org.springframework.data.redis.core.ValueOperations;
+import org.springframework.data.redis.core.script.RedisScript;
+import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
 import org.springframework.transaction.support.TransactionTemplate;
-import java.util.UUID;
-import org.springframework.data.redis.core.ValueOperations;
-import static cacheguard.testing.Waits.startMany;
-import static cacheguard.testing.Waits.results;
-import static java.nio.charset.StandardCharsets.UTF_8;
-import static org.assertj.core.api.Assertions.assertThat;
-import static cacheguard.testing.Waits.waitUntil;
-import static cacheguard.testing.Waits.work;
-import static org.assertj.core.api.Assertions.assertThatThrownBy;
 
-/** Applications keep codes, locks and lists beside their rows. Each case must come out as it does on Spring's own cache. */
+/**
+ * Applications keep codes, locks and lists beside their rows. Each case must come out as it does on Spring's own cache.
+ */
 @TestInstance(TestInstance.Lifecycle.PER_CLASS)
 class NothingLostTest {
     private static final Duration HOUR = Duration.ofHours(1);
@@ -73,7 +75,8 @@ class NothingLostTest {
     static class Locking {
         @Bean
         CacheManager cacheManager(RedisConnectionFactory factory) {
-            return RedisCacheManager.builder(RedisCacheWriter.lockingRedisCacheWriter(factory)).build();
+            return RedisCacheManager.builder(RedisCacheWriter.lockingRedisCacheWriter(factory))
+                    .build();
         }
     }
 
@@ -113,9 +116,10 @@ class NothingLostTest {
     static class OfTenants {
         @Bean
         CacheManager cacheManager(RedisConnectionFactory factory) {
-            RedisCacheConfiguration format = RedisCacheConfiguration.defaultCacheConfig().computePrefixWith(name -> {
-                throw new IllegalStateException("no tenant");
-            });
+            RedisCacheConfiguration format = RedisCacheConfiguration.defaultCacheConfig()
+                    .computePrefixWith(name -> {
+                        throw new IllegalStateException("no tenant");
+                    });
             return new RedisCacheManager(RedisCacheWriter.nonLockingRedisCacheWriter(factory), format) {
                 @Override
                 public Collection<String> getCacheNames() {
@@ -132,7 +136,10 @@ class NothingLostTest {
     }
 
     private void begin(Side side, Class<?> configuration) {
-        context = instances.computeIfAbsent(List.of(side, configuration), it -> side.start(apps, configuration, configuration == Usual.class ? Requests.SETTINGS : new String[0]));
+        context = instances.computeIfAbsent(
+                List.of(side, configuration),
+                it -> side.start(
+                        apps, configuration, configuration == Usual.class ? Requests.SETTINGS : new String[0]));
         redis = context.getBean(StringRedisTemplate.class);
         values = redis.opsForValue();
         rows = context.getBean(Rows.class);
@@ -167,7 +174,8 @@ class NothingLostTest {
     /** Null is none. Spring Data 4 doesn't wait for its writes. */
     private void assertLasts(String value) {
         waitUntil("the cache has " + value, () -> Objects.equals(cache.get("k", String.class), value));
-        assertThat(apps.server.ttl("rows::k") > 30_000 || apps.server.ttl("rows::k") == -1).isEqualTo(value != null);
+        assertThat(apps.server.ttl("rows::k") > 30_000 || apps.server.ttl("rows::k") == -1)
+                .isEqualTo(value != null);
     }
 
     private void store(String value) {
@@ -182,14 +190,19 @@ class NothingLostTest {
         begin(side, Usual.class);
         RedisScript<Long> take = RedisScript.of("return redis.call('setnx', KEYS[1], 'held')", Long.class);
         AtomicInteger holders = new AtomicInteger();
-        assertThat(results(startMany(4, number -> IntStream.range(0, 50).allMatch(turn -> transaction().execute(status -> {
-            while (redis.execute(take, List.of("lock:1")) == 0) {
-                Thread.onSpinWait();
-            }
-            boolean isAlone = holders.incrementAndGet() == 1 && "held".equals(values.get("lock:1"));
-            holders.decrementAndGet();
-            return redis.delete("lock:1") && isAlone;
-        }))))).containsOnly(true);
+        assertThat(results(startMany(
+                        4,
+                        number -> IntStream.range(0, 50)
+                                .allMatch(turn -> transaction().execute(status -> {
+                                    while (redis.execute(take, List.of("lock:1")) == 0) {
+                                        Thread.onSpinWait();
+                                    }
+                                    boolean isAlone =
+                                            holders.incrementAndGet() == 1 && "held".equals(values.get("lock:1"));
+                                    holders.decrementAndGet();
+                                    return redis.delete("lock:1") && isAlone;
+                                })))))
+                .containsOnly(true);
     }
 
     @ParameterizedTest
@@ -202,7 +215,8 @@ class NothingLostTest {
         inRequest(() -> commit(() -> {
             assertThat(redis.delete(redis.keys("[sov]*"))).isEqualTo(4);
             assertThat(redis.keys("*")).containsOnly("new");
-            assertThat(redis.opsForList().rightPush("shop:recommendedProducts", "new")).isOne();
+            assertThat(redis.opsForList().rightPush("shop:recommendedProducts", "new"))
+                    .isOne();
             assertThat(redis.opsForHyperLogLog().add("visitors", "new")).isOne();
             assertThat(redis.renameIfAbsent("new", "old")).isTrue();
         }));
@@ -291,8 +305,10 @@ class NothingLostTest {
         List<Runnable> deletes = List.of(
                 () -> rows.evictFirst("k"),
                 cache::invalidate,
-                () -> redis.execute(RedisScript.of("return redis.call('del', KEYS[1])", Long.class), List.of("rows::k")),
-                () -> redis.executePipelined((RedisCallback<Object>) it -> it.keyCommands().del("rows::k".getBytes(UTF_8))));
+                () -> redis.execute(
+                        RedisScript.of("return redis.call('del', KEYS[1])", Long.class), List.of("rows::k")),
+                () -> redis.executePipelined(
+                        (RedisCallback<Object>) it -> it.keyCommands().del("rows::k".getBytes(UTF_8))));
         for (Runnable delete : deletes) {
             apps.reset();
             inRequest(() -> {
@@ -308,20 +324,25 @@ class NothingLostTest {
     @EnumSource
     void aTransactionCanTouchWhatItHasCached(Side side) {
         begin(side, Usual.class);
-        for (Runnable caching : List.<Runnable>of(() -> rows.put("k", "code"), () -> Style.PLAIN.read(rows, "k", () -> "code"))) {
+        for (Runnable caching :
+                List.<Runnable>of(() -> rows.put("k", "code"), () -> Style.PLAIN.read(rows, "k", () -> "code"))) {
             Consumer<Runnable> cachedAnd = touch -> {
                 caching.run();
-                waitUntil("it is seen", () -> values.multiGet(List.of("rows::k")).get(0) != null);
+                waitUntil(
+                        "it is seen", () -> values.multiGet(List.of("rows::k")).get(0) != null);
                 touch.run();
             };
             apps.reset();
-            commit(() -> cachedAnd.accept(() -> assertThat(redis.expire("rows::k", HOUR)).isTrue()));
+            commit(() -> cachedAnd.accept(
+                    () -> assertThat(redis.expire("rows::k", HOUR)).isTrue()));
             assertThat(apps.server.ttl("rows::k")).isGreaterThan(3_000_000);
             apps.reset();
-            commit(() -> cachedAnd.accept(() -> assertThat(cache.putIfAbsent("k", "another").get()).isEqualTo("code")));
+            commit(() -> cachedAnd.accept(
+                    () -> assertThat(cache.putIfAbsent("k", "another").get()).isEqualTo("code")));
             assertLasts("code");
             apps.reset();
-            commit(() -> cachedAnd.accept(() -> assertThat(values.getAndDelete("rows::k")).isNotNull()));
+            commit(() -> cachedAnd.accept(
+                    () -> assertThat(values.getAndDelete("rows::k")).isNotNull()));
             assertLasts(null);
             apps.reset();
             rollBack(() -> cachedAnd.accept(() -> redis.expire("rows::k", HOUR)));
@@ -347,7 +368,12 @@ class NothingLostTest {
     void aTransactionAwareCacheLosesNothingByARollback(Side side) {
         begin(side, Aware.class);
         store("code");
-        for (Runnable write : List.<Runnable>of(() -> rows.evict("k"), () -> rows.put("k", "undone"), rows::evictAll, () -> cache.evict("k"), cache::clear)) {
+        for (Runnable write : List.<Runnable>of(
+                () -> rows.evict("k"),
+                () -> rows.put("k", "undone"),
+                rows::evictAll,
+                () -> cache.evict("k"),
+                cache::clear)) {
             rollBack(write);
             assertLasts("code");
         }
@@ -459,7 +485,9 @@ class NothingLostTest {
     @ParameterizedTest
     @EnumSource
     void aCacheThatNeedsATenantStarts(Side side) {
-        assertThat(side.start(apps, OfTenants.class, "spring.main.lazy-initialization=true").isRunning()).isTrue();
+        assertThat(side.start(apps, OfTenants.class, "spring.main.lazy-initialization=true")
+                        .isRunning())
+                .isTrue();
     }
 
     @ParameterizedTest
@@ -469,10 +497,13 @@ class NothingLostTest {
         TransactionTemplate reading = transaction();
         reading.setReadOnly(true);
         AtomicInteger runs = new AtomicInteger();
-        assertThat(results(startMany(4, number -> reading.execute(status -> Style.SYNC.read(rows, "k", () -> {
-            work(400);
-            return "token " + runs.incrementAndGet();
-        }))))).containsOnly("token 1");
+        assertThat(results(startMany(
+                        4,
+                        number -> reading.execute(status -> Style.SYNC.read(rows, "k", () -> {
+                            work(400);
+                            return "token " + runs.incrementAndGet();
+                        })))))
+                .containsOnly("token 1");
         assertThat(runs).hasValue(1);
     }
 

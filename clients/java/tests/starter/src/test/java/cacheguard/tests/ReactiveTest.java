@@ -164,8 +164,8 @@ class ReactiveTest {
                 assertThat(inTransaction(
                                 commits,
                                 () -> write.get()
-                                        .thenMany(Flux.concat(
-                                                rows.monoOf("k", Mono.just("new")), readElsewhere("old")))))
+                                        .thenMany(
+                                                Flux.concat(rows.monoOf("k", Mono.just("new")), readElsewhere("old")))))
                         .containsExactly("new", "old");
                 assertThat(read(commits ? "new" : "queried")).isEqualTo(commits ? "new" : "queried");
             }
@@ -203,7 +203,8 @@ class ReactiveTest {
             @SuppressWarnings("serial")
             Manager watched = new Manager() {
                 @Override
-                protected Mono<Void> doCommit(TransactionSynchronizationManager manager, GenericReactiveTransaction status) {
+                protected Mono<Void> doCommit(
+                        TransactionSynchronizationManager manager, GenericReactiveTransaction status) {
                     return Mono.fromRunnable(atCommit);
                 }
             };
@@ -218,7 +219,11 @@ class ReactiveTest {
             Waits.start(() -> read("old")).join();
             assertThat(server.stat("kept_changes")).isOne();
         };
-        assertThat(apps.with(WithOrders.class).getBean(Orders.class).change(Mono.just("k")).block()).isEqualTo("k");
+        assertThat(apps.with(WithOrders.class)
+                        .getBean(Orders.class)
+                        .change(Mono.just("k"))
+                        .block())
+                .isEqualTo("k");
         assertThat(read("new")).isEqualTo("new");
     }
 

@@ -62,8 +62,11 @@ class RedissonMapsTest {
     }
 
     static Stream<Arguments> managers() {
-        return Stream.of(Side.values()).flatMap(side -> Stream.of(
-                Arguments.of(side, Maps.class, "unaware"), Arguments.of(side, Maps.class, "aware"), Arguments.of(side, OnJCache.class, "unaware")));
+        return Stream.of(Side.values())
+                .flatMap(side -> Stream.of(
+                        Arguments.of(side, Maps.class, "unaware"),
+                        Arguments.of(side, Maps.class, "aware"),
+                        Arguments.of(side, OnJCache.class, "unaware")));
     }
 
     @ParameterizedTest
@@ -74,11 +77,13 @@ class RedissonMapsTest {
         Rows other = side.start(apps, configuration, property).getBean(Rows.class);
         Cache cache = context.getBean(CacheManager.class).getCache("rows");
         AtomicInteger queries = new AtomicInteger();
-        assertThat(results(startMany(12, number -> Style.PLAIN.read(number % 2 == 0 ? rows : other, "hot", () -> {
-                    queries.incrementAndGet();
-                    waitUntil("all have asked", () -> queries.get() + server.stat("wait") >= 12);
-                    return "v";
-                }))))
+        assertThat(results(startMany(
+                        12,
+                        number -> Style.PLAIN.read(number % 2 == 0 ? rows : other, "hot", () -> {
+                            queries.incrementAndGet();
+                            waitUntil("all have asked", () -> queries.get() + server.stat("wait") >= 12);
+                            return "v";
+                        }))))
                 .containsOnly("v");
         assertThat(queries).hasValue(side == Side.STOCK ? 12 : 1);
 

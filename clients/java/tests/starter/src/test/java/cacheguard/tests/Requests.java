@@ -22,9 +22,12 @@ import org.springframework.web.bind.annotation.RestController;
 /** Runs a test's steps inside real web requests, behind every filter and interceptor. */
 @RestController
 class Requests {
-    static final String[] SETTINGS = {"spring.main.web-application-type=servlet", "server.port=0", "server.address=127.0.0.1"};
+    static final String[] SETTINGS = {
+        "spring.main.web-application-type=servlet", "server.port=0", "server.address=127.0.0.1"
+    };
 
-    private static final HttpClient HTTP = HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
+    private static final HttpClient HTTP =
+            HttpClient.newBuilder().version(HttpClient.Version.HTTP_1_1).build();
 
     private final Map<String, FutureTask<?>> steps = new ConcurrentHashMap<>();
     private final Environment settings;
@@ -40,7 +43,8 @@ class Requests {
 
     HttpResponse<String> fetch(String path) {
         URI address = URI.create("http://127.0.0.1:" + settings.getProperty("local.server.port") + path);
-        return HTTP.sendAsync(HttpRequest.newBuilder(address).build(), HttpResponse.BodyHandlers.ofString()).join();
+        return HTTP.sendAsync(HttpRequest.newBuilder(address).build(), HttpResponse.BodyHandlers.ofString())
+                .join();
     }
 
     /** It throws what the step throws. */

@@ -105,7 +105,8 @@ class SetupTest {
     void turnedOffItChangesNoBeanAndATagClearsTheCaches() {
         ConfigurableApplicationContext off = apps.start("cacheguard.enabled=false");
         assertThat(off.getBean(CacheManager.class)).isExactlyInstanceOf(RedisCacheManager.class);
-        assertThat(Style.SYNC.read(off.getBean(Rows.class), "k", () -> server.state("rows::k"))).isEqualTo("absent");
+        assertThat(Style.SYNC.read(off.getBean(Rows.class), "k", () -> server.state("rows::k")))
+                .isEqualTo("absent");
         off.getBean(TagEvictions.class).evict("t");
         waitUntil("the cache is cleared", () -> server.text("DBSIZE").equals("0"));
     }
@@ -241,11 +242,14 @@ class SetupTest {
                 "management.endpoints.web.exposure.include=health,cacheguard",
                 "spring.data.redis.timeout=2s",
                 "management.health.redis.enabled=false");
-        assertThat(output).containsOnlyOnce("What cacheguard protects").contains(
-                "cacheManager [lists, others, rows]: protected",
-                "inMemory [near]: not protected, since it is not in Redis",
-                "stringRedisTemplate: protected");
-        assertThat(fetch(context, "/actuator/cacheguard").body()).contains("stringRedisTemplate", "\"protected\":true", "it is not in Redis");
+        assertThat(output)
+                .containsOnlyOnce("What cacheguard protects")
+                .contains(
+                        "cacheManager [lists, others, rows]: protected",
+                        "inMemory [near]: not protected, since it is not in Redis",
+                        "stringRedisTemplate: protected");
+        assertThat(fetch(context, "/actuator/cacheguard").body())
+                .contains("stringRedisTemplate", "\"protected\":true", "it is not in Redis");
         server.call("CACHE.POLICY SET rows:: RATE 0");
         HttpResponse<String> refused = fetch(context, "/row");
         assertThat(refused.statusCode()).isEqualTo(503);

@@ -93,10 +93,11 @@ class Shop {
         public void update(int id, String name) {
             switch (access) {
                 case JDBC -> jdbc.update("update item set name = ? where id = ?", name, id);
-                case JPA -> entities.createNativeQuery("update item set name = ?1 where id = ?2")
-                        .setParameter(1, name)
-                        .setParameter(2, id)
-                        .executeUpdate();
+                case JPA ->
+                    entities.createNativeQuery("update item set name = ?1 where id = ?2")
+                            .setParameter(1, name)
+                            .setParameter(2, id)
+                            .executeUpdate();
                 case MYBATIS -> mapper.rename(id, name);
             }
         }

@@ -16,6 +16,7 @@ enum Side {
     }
 
     ConfigurableApplicationContext start(Apps apps, Class<?> configuration, String... properties) {
-        return apps.with(configuration, Apps.join(properties, "spring.autoconfigure.exclude=" + excluded + "," + Apps.JPA));
+        return apps.with(
+                configuration, Apps.join(properties, "spring.autoconfigure.exclude=" + excluded + "," + Apps.JPA));
     }
 }

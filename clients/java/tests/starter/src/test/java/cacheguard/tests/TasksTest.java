@@ -1,23 +1,24 @@
 package cacheguard.tests;
 
-import org.springframework.scheduling.annotation.Async;
-import org.junit.jupiter.api.AutoClose;
-import org.springframework.context.annotation.Bean;
-import java.util.concurrent.CompletableFuture;
+import static cacheguard.testing.Waits.start;
+import static org.assertj.core.api.Assertions.assertThat;
+
 import java.time.Duration;
+import java.time.Instant;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.IntStream;
+import org.junit.jupiter.api.AutoClose;
+import org.junit.jupiter.params.ParameterizedTest;
+import org.junit.jupiter.params.provider.EnumSource;
+import org.springframework.context.annotation.Bean;
+import org.springframework.context.annotation.Import;
+import org.springframework.data.redis.core.StringRedisTemplate;
+import org.springframework.scheduling.annotation.Async;
 import org.springframework.scheduling.annotation.EnableAsync;
 import org.springframework.scheduling.annotation.EnableScheduling;
-import org.junit.jupiter.params.provider.EnumSource;
-import org.springframework.context.annotation.Import;
-import java.time.Instant;
-import java.util.stream.IntStream;
-import java.util.List;
-import org.junit.jupiter.params.ParameterizedTest;
 import org.springframework.scheduling.annotation.Scheduled;
-import org.springframework.data.redis.core.StringRedisTemplate;
 import org.springframework.scheduling.concurrent.ThreadPoolTaskScheduler;
-import static org.assertj.core.api.Assertions.assertThat;
-import static cacheguard.testing.Waits.start;
 
 /** Hand-written code in {@code @Async} and {@code @Scheduled} methods. */
 class TasksTest {
@@ -72,10 +73,14 @@ class TasksTest {
     void aSetCannotUndoADeleteAndTheExecutorIsAsItWas(Side side) {
         var context = side.start(apps, WithJobs.class);
         Jobs jobs = context.getBean(Jobs.class);
-        assertThat(List.of(jobs.later().join(), jobs.scheduled().join())).allMatch(seconds -> seconds > 1 == (side == Side.STOCK));
+        assertThat(List.of(jobs.later().join(), jobs.scheduled().join()))
+                .allMatch(seconds -> seconds > 1 == (side == Side.STOCK));
 
         ThreadPoolTaskScheduler scheduler = context.getBean(ThreadPoolTaskScheduler.class);
-        IntStream.range(0, 100).forEach(turn -> scheduler.schedule(() -> {}, Instant.now().plusSeconds(3600)).cancel(false));
+        IntStream.range(0, 100)
+                .forEach(turn -> scheduler
+                        .schedule(() -> {}, Instant.now().plusSeconds(3600))
+                        .cancel(false));
         assertThat(scheduler.getScheduledThreadPoolExecutor().getQueue()).hasSizeLessThan(2);
     }
 }

@@ -250,7 +250,9 @@ final class Tenants {
                 public Cache getCache(String name) {
                     Cache cache = inner.getCache(name + ":" + current());
                     return (Cache) Proxy.newProxyInstance(
-                            Tenants.class.getClassLoader(), new Class<?>[] {Cache.class}, (self, method, arguments) -> method.invoke(cache, arguments));
+                            Tenants.class.getClassLoader(),
+                            new Class<?>[] {Cache.class},
+                            (self, method, arguments) -> method.invoke(cache, arguments));
                 }
 
                 @Override
@@ -264,7 +266,10 @@ final class Tenants {
     static class Deferring {
         @Bean
         RedisCacheManager cacheManager(RedisConnectionFactory factory) {
-            return RedisCacheManager.builder(writer(factory)).cacheDefaults(TEXT).transactionAware().build();
+            return RedisCacheManager.builder(writer(factory))
+                    .cacheDefaults(TEXT)
+                    .transactionAware()
+                    .build();
         }
     }
 
@@ -304,14 +309,17 @@ final class Tenants {
         @Bean
         RedisCacheManager cacheManager(RedisConnectionFactory factory) {
             BatchStrategy sparing = (connection, name, pattern) -> {
-                try (Cursor<byte[]> keys = connection.keyCommands().scan(ScanOptions.scanOptions().match(pattern).build())) {
+                try (Cursor<byte[]> keys = connection
+                        .keyCommands()
+                        .scan(ScanOptions.scanOptions().match(pattern).build())) {
                     return keys.stream()
                             .filter(key -> !new String(key, UTF_8).endsWith("kept"))
                             .mapToLong(connection.keyCommands()::del)
                             .sum();
                 }
             };
-            return new RedisCacheManager(inTheForeground(RedisCacheWriter.nonLockingRedisCacheWriter(factory, sparing)), TEXT);
+            return new RedisCacheManager(
+                    inTheForeground(RedisCacheWriter.nonLockingRedisCacheWriter(factory, sparing)), TEXT);
         }
     }
 

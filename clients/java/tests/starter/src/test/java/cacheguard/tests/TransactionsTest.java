@@ -1,8 +1,5 @@
 package cacheguard.tests;
 
-import org.springframework.cache.Cache;
-import org.springframework.cache.CacheManager;
-
 import static cacheguard.testing.Waits.start;
 import static cacheguard.testing.Waits.waitUntil;
 import static org.assertj.core.api.Assertions.assertThat;
@@ -18,6 +15,8 @@ import org.junit.jupiter.api.Test;
 import org.junit.jupiter.api.TestInstance;
 import org.junit.jupiter.params.ParameterizedTest;
 import org.junit.jupiter.params.provider.EnumSource;
+import org.springframework.cache.Cache;
+import org.springframework.cache.CacheManager;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.transaction.PlatformTransactionManager;
 import org.springframework.transaction.TransactionDefinition;
@@ -189,7 +188,9 @@ class TransactionsTest {
                 Style.PLAIN.read(own, "k", () -> "old");
                 waitUntil("only the patient one holds it", () -> own == patient || server.stat("loads_in_flight") == 0);
                 server.call("CACHE.INVALIDATE rows::k");
-                waitUntil("it reads again", () -> Style.PLAIN.read(own, "k", () -> "new").equals("new"));
+                waitUntil(
+                        "it reads again",
+                        () -> Style.PLAIN.read(own, "k", () -> "new").equals("new"));
             });
             assertThat(read("k", "unused")).isEqualTo("new");
         }
