@@ -1,11 +1,13 @@
 package cacheguard;
 
+import cacheguard.internal.cache.RequestScope;
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.GateKeeper;
 import cacheguard.internal.transport.Futures;
 import java.time.Duration;
 import java.util.Collection;
+import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 
 /**
@@ -86,12 +88,19 @@ public final class Cacheguard implements AutoCloseable {
      * ones too.
      */
     public Delivery invalidatePrefix(String prefix, Invalidation options) {
-        return Futures.join(Unit.invalidateBroadly(() -> client.invalidator.prefix(prefix, options)));
+        return Futures.join(sendPrefix(prefix, options));
     }
 
     /** As {@link #invalidatePrefix}, without blocking. */
     public CompletableFuture<Delivery> invalidatePrefixAsync(String prefix, Invalidation options) {
-        return client.offNetty(Unit.invalidateBroadly(() -> client.invalidator.prefix(prefix, options)));
+        return client.offNetty(sendPrefix(prefix, options));
+    }
+
+    private CompletableFuture<Delivery> sendPrefix(String prefix, Invalidation options) {
+        CompletableFuture<Delivery> sent = Unit.invalidateBroadly(() -> client.invalidator.prefix(prefix, options));
+        Optional.ofNullable(RequestScope.current())
+                .ifPresent(scope -> scope.forgetMisses(key -> key.startsWith(prefix)));
+        return sent;
     }
 
     /** How many invalidations wait for Redis to come back. */
