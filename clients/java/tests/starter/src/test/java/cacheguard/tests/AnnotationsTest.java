@@ -327,6 +327,7 @@ class AnnotationsTest {
     @Test
     void aFutureFillsEveryOneOfItsCaches() {
         rows.futureTwice("k", () -> "v").join();
+        waitUntil("both are filled", () -> server.stat("fills") == 2);
         apps.assertNoLeaseIsLeft();
         assertThat(List.of(server.state("rows::k"), server.state("others::k"))).containsOnly("fresh");
     }
