@@ -67,7 +67,7 @@ test-module: build ## Run the tests of the module and the tool
 	scripts/cargo-test.sh --package cacheguard --package cacheguard-core --
 
 test-python: module ## Run the tests of the Python library
-	@scripts/setup.sh server git openssl
+	@scripts/setup.sh server git openssl postgresql mariadb
 	@$(MAKE) --no-print-directory -C clients/python test
 
 test-node: module ## Run the tests of the Node library
@@ -142,7 +142,7 @@ bench-java: module ## Measure the Java libraries against Spring's own cache, Red
 	cd clients/java/benchmark/target && java -cp "classes:$$(cat classpath)" cacheguard.benchmark.Benchmark $(ONLY)
 
 bench-python: module ## Measure the Python library against redis-py, dogpile.cache and cashews
-	@scripts/setup.sh server
+	@scripts/setup.sh server postgresql
 	@$(MAKE) --no-print-directory -C clients/python bench
 
 bench-node: module ## Measure the Node library against node-redis, cache-manager and BentoCache

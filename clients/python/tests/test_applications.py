@@ -1,40 +1,19 @@
 """Real applications, with several worker processes."""
 
-import os
-import signal
-import socket
 import sqlite3
-import subprocess
-import sys
 from collections import Counter
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 from pathlib import Path
 
 import pytest
 
 from local_server import HOST, wait_until
+from local_site import running
 
 WORKERS = 3
 GUNICORN = "gunicorn --bind fd://{fd} --preload --threads 100 --keep-alive 600 "
 UVICORN = "uvicorn --fd {fd} --timeout-keep-alive 600 "
-
-
-@contextmanager
-def running(command, **environment):
-    with socket.create_server((HOST, 0), backlog=1024) as listener:
-        words = command.format(fd=listener.fileno()).split()
-        with subprocess.Popen(
-            [sys.executable, "-m", *words, "--workers", str(WORKERS), "--log-level", "warning"],
-            cwd=Path(__file__).parent,
-            env=os.environ | environment,
-            pass_fds=[listener.fileno()],
-            process_group=0,
-        ) as process:
-            try:
-                yield listener.getsockname()[1]
-            finally:
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def connections_to_every_worker(stack, port):
@@ -74,7 +53,9 @@ def test_200_cold_requests_make_one_query(server, tmp_path, command, paths):
         path = str(tmp_path / "shop.db")
         database = stack.enter_context(closing(sqlite3.connect(path)))
         database.executescript("CREATE TABLE queries (x); CREATE TABLE goods AS SELECT 42 price")
-        port = stack.enter_context(running(command, REDIS_URL=server.url, DATABASE=path))
+        port = stack.enter_context(
+            running(command, Path(__file__).parent, WORKERS, REDIS_URL=server.url, DATABASE=path)
+        )
         connections = connections_to_every_worker(stack, port)
         for queries, path in enumerate(paths.split(), 1):
             for connection in connections:

@@ -262,7 +262,7 @@ def test_cold_keys_are_shared_with_a_stock_instance(configure, server, threads):
     assert "errorstat_WRONGTYPE" not in server.client.info("errorstats")
 
 
-def test_an_outage_raises_as_before_but_a_delete_is_kept(configure, proxy, server):
+def test_an_outage_raises_as_before_but_an_invalidation_is_kept(configure, proxy, server):
     cache = configure(LOCATION=proxy.url)
     cache.set_many({"session": 1, "row": 1, "other": 1})
     proxy.go_down()
@@ -271,7 +271,7 @@ def test_an_outage_raises_as_before_but_a_delete_is_kept(configure, proxy, serve
             call("row")
     assert cache.invalidate("other") is Delivery.QUEUED
     proxy.come_back()
-    assert cache.get_many(["session", "row", "other"]) == {"session": 1}
+    assert cache.get_many(["session", "row", "other"]) == {"session": 1, "row": 1}
 
 
 def test_an_outage_can_be_ridden_out(configure, proxy):
@@ -280,7 +280,7 @@ def test_an_outage_can_be_ridden_out(configure, proxy):
     proxy.go_down()
     assert (cache.get("k"), cache.get_many(["k"]), cache.delete("other")) == (None, {}, False)
     assert cache.get_or_set("k", lambda: "row") == cache.get_or_set("k", "row") == "row"
-    assert cache.set_many({"k": "new"}) == ["k"]
+    cache.set_many({"k": "new"})
     proxy.come_back()
     assert cache.get("k") is None
 
@@ -292,7 +292,7 @@ def test_further_locations_are_replicas_for_plain_reads(configure, server):
         cache.get_or_set("k", tagged("row", "t"))
         wait_until(lambda: replica.client.info()["master_link_status"] == "up")
         wait_until(lambda: cache.get("k") == "row")
-        assert "cmdstat_cache.get" in replica.client.info("commandstats")
+        assert "cmdstat_cache.plain|get" in replica.client.info("commandstats")
 
 
 def test_a_cluster_is_a_setting(configure, cluster):
@@ -312,7 +312,7 @@ def test_a_cluster_is_a_setting(configure, cluster):
         ({"CACHEGUARD": {"stale_ms": "1"}}, "whole number"),
         ({"CACHEGUARD": {"refresh_in_background": "false"}}, "True or False"),
         ({"CACHEGUARD": {"wait_ms": "1"}}, "whole number"),
-        ({"OPTIONS": {"decode_responses": True}}, "not text"),
+        ({"OPTIONS": {"COMPRESSOR": "zlib"}}, "COMPRESSOR.*CacheguardRedisCache"),
         ({"OPTIONS": {"db": 1}, "CACHEGUARD": {"sentinel": "main"}}, "db.*LOCATION"),
         (
             {"OPTIONS": {"connection_class": SSLConnection}, "CACHEGUARD": {"cluster": True}},

@@ -170,13 +170,13 @@ def test_the_application_chooses_each_tenants_database(
             self._class = ClientPerTenant
 
     if chooser == "pool":
-        cache = side.cache(OPTIONS={"pool_class": type("Pool", (PoolPerTenant,), {})})
+        cache = side.cache(OPTIONS={"pool_class": type(f"Pool{id(read)}", (PoolPerTenant,), {})})
     else:
         cache = side.cache(Routing)
     for name in ("a", "bb", "a"):
         become(name)
         assert read(cache, f"{name}'s") == f"{name}'s"
-    assert caplog.text.count("doesn't protect") == (not side.is_stock)
+    assert caplog.text.count("cacheguard is off") == (chooser == "pool" and not side.is_stock)
 
 
 def test_clear_finds_the_keys_that_a_subclass_makes(side, server, importable):

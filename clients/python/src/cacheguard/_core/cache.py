@@ -110,6 +110,12 @@ class CacheCore(Generic[V]):
             parent.check_is_not_loading(client, key)
         return await self._settle(io, key, Ask(caller), waits, discard, answer)
 
+    async def after_read(self, io: Runtime, key: str, waits: bool, discard: bytes | None) -> Lookup:
+        """As `look_up`, for a caller that has seen to the shortest way itself."""
+        if (parent := RUNNING.get()) is not None:
+            parent.check_is_not_loading(self.client, key)
+        return await self._settle(io, key, Ask(None), waits, discard, None)
+
     async def _settle(
         self,
         io: Runtime,

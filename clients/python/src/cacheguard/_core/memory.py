@@ -25,10 +25,13 @@ class KeyMemory:
 
     def note(self, key: str, is_in: bool) -> None:
         with self._mutex:
-            if is_in:
-                self._names[self._name_of(key)] = True
-            else:
-                self._names.pop(self._name_of(key), None)
+            self._names[self._name_of(key)] = is_in
+
+    def presume(self, key: str) -> None:
+        """It is in, unless it has been noted otherwise."""
+        with self._mutex:
+            self._names.setdefault(self._name_of(key), True)
 
     def __contains__(self, key: str) -> bool:
-        return self._name_of(key) in self._names
+        with self._mutex:
+            return self._names.get(self._name_of(key), False)

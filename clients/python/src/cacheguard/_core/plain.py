@@ -1,7 +1,7 @@
 """A framework's own `get`, `set` and `delete`. They may be of a lock, a counter or a code."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._io.commands import Command
@@ -11,6 +11,7 @@ from .cache import CacheCore
 from .client import Client
 from .load import Grant
 from .patience import HOLDING_A_CONNECTION
+from .query import RUNNING
 from .reader import Ask
 from .scope import RequestScope, current_scope
 from .unit import current_unit
@@ -22,14 +23,27 @@ async def _send(io: Runtime, client: Client, key: str, command: Command) -> Any:
     return await client.router.send(io, command)
 
 
+async def read(io: Runtime, client: Client, key: str) -> Any:
+    """A fresh value's bytes, or else the reply with its stamp."""
+    return await _send(io, client, key, (b"CACHE.READ", key))
+
+
 async def get(io: Runtime, cache: CacheCore[bytes], key: str) -> bytes | None:
-    client, scope = cache.client, current_scope()
-    sent = await _send(io, client, key, (b"CACHE.READ", key))
-    if type(sent) is bytes:
-        return sent
-    if scope and scope.note_miss((client.place, key), sent[2]) and key in client.shapes:
-        return await _wait_or_lease(io, cache, scope, key)
-    return None
+    sent = await read(io, cache.client, key)
+    return sent if type(sent) is bytes else await after_miss(io, cache, key, sent[2])
+
+
+async def after_miss(
+    io: Runtime, cache: CacheCore[bytes], key: str, stamp: bytes | None, may_wait: bool = True
+) -> bytes | None:
+    client, scope, parent = cache.client, current_scope(), RUNNING.get()
+    if unit := current_unit():
+        await unit.note_miss(io, client, key)
+    if not (scope and scope.note_miss((client.place, key), stamp) and may_wait):
+        return None
+    if key not in client.shapes or (parent and parent.is_loading(client, key)):
+        return None
+    return await _wait_or_lease(io, cache, scope, key)
 
 
 async def _wait_or_lease(
@@ -50,6 +64,9 @@ async def _wait_or_lease(
 
 async def note_misses(io: Runtime, client: Client, keys: Sequence[str]) -> None:
     """For the keys that a `get_many` has missed. One stamp serves all those of a node."""
+    if unit := current_unit():
+        for key in keys:
+            await unit.note_miss(io, client, key)
     if (scope := current_scope()) is None:
         return
     stamps: dict[object, bytes | None] = {}
@@ -60,20 +77,43 @@ async def note_misses(io: Runtime, client: Client, keys: Sequence[str]) -> None:
         scope.note_miss((client.place, key), stamps[node])
 
 
+def _stamp_of(client: Client, key: str) -> bytes | None:
+    scope = current_scope()
+    return scope.stamps.get((client.place, key)) if scope else None
+
+
+def follows_a_miss(client: Client, key: str) -> bool:
+    return _stamp_of(client, key) is not None
+
+
 async def set_(io: Runtime, client: Client, key: str, data: bytes, ttl_ms: int | None) -> None:
-    scope, place = current_scope(), (client.place, key)
-    stamp = scope.stamps.get(place) if scope else None
-    life = () if ttl_ms is None else (b"PX", ttl_ms)
-    command: Command = (b"SET", key, data, *life)
-    if stamp is not None:
-        terms = (*life, b"JITTER", 0) if life else (b"PERSIST",)
-        command = (b"CACHE.SETJ", key, data, *terms, b"SINCE", stamp)
-        client.shapes.note(key, True)
+    await set_all(io, client, {key: (data, ttl_ms)})
+
+
+async def set_all(
+    io: Runtime, client: Client, values: Mapping[str, tuple[bytes, int | None]]
+) -> None:
+    """Each value comes with its milliseconds."""
+    commands: list[Command] = []
+    for key, (data, ttl_ms) in values.items():
+        life = () if ttl_ms is None else (b"PX", ttl_ms)
+        if (stamp := _stamp_of(client, key)) is None:
+            commands.append((b"SET", key, data, *life))
+        else:
+            terms = (*life, b"JITTER", 0) if life else (b"PERSIST",)
+            commands.append((b"CACHE.SETJ", key, data, *terms, b"SINCE", stamp))
+            client.shapes.note(key, True)
+        if client.outbox.size:
+            await client.outbox.send_for(io, key)
     try:
-        await _send(io, client, key, command)
+        replies = await client.router.send_all(io, commands)
     finally:
-        client.forget(key)
-    note_write(client, key, is_conditional=stamp is not None)
+        for key in values:
+            client.forget(key)
+    for key, reply in zip(values, replies, strict=True):
+        if isinstance(reply, Exception):
+            raise reply
+        note_write(client, key, is_conditional=follows_a_miss(client, key))
 
 
 def note_write(client: Client, key: str, is_conditional: bool = False) -> None:
@@ -85,15 +125,38 @@ def note_write(client: Client, key: str, is_conditional: bool = False) -> None:
         scope.forget_miss((client.place, key), is_written=not is_conditional)
 
 
+async def before_delete(io: Runtime, client: Client, keys: Sequence[str]) -> None:
+    """It opens no change if the request has written the key as it is, and may release a lock."""
+    scope, unit = current_scope(), current_unit()
+    if unit is not None:
+        written = scope.written if scope else set()
+        rows = [
+            it for it in keys if unit.has_changed(client, it) or (client.place, it) not in written
+        ]
+        if rows:
+            await unit.change(io, client, rows, None, needs_redis=True)
+
+
+def note_delete(client: Client, key: str) -> None:
+    if scope := current_scope():
+        scope.note_delete((client.place, key))
+
+
+def note_clear() -> None:
+    """After a delete of keys that nobody here knows."""
+    if unit := current_unit():
+        unit.wrote()
+    if scope := current_scope():
+        scope.forget_misses("")
+        scope.note_broad_invalidation()
+
+
 async def delete(io: Runtime, client: Client, key: str) -> bool:
     """Whether the key had a value. It is never sent again, since it could remove another's lock."""
-    scope, unit, place = current_scope(), current_unit(), (client.place, key)
-    if unit and (unit.has_changed(client, key) or not (scope and place in scope.written)):
-        await unit.change(io, client, [key], None, needs_redis=True)
+    await before_delete(io, client, [key])
     try:
         was_there = await client.router.send(io, (b"DEL", key), once=True)
     finally:
         client.forget(key)
-    if scope:
-        scope.note_delete(place)
+    note_delete(client, key)
     return bool(was_there)

@@ -53,6 +53,8 @@ class Query(Controls):
         #: Whether its parent waits for it.
         self.is_awaited = True
         self.has_ended = False
+        #: If its loader is known to have read no row, its result has no age and isn't held.
+        self.has_read = True
         self._client = client
         self._options = options
         self._stats = stats
@@ -78,13 +80,28 @@ class Query(Controls):
                 return load.token
         return self.parent.token_near(key) if self.parent else None
 
-    def check_is_not_loading(self, client: Client, key: str) -> None:
+    def is_loading(self, client: Client, key: str) -> bool:
         if self.has_ended:
-            return
+            return False
         if key in self.loads and client.place == self._client.place:
+            return True
+        return self.parent is not None and self.is_awaited and self.parent.is_loading(client, key)
+
+    def check_is_not_loading(self, client: Client, key: str) -> None:
+        if self.is_loading(client, key):
             raise SelfRead(f"The loader of {key} reads that same key, and would wait for itself")
-        if self.parent is not None and self.is_awaited:
-            self.parent.check_is_not_loading(client, key)
+
+    def note_read(self) -> None:
+        self.has_read = True
+        if self.parent is not None:
+            self.parent.note_read()
+
+    def note_own_write(self, unit: UnitOfWork) -> None:
+        """After `unit.wrote()`. A loader that makes its row knows what it has written."""
+        if unit is self._unit and self._doubts == unit.doubts - 1:
+            self._writes, self._doubts = unit.writes, unit.doubts
+        if self.parent is not None:
+            self.parent.note_own_write(unit)
 
     def distrust(self) -> None:
         """A part of its result may be old, and so may the results that it is part of."""
@@ -161,7 +178,7 @@ class Query(Controls):
         filled = {fill.load.key for fill in fills}
         passes = [load.abort(*PASS) for key, load in self.loads.items() if key not in filled]
         try:
-            if self._unit is not None and self._unit.may_write:
+            if self._unit is not None and self._unit.may_write and self.has_read:
                 outcomes |= dict.fromkeys(filled, Retry.TOGETHER)
                 await self._hold(io, self._unit, fills)
                 await self._send(io, passes)
@@ -189,12 +206,18 @@ class Query(Controls):
             self._stop_timer = self._client.timers.after(_GRACE_S, lambda: self._send_later(passes))
             unit.hold(self)
 
-    async def release(self, io: Runtime, commits: bool) -> None:
-        self._stop_timer()
+    def holds(self, client: Client, key: str) -> bool:
+        return client.place == self._client.place and any(it.load.key == key for it in self._held)
+
+    async def release(self, io: Runtime, commits: bool, key: str | None = None) -> None:
+        fills = [fill for fill in self._held if key in (None, fill.load.key)]
+        self._held = [fill for fill in self._held if key not in (None, fill.load.key)]
+        if not self._held:
+            self._stop_timer()
         if commits:
-            await self._fill(io, self._held, [])
+            await self._fill(io, fills, [])
         else:
-            await self._send(io, [fill.load.abort() for fill in self._held])
+            await self._send(io, [fill.load.abort() for fill in fills])
 
     async def _fill(
         self, io: Runtime, fills: list[_Fill], passes: list[Command | None]
@@ -223,9 +246,11 @@ class Query(Controls):
 
     def _under_lease(self, write: Command, load: Load, *starts: float) -> Sequence[Any]:
         """The age is taken after the lease's reply, so that no delay can make it too small."""
-        starts += (self._unit.started,) if self._unit else ()
-        starts += (self._scope.reads_since((self._client.place, load.key)),) if self._scope else ()
-        age_ms = math.ceil((load.granted_at - min(starts)) * 1000) if starts else 0
+        if self._unit and self.has_read:
+            starts += (self._unit.started,)
+        if self._scope and self.has_read:
+            starts += (self._scope.reads_since((self._client.place, load.key)),)
+        age_ms = math.ceil((load.granted_at - min([load.granted_at, *starts])) * 1000)
         return *write, b"TOKEN", load.token, *((b"AGE", age_ms) if age_ms > 0 else ())
 
     async def _stored_instead(self, io: Runtime, refused: list[_Fill]) -> dict[str, bytes]:

@@ -117,7 +117,7 @@ class Reader:
             for key in keys:
                 if key not in ask.discards and (row := unit.own_row(client, key)):
                     answers[key] = row
-                elif unit.has_changed(client, key):
+                elif unit.hides(client, key):
                     answers[key] = without_lease(key)
         has_failed = False
         for key in [key for key in keys if key not in answers] if client.outbox.size else ():

@@ -1,5 +1,6 @@
 """The part of a unit of work that lasts as long as a request or a task."""
 
+import math
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -18,10 +19,15 @@ Place = tuple[object, str]
 
 
 class RequestScope:
-    def __init__(self, holds_connection: Callable[[], bool] = lambda: True) -> None:
+    def __init__(
+        self,
+        holds_connection: Callable[[], bool] = lambda: True,
+        started: float | None = None,
+        has_age: bool = True,
+    ) -> None:
         self.has_ended = False
-        self._started = time.monotonic()
-        self._holds_connection = holds_connection
+        self._started = (started or time.monotonic()) if has_age else math.inf
+        self.holds_connection = holds_connection
         #: For each key that it has missed, the stamp for a `set`. None after its own delete.
         self.stamps: dict[Place, bytes | None] = {}
         self.leases: dict[Place, tuple[Client, Load]] = {}
@@ -55,10 +61,14 @@ class RequestScope:
     def patience(self, place: Place) -> Patience:
         if place in self.leases:
             return NEVER_WAITING
-        return HOLDING_A_CONNECTION if self._holds_connection() else PATIENT
+        return HOLDING_A_CONNECTION if self.holds_connection() else PATIENT
 
     def reads_since(self, place: Place) -> float:
-        return self._invalidated.get(place, self._started)
+        return max(self._invalidated.get(place, 0), self._started)
+
+    def note_broad_invalidation(self) -> None:
+        """Nobody here knows which keys a tag or a pattern bears on."""
+        self._started = max(self._started, time.monotonic() + _ROUND_TRIP_S)
 
     def forget_misses(self, prefix: str) -> None:
         """Its own invalidation would make the next `set` suspect."""

@@ -12,7 +12,7 @@ from .._reply import Reply
 from .client import Client
 from .outbox import Delivery, KeyLetter, Letter
 from .patience import HOLDING_A_CONNECTION, NEVER_WAITING, Patience
-from .scope import Place, current_scope
+from .scope import Place, RequestScope, current_scope
 
 # A key heals in this time if its writer dies.
 _CHANGE_MS = 30_000
@@ -24,7 +24,10 @@ class Held(Protocol):
 
     def token_near(self, key: str) -> bytes | None: ...
 
-    def release(self, io: Runtime, commits: bool) -> Awaitable[object]: ...
+    def holds(self, client: Client, key: str) -> bool: ...
+
+    def release(self, io: Runtime, commits: bool, key: str | None = None) -> Awaitable[object]:
+        """All its rows, or that of one key."""
 
 
 @dataclass
@@ -34,6 +37,8 @@ class _Change:
     is_opening: bool = False
     #: The unit's own delete has come since, so the server would refuse a write-through.
     is_spoiled: bool = False
+    #: The unit has written the key by hand since, so what Redis has is its own.
+    is_overwritten: bool = False
     #: The options of the invalidations that end it, unless `write` is stored.
     invalidations: set[tuple[Argument, ...]] = field(default_factory=set)
     write: Command | None = None
@@ -48,11 +53,17 @@ class UnitOfWork:
         #: Its own block, and those of its savepoints.
         self.open_blocks = 0
         self.has_ended = False
+        #: Its request, if that isn't the current one at its end.
+        self.scope: RequestScope | None = None
         #: A load that overlaps a rise of either may have read what is no longer so.
         self.writes = self.doubts = 0
         self._changes: dict[Place, _Change] = {}
         #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
         self._broad: list[tuple[Client, Letter]] = []
+        #: A framework's clears, which aren't repeated over what the unit has since set by hand.
+        self._clears: list[tuple[Client, Letter]] = []
+        #: The keys whose held rows others may have seen before the commit.
+        self._published: list[tuple[Client, str]] = []
         self._leased: set[Place] = set()
         self._held: list[tuple[Held, int]] = []
         #: What only this unit sees: its puts, and until some time what it has loaded.
@@ -87,8 +98,12 @@ class UnitOfWork:
         return not (self.writes or self._rows)
 
     def has_changed(self, client: Client, key: str) -> bool:
-        """Others may then have cached the row as it was."""
-        return bool(self._broad) or (client.place, key) in self._changes
+        return bool(self._broad or self._clears) or (client.place, key) in self._changes
+
+    def hides(self, client: Client, key: str) -> bool:
+        """Whether others may have cached the row as it was before the unit changed it."""
+        change = self._changes.get((client.place, key))
+        return not change.is_overwritten if change else self.has_changed(client, key)
 
     def own_row(self, client: Client, key: str) -> Reply | None:
         row, until = self._rows.get((client.place, key), (None, 0))
@@ -131,7 +146,7 @@ class UnitOfWork:
         for key in keys:
             self._puts.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
-            change.write = None
+            change.write, change.is_overwritten = None, False
             if options is not None:
                 change.invalidations.add(options)
                 if scope := current_scope():
@@ -160,6 +175,30 @@ class UnitOfWork:
 
     def note_overwrite(self, client: Client, key: str) -> None:
         self._rows.pop((client.place, key), None)
+        self._clears = []
+        if change := self._changes.get((client.place, key)):
+            change.is_overwritten = not change.invalidations
+
+    def holds(self, client: Client, key: str) -> bool:
+        is_loaded = (client.place, key) in self._leased and not self.has_changed(client, key)
+        return is_loaded and any(rows.holds(client, key) for rows, _ in self._held)
+
+    async def publish(self, io: Runtime, client: Client, key: str) -> None:
+        """Stores what it holds for the key now, for a command that needs it to be there."""
+        if self.holds(client, key):
+            self._published.append((client, key))
+            await self._release_early(io, client, key, commits=True)
+
+    async def note_miss(self, io: Runtime, client: Client, key: str) -> None:
+        """A writer may delete a key only if it finds it, so what was held mustn't appear."""
+        if self.holds(client, key):
+            await self._release_early(io, client, key, commits=False)
+
+    async def _release_early(self, io: Runtime, client: Client, key: str, commits: bool) -> None:
+        self._rows.pop((client.place, key), None)
+        for rows, _ in reversed(self._held):
+            if rows.holds(client, key):
+                await rows.release(io, commits, key)
 
     def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
         """For a key that it is changing."""
@@ -167,12 +206,12 @@ class UnitOfWork:
         change.write, change.write_number = write, self.writes
         self._puts[client.place, key] = row
 
-    def repeat_at_end(self, client: Client, letter: Letter) -> None:
+    def repeat_at_end(self, client: Client, letter: Letter, is_clear: bool = False) -> None:
         self.note_write()
         self._forget_rows(0)
         for change in self._changes.values():
-            change.is_spoiled = True
-        self._broad.append((client, letter))
+            change.is_spoiled, change.is_overwritten = True, False
+        (self._clears if is_clear else self._broad).append((client, letter))
 
     async def end(self, io: Runtime, commits: bool) -> None:
         """It invalidates after a rollback too, since a commit that raises may have happened."""
@@ -182,8 +221,10 @@ class UnitOfWork:
             self.rolled_back(0)
         held, self._held = self._held, []
         letters: dict[Client, list[Letter]] = {}
-        for client, letter in self._broad:
+        for client, letter in (*self._broad, *self._clears):
             letters.setdefault(client, []).append(letter.again())
+        for client, key in () if commits else self._published:
+            letters.setdefault(client, []).append(KeyLetter(key, (b"CACHE.INVALIDATE", key)))
         changes = dict(self._changes)
         try:
             for place, change in list(changes.items()):
@@ -193,9 +234,11 @@ class UnitOfWork:
             for (_, key), change in changes.items():
                 letters.setdefault(change.client, []).extend(_closing(key, change))
             await _post(io, list(letters.items()))
-        if scope := current_scope():
+        if scope := current_scope() or self.scope:
             for place in self._changes:
                 scope.note_invalidation(place)
+            if self._broad or self._clears:
+                scope.note_broad_invalidation()
         # Last, so that the server refuses a row whose key or tag this unit has invalidated.
         # Of two fills of a key it takes the first, so the newest goes first.
         for rows, doubts in reversed(held):

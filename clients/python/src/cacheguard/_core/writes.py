@@ -84,4 +84,7 @@ async def invalidate_prefix(
 async def _post_to_all(io: Runtime, client: Client, letter: Letter) -> Delivery:
     if (unit := current_unit()) is not None:
         unit.repeat_at_end(client, letter)
-    return await client.declare(io, [letter])
+    delivery = await client.declare(io, [letter])
+    if scope := current_scope():
+        scope.note_broad_invalidation()
+    return delivery

@@ -151,7 +151,7 @@ class Node:
         loop = asyncio.get_running_loop()
         link = self._links.get(loop)
         if link is None and self._settings.login.runs_own_code:
-            return await self._exchange_on_a_thread(commands, orphan)
+            return await self.exchange_on_a_thread(commands, orphan, once=True)
         if link is None:
             for closed in [other for other in list(self._links) if other.is_closed()]:
                 self._links.pop(closed, None)
@@ -159,10 +159,10 @@ class Node:
             link = self._links[loop] = Link(connection, self._settings.timeout, self._link_ended)
         return await link.exchange(commands, orphan)
 
-    async def _exchange_on_a_thread(
-        self, commands: Sequence[Command], orphan: Orphan | None
+    async def exchange_on_a_thread(
+        self, commands: Sequence[Command], orphan: Orphan | None, once: bool
     ) -> list[Any]:
-        run = asyncio.get_running_loop().run_in_executor(None, self.exchange, commands, None, True)
+        run = asyncio.get_running_loop().run_in_executor(None, self.exchange, commands, None, once)
         try:
             return await asyncio.shield(run)
         except asyncio.CancelledError:

@@ -155,5 +155,15 @@ class _Asyncio:
         return asyncio.current_task()
 
 
+class _OnAnyLoop(_Asyncio):
+    """For loops that may last one call, as under `async_to_sync`. They get no connection."""
+
+    async def exchange(
+        self, node: Node, commands: Sequence[Command], orphan: Orphan | None, once: bool
+    ) -> list[Any]:
+        return await node.exchange_on_a_thread(commands, orphan, once)
+
+
 BLOCKING: Runtime = _Blocking()
 ASYNCIO: Runtime = _Asyncio()
+ANY_LOOP: Runtime = _OnAnyLoop()

@@ -1,183 +1,124 @@
-"""Django's Redis back end, with a `get_or_set` that runs one query for each missing key.
+"""The application's own Redis back end, with a guard under it.
 
-Django's own methods still make each key, on the thread where they always have, and hand it to
-`ProtectedClient`.
+All its code still runs, where it always did. Only the commands that it hands to redis-py change.
 """
 
-import functools
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache, default_key_func
-from django.core.cache.backends.dummy import DummyCache
 from django.core.cache.backends.redis import RedisCache, RedisCacheClient
-from django.db.models import QuerySet
-from django.utils.functional import Promise, cached_property
-from redis import exceptions
+from django.utils.functional import cached_property
 
-from .._core.cache import NOTHING
-from .._core.checks import check_several, check_tag
-from .._core.controls import Controls
+from .._core import plain
+from .._core.invalidation import PrefixLetter
 from .._core.outbox import Delivery
 from .._core.stats import Stats
-from .._io.background import log
-from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
-from ._client import ProtectedClient
-from ._settings import own_connections
+from .._io.commands import is_outage
+from .._io.runtime import ANY_LOOP, BLOCKING, drive
+from . import _hooks
+from ._get_or_set import GetOrSet
+from ._intents import Clearing, within
+from ._invalidation import invalidation
+from ._server import Server
+from ._settings import settings_of
+from ._work import Work
 
-# The stock `get_or_set` and `cache_page` go through these, and a load under a lease would not.
-_BYPASSED = ("get", "add", "set", "aget", "aadd")
-
-
-def _check_keys(keys: Iterable[Any]) -> None:
-    """Django makes a key of any object's text, so a list would invalidate nothing."""
-    for key in keys:
-        if isinstance(key, Iterable) and not isinstance(key, str | bytes | tuple | Promise):
-            raise TypeError("give each key as an argument of its own, as with *keys")
-
-
-def _overridden(backend: object, *names: str) -> str | None:
-    """It looks only at the application's classes, so a tracer that patches ours doesn't count."""
-    own = [each for each in type(backend).__mro__ if each not in CacheguardCache.__mro__]
-    return next((name for name in names if any(name in vars(each) for each in own)), None)
+if TYPE_CHECKING:
+    _Backend = BaseCache
+else:
+    _Backend = object
 
 
-@functools.cache
-def _warn_once(kind: Any, reason: str, *_culprit: object) -> None:
-    log.warning("cacheguard doesn't protect a %s, since %s", kind.__name__, reason)
+def _overridden(kind: type, *names: str) -> bool:
+    """It looks only at the application's classes, so a tracer that patches others doesn't count."""
+    known = ("django", "django_redis", "cacheguard", "builtins", "typing")
+    own = [each for each in kind.__mro__ if each.__module__.partition(".")[0] not in known]
+    return any(name in vars(each) for each in own for name in names)
 
 
-class CacheguardCache(RedisCache):
-    """It takes the stock back end's settings, and its own under "CACHEGUARD"."""
+class CacheguardMixin(_Backend):
+    """Put it first among the bases of a subclass of Django's or django-redis's Redis back end.
 
-    _class: Any
-    _options: dict[str, Any]
-    _servers: list[str]
+    It takes that back end's settings, and its own under "CACHEGUARD".
+    """
 
     def __init__(self, server: Any, params: Any) -> None:
-        super().__init__(server, params)
-        self._params = params
-        # A subclass may go on to change its options. Otherwise bad ones can be refused at start.
-        if type(self) is CacheguardCache:
-            _ = self._guarded
+        super().__init__(server, params)  # type: ignore[call-arg]
+        urls = vars(self)["_servers"] if isinstance(self, RedisCache) else None
+        self._settings = settings_of(params, server, urls)
 
     @cached_property
     def _cache(self) -> Any:
-        if self._class is not RedisCacheClient:
-            self._warn("it has a client class of its own")
-        elif option := own_connections(self._options):
-            reason = f"its {option} is the application's own"
-            self._warn(reason, self._options[option])
-        else:
-            return ProtectedClient(self._params, self._servers, **self._options)
-        return self._class(self._servers, **self._options)
+        return _hooks.guard_djangos(super()._cache, self._settings)  # type: ignore[misc]
 
-    @cached_property
-    def _guarded(self) -> ProtectedClient | None:
-        """None if loads must take the stock way, so that the application's own code runs."""
-        if not isinstance(self._cache, ProtectedClient):
-            return None
-        if name := _overridden(self, *_BYPASSED):
-            self._warn(f"it overrides {name}")
-            return None
-        return self._cache
-
-    @cached_property
-    def stats(self) -> Stats:
-        return self._cache.store.core.stats if isinstance(self._cache, ProtectedClient) else Stats()
-
-    def _warn(self, reason: str, *culprit: Any) -> None:
-        kind: Any = type(self)
-        _warn_once(kind, reason, *culprit)
+    @property
+    def client(self) -> Any:
+        own = super().client  # type: ignore[misc]
+        return own if "cacheguard" in vars(own) else _hooks.guard_django_redis(own, self._settings)
 
     def _has_stock_keys(self) -> bool:
-        return self.key_func is default_key_func and not _overridden(
-            self, "make_key", "make_and_validate_key", "key_prefix", "version"
-        )
+        names = "make_key", "make_and_validate_key", "key_prefix", "version"
+        return self.key_func is default_key_func and not _overridden(type(self), *names)
+
+    @cached_property
+    def _reads_one_key(self) -> bool:
+        """Code of the application's may read another first, such as a generation's."""
+        is_usual = self._has_stock_keys() and isinstance(self.key_prefix, str)
+        return is_usual and not _overridden(type(self), "get", "aget")
+
+    @cached_property
+    def _own_methods(self) -> set[str]:
+        """Those that a class under the mixin has replaced, and that must therefore run."""
+        classes = type(self).__mro__
+        under = classes[classes.index(CacheguardMixin) + 1 : classes.index(BaseCache)]
+        return {name for name in ("get_or_set", "aget_or_set") for it in under if name in vars(it)}
+
+    def _primaries(self) -> list[Server | None]:
+        """None stands for a client that isn't redis-py's for one server."""
+        if isinstance(self, RedisCache):
+            clients = [self._cache.get_client(None, write=True)]
+        else:
+            clients = _hooks.shards_of(self.client) or [self.client.get_client(write=True)]
+        return [it.cacheguard.server if hasattr(it, "cacheguard") else None for it in clients]
+
+    def _servers_on(self) -> list[Server]:
+        return [server for server in self._primaries() if server and server.may_be_on()]
+
+    def _keeps(self, timeout: Any) -> bool:
+        timeout = self.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
+        return timeout is None or timeout >= (1 if isinstance(self, RedisCache) else 0.001)
+
+    def _rides_out(self, error: Exception) -> bool:
+        return self._settings.options.on_outage == "load" and is_outage(error)
+
+    @property
+    def stats(self) -> Stats:
+        return next((server.core.stats for server in self._servers_on()), Stats())
 
     def get_or_set(
         self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> Any:
-        return drive(self._get_or_set(BLOCKING, key, default, timeout, version))
+        if "get_or_set" in self._own_methods:
+            return super().get_or_set(key, default, timeout, version)
+        call = GetOrSet(BLOCKING, self, key, timeout, version)
+        return drive(call.run(default, self._keeps(timeout)))
 
     async def aget_or_set(
         self, key: Any, default: Any, timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
     ) -> Any:
         """`default` may be an async function."""
-        return await self._get_or_set(ASYNCIO, key, default, timeout, version)
+        if "aget_or_set" in self._own_methods:
+            return await super().aget_or_set(key, default, timeout, version)
+        call = GetOrSet(ANY_LOOP, self, key, timeout, version)
+        return await call.run(default, self._keeps(timeout))
 
-    async def _get_or_set(
-        self, io: Runtime, key: Any, default: Any, timeout: Any, version: int | None
-    ) -> Any:
-        client, has_query = self._guarded, callable(default) or isinstance(default, QuerySet)
-        if client is None or not has_query:
-            return await self._get_or_add(io, key, default, timeout, version)
-
-        def place() -> tuple[str, Any]:
-            return self.make_and_validate_key(key, version), self.get_backend_timeout(timeout)
-
-        # Django makes keys on the request's thread, where a key function or a lazy prefix can find
-        # the tenant.
-        is_own = (
-            type(self) is not CacheguardCache
-            or self.key_func is not default_key_func
-            or type(self.key_prefix) is not str
-        )
-        name, seconds = await sync_to_async(place)() if is_own and io is ASYNCIO else place()
-        if seconds == 0:
-            return await self._get_or_add(io, key, default, timeout, version)
-        loader = default if callable(default) else lambda: default
-        return await client.get_or_set(io, name, loader, seconds)
-
-    async def _get_or_add(
-        self, io: Runtime, key: Any, default: Any, timeout: Any, version: int | None
-    ) -> Any:
-        """Django's own steps, without a lease. The loader still has its say."""
-        get: Callable[..., Any] = self.aget if io is ASYNCIO else self.get
-        add: Callable[..., Any] = self.aadd if io is ASYNCIO else self.add
-        if (value := await io.call(lambda: get(key, NOTHING, version=version))) is not NOTHING:
-            return value
-        controls = Controls()
-        with controls.running():
-            value = await io.call(default) if callable(default) else default
-        if not controls.is_cacheable(key):
-            return value
-        if (ttl_ms := controls.ttl_of(key)) and self.get_backend_timeout(timeout) != 0:
-            timeout = ttl_ms // 1000
-        try:
-            await io.call(lambda: add(key, value, timeout=timeout, version=version))
-        except exceptions.RedisError as error:
-            client = self._cache
-            if not (
-                isinstance(client, ProtectedClient)
-                and client.store.core.reader.loads_despite(error)
-            ):
-                raise
-        return await io.call(lambda: get(key, value, version=version))
-
-    def set_many(
-        self, data: dict[Any, Any], timeout: Any = DEFAULT_TIMEOUT, version: int | None = None
-    ) -> list[Any]:
-        """Gives the keys that were not stored because Redis is down."""
-        if not data or not isinstance(self._cache, ProtectedClient):
-            return super().set_many(data, timeout, version)
-        values = {self.make_and_validate_key(key, version): value for key, value in data.items()}
-        return [] if self._cache.set_many(values, self.get_backend_timeout(timeout)) else list(data)
-
-    async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
-        """Django's own reads and then writes, which loses counts and the TTL."""
-        if self._guarded is None:
-            return await super().aincr(key, delta, version)
-        return await sync_to_async(self.incr)(key, delta, version)
-
-    def clear(self) -> Any:
-        """Removes this cache's keys, of every version. Locks and filters stay."""
-        if not isinstance(self._cache, ProtectedClient):
-            return super().clear()
-        # Nothing is known of the keys that the application makes.
-        prefix = f"{self.key_prefix}:" if self._has_stock_keys() else ""
-        return drive(self._cache.store.clear(BLOCKING, prefix))
+    @property
+    def delete_pattern(self) -> Callable[..., Any]:
+        """A property, so that it is missing where the back end has none."""
+        own = super().delete_pattern  # type: ignore[misc]
+        return lambda *it, **named: drive(within(BLOCKING, Clearing(), lambda: own(*it, **named)))
 
     def invalidate(
         self, *keys: Any, tags: Iterable[str] = (), version: int | None = None
@@ -191,25 +132,43 @@ class CacheguardCache(RedisCache):
         return await sync_to_async(self.invalidate)(*keys, tags=tags, version=version)
 
 
-def invalidation(
-    backend: BaseCache, keys: Sequence[Any], tags: Iterable[str], version: int | None
-) -> Callable[[], Delivery]:
-    """Checks and makes the keys now, since the tenant may be another by the commit."""
-    check_several("tags", tags)
-    _check_keys(keys)
-    checked = [check_tag(tag) for tag in tags]
-    client = backend._guarded if isinstance(backend, CacheguardCache) else None
-    if client is not None:
-        names = [backend.make_and_validate_key(key, version) for key in keys]
-        return lambda: drive(client.store.invalidate(BLOCKING, names, checked))
-    if checked and not isinstance(backend, DummyCache):
-        raise TypeError(
-            f"This {type(backend).__name__} stores no tags, so it can't invalidate by one. "
-            "Name the keys, or use a cache that cacheguard protects"
-        )
+class _Client(RedisCacheClient):
+    def incr(self, key: Any, delta: int) -> Any:
+        client: Any = self.get_client(key, write=True)
+        left_ms = client.pttl(key)
+        if left_ms == -2:
+            raise ValueError(f"Key '{key}' not found.")
+        count = client.incr(key, delta)
+        if count == delta and left_ms >= 0:
+            # It may have expired in between, and so have come back without its TTL.
+            client.execute_command("PEXPIRE", key, max(left_ms, 1), "NX")
+        return count
 
-    def delete() -> Delivery:
-        backend.delete_many(keys, version=version)
-        return Delivery.SENT
 
-    return delete
+class CacheguardCache(CacheguardMixin, RedisCache):
+    """Django's own Redis back end."""
+
+    def __init__(self, server: Any, params: Any) -> None:
+        super().__init__(server, params)
+        self._class = _Client
+
+    async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
+        """Django's own reads and then writes, which loses counts and the TTL."""
+        if _overridden(type(self), "get", "set", "aget", "aset"):
+            return await super().aincr(key, delta, version)
+        return await sync_to_async(self.incr)(key, delta, version)
+
+    def clear(self) -> Any:
+        """Removes this cache's keys, of every version. Locks and filters stay."""
+        if not (servers := self._servers_on()):
+            return super().clear()
+        (server,) = servers
+        # Nothing is known of the keys that the application makes.
+        options = server.core.options.of_invalidation(0, None)
+        letter = PrefixLetter(f"{self.key_prefix}:" if self._has_stock_keys() else "", options)
+        with (work := Work()).entered():
+            server.check(drive(server.client.post(BLOCKING, [letter])))
+            plain.note_clear()
+            if work.unit is not None:
+                work.unit.repeat_at_end(server.client, letter, is_clear=True)
+        return True

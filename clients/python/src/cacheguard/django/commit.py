@@ -6,7 +6,7 @@ from typing import Any
 from django.core.cache import DEFAULT_CACHE_ALIAS, caches
 from django.db import transaction
 
-from .backend import invalidation
+from ._invalidation import invalidation
 
 
 def invalidate_on_commit(

@@ -9,6 +9,8 @@ from django.template import Context, Library, Node, VariableDoesNotExist
 from django.template.base import Parser, Token
 from django.templatetags.cache import do_cache
 
+from .._core.query import RUNNING
+
 register = Library()
 
 
@@ -29,7 +31,14 @@ class _Fragment(Node):
             return stock.render(context)  # It says what is wrong.
         varying = [each.resolve(context) for each in stock.vary_on]
         key = make_template_fragment_key(stock.fragment_name, varying)
-        return backend.get_or_set(key, lambda: self.nodelist.render(context), seconds)
+
+        def render() -> Any:
+            if query := RUNNING.get():
+                # It shows rows that the view has read, though it may run no query itself.
+                query.note_read()
+            return self.nodelist.render(context)
+
+        return backend.get_or_set(key, render, seconds)
 
 
 @register.tag("cache")

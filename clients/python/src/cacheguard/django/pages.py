@@ -25,14 +25,14 @@ from redis import exceptions
 
 from .._core.cache import NOTHING
 from .._core.controls import Controls
-from .._core.load import Load
 from .._core.query import Query
-from .._io.runtime import ASYNCIO, BLOCKING, Runtime, drive
-from .._reply import NO_LEASE
+from .._core.writes import letters_to
+from .._io.runtime import ANY_LOOP, BLOCKING, Runtime, drive
 from ..errors import SelfRead, Unavailable
-from ._client import ProtectedClient
+from ._entry import Entry
+from ._intents import Filling, Place, within
 from ._visitor import Visitor
-from .backend import CacheguardCache
+from .backend import CacheguardMixin
 from .middleware import refusal_response
 
 View = TypeVar("View", bound=Callable[..., Any])
@@ -56,9 +56,11 @@ def cache_page(
 
         async def serve(io: Runtime, request: HttpRequest, args: Any, kwargs: Any) -> Any:
             backend = caches[cache or DEFAULT_CACHE_ALIAS]
-            if isinstance(backend, CacheguardCache) and backend._guarded:
-                page = _Page(backend, backend._guarded, middleware, request)
-                return await page.serve(io, lambda: view(request, *args, **kwargs))
+            if isinstance(backend, CacheguardMixin):
+                page = _Page(backend, middleware, request)
+                response = await page.serve(io, lambda: view(request, *args, **kwargs))
+                if response is not NOTHING:
+                    return response
             return await io.call(lambda: unprotected(request, *args, **kwargs))
 
         return _in_place_of(view, serve)
@@ -71,7 +73,7 @@ def _in_place_of(view: View, serve: Callable[..., Coroutine[Any, Any, Any]]) -> 
         return drive(serve(BLOCKING, request, args, kwargs))
 
     async def async_view(request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        return await serve(ASYNCIO, request, args, kwargs)
+        return await serve(ANY_LOOP, request, args, kwargs)
 
     return cast(View, functools.wraps(view)(async_view if iscoroutinefunction(view) else sync_view))
 
@@ -92,6 +94,10 @@ def _heeded(view: View) -> View:
 
 class _Needs(Exception):
     """The middleware has asked for a key that isn't read yet."""
+
+
+class _Unprotected(Exception):
+    """A read has missed without a command that cacheguard could see."""
 
 
 class _StandIn:
@@ -135,9 +141,9 @@ def _watched(kind: Any) -> type:
 
 
 def _note_unrendered(io: Runtime, query: Query) -> None:
-    earlier = _OF_TASK.get() if io is ASYNCIO else getattr(_of_thread, "queries", ())
+    earlier = _OF_TASK.get() if io is ANY_LOOP else getattr(_of_thread, "queries", ())
     queries = (*(each for each in earlier if not each.has_ended), query)
-    if io is ASYNCIO:
+    if io is ANY_LOOP:
         _OF_TASK.set(queries)
     else:
         _of_thread.queries = queries
@@ -153,27 +159,24 @@ def _give_up_unrendered(**_: Any) -> None:
 class _Page:
     """Like Django's own, it makes keys and bytes on the view's thread, even on an event loop."""
 
-    def __init__(
-        self,
-        backend: CacheguardCache,
-        client: ProtectedClient,
-        middleware: Any,
-        request: HttpRequest,
-    ) -> None:
+    #: The one whose lease it has.
+    _entry: Entry
+
+    def __init__(self, backend: CacheguardMixin, middleware: Any, request: HttpRequest) -> None:
         self._backend = backend
-        self._client = client
-        self._store = client.store
-        self._core = client.store.core
         self._visitor = Visitor(request)
         self._request = request
         self._middleware = copy.copy(middleware)
         self._cache = self._middleware.cache = _StandIn()
 
     async def serve(self, io: Runtime, view: Callable[[], Any]) -> Any:
+        """NOTHING if it is left to Django's own decorator."""
         try:
             cached, query = await self._look_up(io)
         except Unavailable as refusal:
             return refusal_response(refusal)
+        except _Unprotected:
+            return NOTHING
         except SelfRead:
             return self._with_headers(await io.call(view))
         if query is None:
@@ -205,29 +208,28 @@ class _Page:
                 return self._middleware.process_request(self._request), query
             except _Needs as need:
                 name = need.args[0]
-            key = self._backend.make_and_validate_key(name)
+            get = functools.partial(self._backend.get, name, NOTHING)
+            entry = Entry(io, get, self._backend._reads_one_key)
+            value, is_final = await entry.peek()
+            if is_final and value is NOTHING:
+                raise _Unprotected
             # HEAD is served from GET's page if there is one, but doesn't make it.
-            if self._request.method == "HEAD" and len(read) == 1:
-                data = await self._store.get(io, key)
-                read[name] = None if data is None else self._client.decode(data)
-            else:
-                read[name], load = await self._read(io, key)
-                if load is not None:
-                    query = self._core.query([load], None)
+            if not is_final and not (self._request.method == "HEAD" and len(read) == 1):
+                value, query = await self._lease(entry)
+            read[name] = None if value is NOTHING else value
 
-    async def _read(self, io: Runtime, key: str) -> tuple[Any, Load | None]:
+    async def _lease(self, entry: Entry) -> tuple[Any, Query | None]:
         """The value, or else the duty to load it."""
-        data = self._core.find_locally(key)
-        for is_again in (False, True):
-            if data is NOTHING or is_again:
-                lookup = await self._core.look_up(io, key, None, discard=data if is_again else None)
-                if lookup.load is not None:
-                    return None, lookup.load
-                data = lookup.value
-            with suppress(Exception):
-                return None if data is None else self._client.decode(data), None
-        # Another version of the application keeps writing what this one can't decode.
-        return None, Load(key, NO_LEASE)
+        try:
+            value, lookup = await entry.look_up()
+        except exceptions.RedisError as error:
+            entry.server.check_after(error)
+            raise _Unprotected from error
+        if lookup.load is None:
+            return value, None
+        self._entry = entry
+        with entry.work.entered():
+            return NOTHING, entry.server.core.query([lookup.load], None)
 
     def _finish_after_render(self, query: Query, response: Any) -> None:
         """A template runs its queries only when the handler renders it, and may fail then."""
@@ -248,49 +250,59 @@ class _Page:
             raise
         return response
 
+    async def _final(self, io: Runtime, *write: Any) -> tuple[Place, bytes, int | None] | None:
+        """What the back end would send for one of the middleware's writes."""
+        filling = Filling(lambda _: True)
+        await within(io, filling, lambda: self._backend.set(*write))
+        return next(((place, *rest) for place, rest in reversed(filling.taken.items())), None)
+
     async def _write(self, io: Runtime, query: Query) -> bool:
         """False if nothing is to be stored under the lease."""
-        (leased,) = query.loads
-        if not self._cache.written or not query.is_cacheable(leased):
+        leased, written = (self._entry.server, self._entry.key), self._cache.written
+        if not (written and query.is_cacheable(leased[1]) and self._backend._keeps(written[0][2])):
             return False
-        (list_name, headers, timeout), (page_name, page, _) = self._cache.written
-        headers, page = self._client.encode(headers), self._client.encode(page)
-        list_key, page_key = map(self._backend.make_and_validate_key, (list_name, page_name))
-        if not (seconds := self._backend.get_backend_timeout(timeout)):
+        headers, page = [await self._final(io, *write) for write in written]
+        if headers is None or page is None or page[2] is None:
             return False
-        seconds = int(seconds)
-        ttl_ms = min(seconds * 1000, query.ttl_of(leased) or seconds * 1000)
+        ttl_ms = min(page[2], query.ttl_of(leased[1]) or page[2])
         query.control.set_ttl(ttl_ms)
-        if leased == list_key:
-            await self._write_both(io, query, {list_key: headers}, page_key, page, ttl_ms)
+        if leased == headers[0]:
+            await self._write_both(io, query, {leased[1]: headers[1]}, page[0], page[1], ttl_ms)
             return True
-        if leased == page_key:
-            await query.store(io, {page_key: page})
+        if leased == page[0]:
+            await query.store(io, {leased[1]: page[1]})
         # The list must outlast the page. If it has changed, the next request stores the page.
         with suppress(exceptions.RedisError):
-            await self._store.set_many(io, {list_key: headers}, seconds)
-        return leased == page_key
+            self._backend.set(*written[0])
+        return leased == page[0]
 
     async def _write_both(
-        self, io: Runtime, query: Query, rows: dict[str, Any], key: str, page: bytes, ttl_ms: int
+        self,
+        io: Runtime,
+        query: Query,
+        rows: dict[str, Any],
+        place: Place,
+        page: bytes,
+        ttl_ms: int,
     ) -> None:
         """The page's key was unknown until now, so the list's lease has stood guard for it.
 
         It is leased before the list is filled, which wakes the waiters. The list carries the page's
         tags, so if one of those was invalidated meanwhile, its fill is refused.
         """
-        load = None
+        load, core, key = None, place[0].core, place[1]
         # As part of the list's load, it needs no permit of its own.
         with suppress(Unavailable, exceptions.RedisError), query.running():
-            load = (await self._core.look_up(io, key, None, waits=False)).load
+            load = (await core.look_up(io, key, None, waits=False)).load
             if load is None:
                 # An older page has outlasted its list, which may have been deleted to end it.
-                await self._store.delete(io, key, ())
-                load = (await self._core.look_up(io, key, None, waits=False)).load
+                await core.client.post(io, letters_to([key], ()))
+                load = (await core.look_up(io, key, None, waits=False)).load
         if load is None:
             await query.store(io, rows)
             return
-        page_query = self._core.query([load], ttl_ms)
+        with self._entry.work.entered():
+            page_query = core.query([load], ttl_ms)
         try:
             page_query.control.tag(*query.tags_of(*rows))
             if (await query.store(io, rows))[1]:
