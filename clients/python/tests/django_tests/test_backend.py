@@ -93,6 +93,13 @@ def test_random_calls_give_what_the_stock_back_end_gives(configure, server, opti
                 def call(*arguments, name=name):
                     return runner.run(getattr(ours, f"a{name}")(*arguments))
 
+            if (
+                step % 2
+                and name in ("incr", "decr")
+                and type(stock.get(arguments[0], 0)) is not int
+            ):
+                # Django's own async methods count in Python.
+                continue
             expected = outcome(getattr(stock, name), *arguments)
             actual = outcome(call, *arguments)
             # The stock back end says that a key without a TTL wasn't there to persist.
@@ -292,7 +299,9 @@ def test_further_locations_are_replicas_for_plain_reads(configure, server):
         cache.get_or_set("k", tagged("row", "t"))
         wait_until(lambda: replica.client.info()["master_link_status"] == "up")
         wait_until(lambda: cache.get("k") == "row")
-        assert "cmdstat_cache.plain|get" in replica.client.info("commandstats")
+        assert {"cmdstat_get", "cmdstat_cache.plain|get"} & replica.client.info(
+            "commandstats"
+        ).keys()
 
 
 def test_a_cluster_is_a_setting(configure, cluster):

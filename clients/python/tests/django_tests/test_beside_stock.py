@@ -1,6 +1,7 @@
 """Applications that customise their cache. Each test runs on Django's own back end and on ours."""
 
 import asyncio
+import itertools
 import pickle
 import sys
 import threading
@@ -281,3 +282,15 @@ def test_incr_works_on_a_server_whose_scripts_are_turned_off(side):
         cache = side.cache(LOCATION=server.url)
         cache.set("count", 1)
         assert cache.incr("count") == 2
+
+
+def test_a_key_that_changes_during_a_load_still_gives_its_row(side):
+    turns = itertools.count()
+    cache = side.cache(KEY_FUNCTION=lambda key, *_: f"{next(turns) // 2}:{key}")
+    assert cache.get_or_set("k", lambda: "row", "60") == "row"
+
+
+def test_aincr_counts_on_a_float(side):
+    cache = side.cache()
+    cache.set("k", 1.5)
+    assert asyncio.run(cache.aincr("k")) == 2.5

@@ -1,5 +1,6 @@
 """django-redis's options and methods, beside django-redis itself."""
 
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -13,7 +14,7 @@ from django_redis.pool import ConnectionFactory
 from cacheguard import current_load
 from cacheguard.django import CacheguardMixin, CacheguardRedisCache
 from helpers import no_query
-from local_server import running_server
+from local_server import running_server, wait_until
 from work import HOUR, by_hand, declared, lasts, request
 
 OURS = "cacheguard.django.CacheguardRedisCache"
@@ -77,6 +78,7 @@ def test_its_own_methods_work_on_loaded_values_and_in_transactions(configure, ki
             assert sorted(cache.keys("*")) == ["lock", "set"]
         assert (cache.keys("*"), cache.smembers("set")) == (["set"], {"new"})
         assert isinstance(get_redis_connection(), redis.Redis)
+        assert get_redis_connection().client().ping()
         assert get_redis_connection().pipeline().set("raw", 1).get("raw").execute() == [True, b"1"]
 
     request(step)
@@ -113,6 +115,24 @@ def test_an_outage_is_ignored_if_the_settings_say_so(configure, proxy, kind, ign
             if not ignores:
                 stack.enter_context(pytest.raises(redis.ConnectionError))
             assert call() == result
+
+
+@pytest.fixture
+def own_server():
+    with running_server() as server:
+        yield server
+
+
+def test_a_silent_server_is_ignored_within_a_load_too(configure, own_server):
+    options = {"IGNORE_EXCEPTIONS": True, "SOCKET_TIMEOUT": 0.5}
+    cache = configure(BACKEND=OURS, LOCATION=own_server.url, OPTIONS=options)
+    wait_until(lambda: cache.set("warm", 1))
+
+    def outer():
+        own_server.process.send_signal(signal.SIGSTOP)
+        return cache.get_or_set("inner", lambda: "row")
+
+    assert cache.get_or_set("outer", outer) == "row"
 
 
 class Versioned(RedisCache):

@@ -201,9 +201,8 @@ def test_a_transaction_can_count_on_and_touch_what_it_has_loaded(any_side, table
             return "count" in cache, cache.incr("count"), cache.touch("touched", HOUR)
 
     assert request(step) == (True, 2, True)
-    stays = commits or any_side.is_stock
-    assert cache.get("count") == (2 if stays else None)
-    assert (server.send("TTL", ":1:touched") > 10) == stays
+    assert cache.get("count") == 2
+    assert (server.send("TTL", ":1:touched") > 10) == (commits or any_side.is_stock)
 
 
 def test_a_query_that_fails_once_can_be_retried(table):
@@ -253,3 +252,65 @@ def test_a_test_cases_own_transaction_is_none(table):
         assert declared("k", no_query) == "new"
     finally:
         Case._rollback_atomics(atomics)
+
+
+def test_what_it_has_loaded_outlasts_its_later_writes(table):
+    def step():
+        table.rename()
+        cache.delete("deleted")
+        for key in ("code", "count", "deleted"):
+            declared(key, lambda: table.run("SELECT count(*) FROM item"))
+        table.rename()
+        return cache.get("count"), cache.incr("count"), cache.incr("deleted")
+
+    assert in_atomic(table, step) == (1, 2, 2)
+    assert cache.get_many(["code", "count", "deleted"]) == {"code": 1, "count": 2, "deleted": 2}
+
+
+def test_a_clear_outlasts_a_refill_and_spares_what_its_transaction_sets(any_side, table):
+    clears = [cache.clear, *([lambda: cache.delete_pattern("k*")] * hasattr(cache, "keys"))]
+    for clear in clears:
+
+        def step(clear=clear):
+            table.rename()
+            clear()
+            request(lambda: declared("k", table.name))
+            cache.set("kept", "code", HOUR)
+
+        in_atomic(table, step)
+        assert ("k" in cache, cache.get("kept")) == (any_side.is_stock, "code")
+        cache.delete("k")
+
+
+def test_a_delete_counts_after_an_add_that_was_no_locks(any_side, table):
+    def step():
+        cache.get_or_set("k", "old")
+        assert not cache.add("k", "other")
+        table.rename()
+        cache.delete("k")
+        request(lambda: declared("k", table.name))
+
+    in_atomic(table, step)
+    assert ("k" in cache) == any_side.is_stock
+
+
+def test_a_counter_can_be_begun_after_its_delete(table):
+    def step():
+        cache.delete("count")
+        with pytest.raises(ValueError, match="not found"):
+            cache.incr("count")
+        cache.set("count", cache.get("count", 0) + 1, HOUR)
+
+    in_atomic(table, step)
+    assert cache.get("count") == 1
+
+
+def test_a_transaction_without_atomic_ends_too(table, server):
+    def step():
+        transaction.set_autocommit(False, table.alias)
+        cache.delete("other")
+        transaction.set_autocommit(True, table.alias)
+        declared("k", table.name)
+        return request(lambda: cache.get("k")), kept_changes(server)
+
+    assert request(step) == ("old", 0)

@@ -76,9 +76,11 @@ class TagLetter(_ToEveryPrimary):
 
 
 class PrefixLetter(_ToEveryPrimary):
-    def __init__(self, prefix: str, options: tuple[Argument, ...]) -> None:
-        super().__init__((prefix, options), prefix)
-        self._pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+    def __init__(self, prefix: str, options: tuple[Argument, ...], pattern: str = "") -> None:
+        """A `pattern` picks some of the keys with that prefix."""
+        self._pattern = pattern or re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+        super().__init__((self._pattern, options), prefix)
+        self.spared: set[str] = set()
         self._options = options
 
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
@@ -94,7 +96,7 @@ class PrefixLetter(_ToEveryPrimary):
             commands = [
                 (b"CACHE.INVALIDATE", key, *self._options)
                 for key, start in zip(keys, starts, strict=True)
-                if start != OWNER_PREFIX
+                if start != OWNER_PREFIX and key.decode(errors="surrogateescape") not in self.spared
             ]
             _checked(await router.send_all(io, commands))
             if cursor == b"0":

@@ -9,6 +9,7 @@ from .._io.runtime import Runtime
 from .._reply import Reply
 from .cache import CacheCore
 from .client import Client
+from .invalidation import PrefixLetter
 from .load import Grant
 from .patience import HOLDING_A_CONNECTION
 from .query import RUNNING
@@ -37,8 +38,6 @@ async def after_miss(
     io: Runtime, cache: CacheCore[bytes], key: str, stamp: bytes | None, may_wait: bool = True
 ) -> bytes | None:
     client, scope, parent = cache.client, current_scope(), RUNNING.get()
-    if unit := current_unit():
-        await unit.note_miss(io, client, key)
     if not (scope and scope.note_miss((client.place, key), stamp) and may_wait):
         return None
     if key not in client.shapes or (parent and parent.is_loading(client, key)):
@@ -64,9 +63,6 @@ async def _wait_or_lease(
 
 async def note_misses(io: Runtime, client: Client, keys: Sequence[str]) -> None:
     """For the keys that a `get_many` has missed. One stamp serves all those of a node."""
-    if unit := current_unit():
-        for key in keys:
-            await unit.note_miss(io, client, key)
     if (scope := current_scope()) is None:
         return
     stamps: dict[object, bytes | None] = {}
@@ -142,10 +138,12 @@ def note_delete(client: Client, key: str) -> None:
         scope.note_delete((client.place, key))
 
 
-def note_clear() -> None:
-    """After a delete of keys that nobody here knows."""
+def note_clear(client: Client, letter: PrefixLetter) -> None:
+    """For a delete of all the keys that `letter` would find."""
     if unit := current_unit():
-        unit.wrote()
+        # A failover mustn't repeat it, since it may take locks.
+        letter.may_repeat = False
+        unit.clear_again_at_end(client, letter)
     if scope := current_scope():
         scope.forget_misses("")
         scope.note_broad_invalidation()

@@ -97,9 +97,9 @@ class Query(Controls):
             self.parent.note_read()
 
     def note_own_write(self, unit: UnitOfWork) -> None:
-        """After `unit.wrote()`. A loader that makes its row knows what it has written."""
-        if unit is self._unit and self._doubts == unit.doubts - 1:
-            self._writes, self._doubts = unit.writes, unit.doubts
+        """After `unit.note_write()`. A loader that makes its row knows what it has written."""
+        if unit is self._unit and self._writes == unit.writes - 1:
+            self._writes = unit.writes
         if self.parent is not None:
             self.parent.note_own_write(unit)
 
@@ -200,24 +200,26 @@ class Query(Controls):
             return
         if unit.writes == self._writes:
             for fill in fills:
-                unit.reuse(self._client, fill.load.key, fill.row, fill.ttl_ms)
+                unit.reuse(self._client, fill.load.key, fill.row, fill.ttl_ms, self)
         if passes := [each for fill in fills if (each := fill.load.abort(*PASS))]:
             # A token still fills after its pass.
             self._stop_timer = self._client.timers.after(_GRACE_S, lambda: self._send_later(passes))
             unit.hold(self)
 
-    def holds(self, client: Client, key: str) -> bool:
-        return client.place == self._client.place and any(it.load.key == key for it in self._held)
-
-    async def release(self, io: Runtime, commits: bool, key: str | None = None) -> None:
-        fills = [fill for fill in self._held if key in (None, fill.load.key)]
-        self._held = [fill for fill in self._held if key not in (None, fill.load.key)]
-        if not self._held:
-            self._stop_timer()
-        if commits:
-            await self._fill(io, fills, [])
+    async def publish(self, io: Runtime, key: str) -> None:
+        (fill,) = [fill for fill in self._held if fill.load.key == key]
+        self._held.remove(fill)
+        if fill.load.token:
+            await self._fill(io, [fill], [])
         else:
-            await self._send(io, [fill.load.abort() for fill in fills])
+            await self._send(io, [(*fill.write, b"NX")])
+
+    async def release(self, io: Runtime, commits: bool) -> None:
+        self._stop_timer()
+        if commits:
+            await self._fill(io, self._held, [])
+        else:
+            await self._send(io, [fill.load.abort() for fill in self._held])
 
     async def _fill(
         self, io: Runtime, fills: list[_Fill], passes: list[Command | None]

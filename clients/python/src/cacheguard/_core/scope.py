@@ -76,9 +76,12 @@ class RequestScope:
             if stamp and place[1].startswith(prefix):
                 self.forget_miss(place, is_written=False)
 
-    def note_invalidation(self, place: Place) -> None:
+    def forget_stamp(self, place: Place) -> None:
         if self.stamps.get(place):
             self.forget_miss(place, is_written=False)
+
+    def note_invalidation(self, place: Place) -> None:
+        self.forget_stamp(place)
         if len(self._invalidated) < _MOST_KEYS:
             self._invalidated[place] = time.monotonic() + _ROUND_TRIP_S
 

@@ -10,6 +10,7 @@ from .._io.commands import Argument, Command, is_outage
 from .._io.runtime import Runtime
 from .._reply import Reply
 from .client import Client
+from .invalidation import PrefixLetter
 from .outbox import Delivery, KeyLetter, Letter
 from .patience import HOLDING_A_CONNECTION, NEVER_WAITING, Patience
 from .scope import Place, RequestScope, current_scope
@@ -24,10 +25,9 @@ class Held(Protocol):
 
     def token_near(self, key: str) -> bytes | None: ...
 
-    def holds(self, client: Client, key: str) -> bool: ...
+    def publish(self, io: Runtime, key: str) -> Awaitable[object]: ...
 
-    def release(self, io: Runtime, commits: bool, key: str | None = None) -> Awaitable[object]:
-        """All its rows, or that of one key."""
+    def release(self, io: Runtime, commits: bool) -> Awaitable[object]: ...
 
 
 @dataclass
@@ -60,10 +60,12 @@ class UnitOfWork:
         self._changes: dict[Place, _Change] = {}
         #: The invalidations of tags and prefixes. Nobody here knows which keys they bear on.
         self._broad: list[tuple[Client, Letter]] = []
-        #: A framework's clears, which aren't repeated over what the unit has since set by hand.
-        self._clears: list[tuple[Client, Letter]] = []
+        #: A framework's clears, whose repeat spares what the unit has since set by hand.
+        self._clears: list[tuple[Client, PrefixLetter]] = []
+        #: What it has loaded, and what a framework's own cache would have stored by now.
+        self._unstored: dict[Place, tuple[Reply, Held]] = {}
         #: The keys whose held rows others may have seen before the commit.
-        self._published: list[tuple[Client, str]] = []
+        self._published: dict[Place, Client] = {}
         self._leased: set[Place] = set()
         self._held: list[tuple[Held, int]] = []
         #: What only this unit sees: its puts, and until some time what it has loaded.
@@ -86,7 +88,7 @@ class UnitOfWork:
         self._forget_rows(writes_before)
 
     def _forget_rows(self, writes_before: int) -> None:
-        self._rows = {}
+        self._rows, self._unstored = {}, {}
         for place in list(self._puts):
             if (change := self._changes[place]).write_number > writes_before:
                 change.write = None
@@ -98,7 +100,10 @@ class UnitOfWork:
         return not (self.writes or self._rows)
 
     def has_changed(self, client: Client, key: str) -> bool:
-        return bool(self._broad or self._clears) or (client.place, key) in self._changes
+        return bool(self._broad) or (client.place, key) in self._changes or self._has_cleared(key)
+
+    def _has_cleared(self, key: str) -> bool:
+        return any(it.bears_on(key) and key not in it.spared for _, it in self._clears)
 
     def hides(self, client: Client, key: str) -> bool:
         """Whether others may have cached the row as it was before the unit changed it."""
@@ -124,7 +129,8 @@ class UnitOfWork:
     def hold(self, rows: Held) -> None:
         self._held.append((rows, self.doubts))
 
-    def reuse(self, client: Client, key: str, row: Reply, ttl_ms: int | None) -> None:
+    def reuse(self, client: Client, key: str, row: Reply, ttl_ms: int | None, rows: Held) -> None:
+        self._unstored[client.place, key] = row, rows
         seconds = min(ttl_ms or _REUSE_MS, _REUSE_MS) / 1000
         self._rows[client.place, key] = row, time.monotonic() + seconds
 
@@ -145,6 +151,7 @@ class UnitOfWork:
         spoiled: list[Letter] = []
         for key in keys:
             self._puts.pop((client.place, key), None)
+            self._unstored.pop((client.place, key), None)
             change = self._changes.setdefault((client.place, key), _Change(client))
             change.write, change.is_overwritten = None, False
             if options is not None:
@@ -174,31 +181,25 @@ class UnitOfWork:
         return Delivery.QUEUED if errors else Delivery.SENT
 
     def note_overwrite(self, client: Client, key: str) -> None:
-        self._rows.pop((client.place, key), None)
-        self._clears = []
+        for known in (self._rows, self._unstored, self._published):
+            known.pop((client.place, key), None)
+        for _, letter in self._clears:
+            letter.spared.add(key)
         if change := self._changes.get((client.place, key)):
             change.is_overwritten = not change.invalidations
 
-    def holds(self, client: Client, key: str) -> bool:
-        is_loaded = (client.place, key) in self._leased and not self.has_changed(client, key)
-        return is_loaded and any(rows.holds(client, key) for rows, _ in self._held)
+    def unstored(self, client: Client, key: str) -> bytes | None:
+        """For a framework's own read. A writer may delete a key only if it finds it."""
+        place = client.place, key
+        row = self._unstored[place][0] if place in self._unstored else self._puts.get(place)
+        return row.value if row else None
 
     async def publish(self, io: Runtime, client: Client, key: str) -> None:
         """Stores what it holds for the key now, for a command that needs it to be there."""
-        if self.holds(client, key):
-            self._published.append((client, key))
-            await self._release_early(io, client, key, commits=True)
-
-    async def note_miss(self, io: Runtime, client: Client, key: str) -> None:
-        """A writer may delete a key only if it finds it, so what was held mustn't appear."""
-        if self.holds(client, key):
-            await self._release_early(io, client, key, commits=False)
-
-    async def _release_early(self, io: Runtime, client: Client, key: str, commits: bool) -> None:
-        self._rows.pop((client.place, key), None)
-        for rows, _ in reversed(self._held):
-            if rows.holds(client, key):
-                await rows.release(io, commits, key)
+        if held := self._unstored.pop((client.place, key), None):
+            self._rows.pop((client.place, key), None)
+            self._published[client.place, key] = client
+            await held[1].publish(io, key)
 
     def write_through(self, client: Client, key: str, write: Command, row: Reply) -> None:
         """For a key that it is changing."""
@@ -206,12 +207,19 @@ class UnitOfWork:
         change.write, change.write_number = write, self.writes
         self._puts[client.place, key] = row
 
-    def repeat_at_end(self, client: Client, letter: Letter, is_clear: bool = False) -> None:
+    def repeat_at_end(self, client: Client, letter: Letter) -> None:
+        self._note_broad()
+        self._broad.append((client, letter))
+
+    def clear_again_at_end(self, client: Client, letter: PrefixLetter) -> None:
+        self._note_broad()
+        self._clears.append((client, letter))
+
+    def _note_broad(self) -> None:
         self.note_write()
         self._forget_rows(0)
         for change in self._changes.values():
             change.is_spoiled, change.is_overwritten = True, False
-        (self._clears if is_clear else self._broad).append((client, letter))
 
     async def end(self, io: Runtime, commits: bool) -> None:
         """It invalidates after a rollback too, since a commit that raises may have happened."""
@@ -223,7 +231,7 @@ class UnitOfWork:
         letters: dict[Client, list[Letter]] = {}
         for client, letter in (*self._broad, *self._clears):
             letters.setdefault(client, []).append(letter.again())
-        for client, key in () if commits else self._published:
+        for (_, key), client in () if commits else self._published.items():
             letters.setdefault(client, []).append(KeyLetter(key, (b"CACHE.INVALIDATE", key)))
         changes = dict(self._changes)
         try:

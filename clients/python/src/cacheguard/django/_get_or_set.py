@@ -29,6 +29,7 @@ class GetOrSet:
         self._key = key
         self._timeout = timeout
         self._version = version
+        self._loaded: Any = NOTHING
 
     def _get(self, default: Any = NOTHING) -> Any:
         get = self._backend.get if self._io is BLOCKING else self._backend.aget
@@ -69,7 +70,7 @@ class GetOrSet:
             # Two layers cache under one key, as the stock back end allows. The outer stores.
             return await self._make(default)
         except exceptions.RedisError as error:
-            entry.server.check_after(error)
+            entry.server.note_failure(error)
             value, lookup = await self._io.call(self._get), None
         if lookup is None or lookup.load is None:
             return await self._without_lease(default) if value is NOTHING else value
@@ -82,7 +83,11 @@ class GetOrSet:
         with entry.work.entered():
             rows = await entry.server.core.finish(self._io, {entry.key: lookup}, load, None)
         row = rows[entry.key]
-        return row.value if isinstance(row, _Result) else await entry.decode(row)
+        if isinstance(row, _Result):
+            return row.value
+        # The back end may make another key by now.
+        decoded = await entry.decode(row)
+        return next(it for it in (decoded, self._loaded, value) if it is not NOTHING)
 
     async def _make(self, default: Any) -> Any:
         return await self._io.call(default) if callable(default) else default
@@ -90,7 +95,7 @@ class GetOrSet:
     async def _load(self, entry: Entry, query: Query, default: Any) -> bytes | _Result:
         unit, client = entry.work.unit, entry.server.client
         query.has_read = False
-        value = await self._make(default)
+        value = self._loaded = await self._make(default)
         if not query.is_cacheable(entry.key):
             return _Result(value)
 
@@ -120,7 +125,7 @@ class GetOrSet:
         if (ttl_ms := controls.ttl_of(self._key)) and self._backend._keeps(timeout):
             timeout = ttl_ms // 1000
         try:
-            await self._io.call(lambda: self._add(value, timeout))
+            await within(self._io, Filling(lambda _: False), lambda: self._add(value, timeout))
         except exceptions.RedisError as error:
             if not self._backend._rides_out(error):
                 raise

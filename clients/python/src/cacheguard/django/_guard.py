@@ -5,6 +5,7 @@ of those may be lost.
 """
 
 import asyncio
+import re
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from typing import Any
@@ -13,6 +14,8 @@ from redis import exceptions
 
 from .._core import plain, writes
 from .._core.cache import NOTHING, takes_any_hit
+from .._core.client import Client
+from .._core.invalidation import PrefixLetter
 from .._core.outbox import KeyLetter
 from .._io.commands import code_of
 from .._io.runtime import BLOCKING, drive
@@ -128,8 +131,8 @@ class Guard:
 
     def _get_by_hand(self, key: str, as_it_is: Send) -> bytes | None:
         core, unit = self.server.core, known_unit()
-        if unit and (own := unit.own_row(core.client, key)) and own.value is not None:
-            return own.value
+        if unit and (own := unit.unstored(core.client, key)) is not None:
+            return own
         data, stamp = self._read(key, as_it_is)
         if data is not None:
             return data
@@ -149,11 +152,12 @@ class Guard:
         client, unit = self.server.client, work.unit
         if name == "EXISTS":
             count = self._despite_outage(send, lambda _: 0)
-            return count or sum(bool(unit and unit.holds(client, key)) for key in keys)
+            return count or sum(bool(unit and unit.unstored(client, key)) for key in keys)
         values = self._despite_outage(send, lambda _: [None] * len(keys))
         if unit is not None:
-            rows = [unit.own_row(client, key) for key in keys]
-            values = [row.value if row else it for row, it in zip(rows, values, strict=True)]
+            values = [
+                unit.unstored(client, key) or it for key, it in zip(keys, values, strict=True)
+            ]
         if missed := [key for key, data in zip(keys, values, strict=True) if data is None]:
             self._attempt(plain.note_misses(BLOCKING, client, missed))
         return values
@@ -198,17 +202,18 @@ class Guard:
         finally:
             for _, key in named:
                 client.forget(key)
+        # What an `add` of the application's has stored may be a lock, and anything else a row.
+        is_lock = reply is True and "NX" in commands[0][3:] and INTENT.get() is None
         for name, key in named:
             if name in _DELETES:
                 plain.note_delete(client, key)
-            elif name in _WRITES:
-                plain.note_write(client, key)
-            elif name.startswith("EVAL") and work.scope is not None:
-                # It may have deleted the key, which would make the next `set` suspect.
-                work.scope.forget_miss((client.place, key), is_written=False)
+            elif name in _WRITES and reply is not None:
+                plain.note_write(client, key, is_conditional=not is_lock)
+            elif name.startswith("EVAL"):
+                _note_script(client, key, work, has_result=reply is not None)
         if any(words[0] == "FLUSHDB" for words in commands):
             client.forget(None)
-            plain.note_clear()
+            plain.note_clear(client, PrefixLetter("", ()))
         return reply
 
     def _delete(self, keys: Sequence[str], as_it_is: Send, work: Work) -> Any:
@@ -229,7 +234,17 @@ class Guard:
         """For the keys that are missing now, and about to be filled with an older row."""
         with Work().entered():
             self._attempt(self.server.client.router.send(BLOCKING, (b"CACHE.VOID", pattern)))
-            plain.note_clear()
+            if isinstance(pattern, str):
+                prefix = re.split(r"[\\*?\[]", pattern)[0]
+                plain.note_clear(self.server.client, PrefixLetter(prefix, (), pattern))
+
+
+def _note_script(client: Client, key: str, work: Work, has_result: bool) -> None:
+    """It may have deleted the key, or counted on it, as django-redis's `incr` does."""
+    if work.scope is not None:
+        work.scope.forget_stamp((client.place, key))
+    if work.unit is not None and has_result:
+        work.unit.note_overwrite(client, key)
 
 
 def _is_on_a_loop() -> bool:

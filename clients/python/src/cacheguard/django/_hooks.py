@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from django.core.cache.backends.redis import RedisCacheClient
+
 from . import _routed
 from ._guard import Guard
 from ._server import server_of
@@ -16,16 +18,21 @@ def _guarded_client(kind: Any) -> type:
 
     def execute_command(client: Any, *words: Any, **options: Any) -> Any:
         guard = client.cacheguard
+        if guard is None:
+            return kind.execute_command(client, *words, **options)
         if guard.is_routed:
             return guard.execute(words, lambda: _routed.send(guard.server, words))
         return guard.execute(words, lambda: kind.execute_command(client, *words, **options))
 
     def pipeline(client: Any, *arguments: Any, **options: Any) -> Any:
         made = kind.pipeline(client, *arguments, **options)
-        made.__class__, made.cacheguard = _guarded_pipeline(made.__class__), client.cacheguard
+        if client.cacheguard is not None:
+            made.__class__, made.cacheguard = _guarded_pipeline(made.__class__), client.cacheguard
         return made
 
-    return type(kind.__name__, (kind,), {"execute_command": execute_command, "pipeline": pipeline})
+    # The application may make further clients of this class, which get no guard.
+    own = {"execute_command": execute_command, "pipeline": pipeline, "cacheguard": None}
+    return type(kind.__name__, (kind,), own)
 
 
 @functools.cache
@@ -56,6 +63,18 @@ def guard(client: Any, settings: Settings, primary: Callable[[], Any] | None = N
     return client
 
 
+def _incr(own: Any, key: Any, delta: int) -> Any:
+    client = own.get_client(key, write=True)
+    left_ms = client.pttl(key)
+    if left_ms == -2:
+        raise ValueError(f"Key '{key}' not found.")
+    count = client.incr(key, delta)
+    if count == delta and left_ms >= 0 and client.pttl(key) == -1:
+        # It may have expired in between, and so have come back without its TTL.
+        client.pexpire(key, max(left_ms, 1))
+    return count
+
+
 @functools.cache
 def _guarding(kind: Any) -> type:
     """For Django's own client, which makes a redis-py client for each command."""
@@ -66,7 +85,8 @@ def _guarding(kind: Any) -> type:
             return guard(made, client.cacheguard)
         return guard(made, client.cacheguard, lambda: kind.get_client(client, key, write=True))
 
-    return type(kind.__name__, (kind,), {"get_client": get_client})
+    own = {"incr": _incr} if kind.incr is RedisCacheClient.incr else {}
+    return type(kind.__name__, (kind,), {"get_client": get_client, **own})
 
 
 def guard_djangos(client: Any, settings: Settings) -> Any:

@@ -36,6 +36,7 @@ class Server:
         self._ask_at = 0.0
         #: How many tasks are reading or loading each key.
         self.awaited: Counter[str] = Counter()
+        self._has_timeout = "timeout_ms" in settings.limits
         if obstacle is None:
             self.connections = Connections(source, **settings.limits)
             self.client = self.connections._client
@@ -85,14 +86,18 @@ class Server:
         if delivery is Delivery.QUEUED and not self.rides_out_outages:
             raise self.client.outbox.failure()
 
+    def note_failure(self, error: exceptions.RedisError) -> None:
+        """For a failure above the back end, whose own read must follow, and may ignore it."""
+        if isinstance(error, ModuleMissing):
+            self.turn(_LACKS_MODULE)
+
     def check_after(self, error: exceptions.RedisError) -> None:
         """One of ours has failed, so the application's is sent, and fails as it always did.
 
         But that mustn't be a second time-out.
         """
-        if isinstance(error, ModuleMissing):
-            self.turn(_LACKS_MODULE)
-        elif isinstance(error.__cause__, exceptions.TimeoutError):
+        self.note_failure(error)
+        if self._has_timeout and isinstance(error.__cause__, exceptions.TimeoutError):
             raise error
 
 

@@ -74,7 +74,7 @@ def look() -> tuple[UnitOfWork | None, bool]:
             if is_new:
                 # It is older than this module, and may have done anything.
                 unit.started = min(unit.started, _opened(connection))
-                unit.wrote()
+                unit.note_write()
     return thread.unit, bool(opened)
 
 
@@ -96,7 +96,7 @@ def _watch(execute: Callable[..., Any], sql: Any, params: Any, many: bool, conte
         if text.startswith("ROLLBACK"):
             _note_rollback(unit)
         elif not _READ.match(text) or _LOCKS_OR_WRITES.search(text):
-            unit.wrote()
+            unit.note_write()
             if query is not None:
                 query.note_own_write(unit)
     return execute(sql, params, many, context)
@@ -141,5 +141,19 @@ def _follow(name: str) -> None:
     setattr(BaseDatabaseWrapper, name, followed)
 
 
+def _follow_autocommit() -> None:
+    """A transaction in which only the cache was used ends without a commit."""
+    own = BaseDatabaseWrapper.set_autocommit
+
+    @functools.wraps(own)
+    def followed(connection: Any, autocommit: bool, *more: Any, **named: Any) -> None:
+        if autocommit and not connection.in_atomic_block:
+            _leave(connection, commits=True)
+        own(connection, autocommit, *more, **named)
+
+    BaseDatabaseWrapper.set_autocommit = followed  # type: ignore[method-assign, assignment]
+
+
+_follow_autocommit()
 for _name in ("commit", "rollback", "close"):
     _follow(_name)

@@ -4,12 +4,14 @@ All its code still runs, where it always did. Only the commands that it hands to
 """
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from asgiref.sync import sync_to_async
 from django.core.cache.backends.base import DEFAULT_TIMEOUT, BaseCache, default_key_func
-from django.core.cache.backends.redis import RedisCache, RedisCacheClient
+from django.core.cache.backends.redis import RedisCache
 from django.utils.functional import cached_property
+from redis import exceptions
 
 from .._core import plain
 from .._core.invalidation import PrefixLetter
@@ -81,14 +83,16 @@ class CacheguardMixin(_Backend):
             clients = [self._cache.get_client(None, write=True)]
         else:
             clients = _hooks.shards_of(self.client) or [self.client.get_client(write=True)]
-        return [it.cacheguard.server if hasattr(it, "cacheguard") else None for it in clients]
+        return [it.cacheguard.server if getattr(it, "cacheguard", None) else None for it in clients]
 
     def _servers_on(self) -> list[Server]:
         return [server for server in self._primaries() if server and server.may_be_on()]
 
     def _keeps(self, timeout: Any) -> bool:
+        if isinstance(self, RedisCache):
+            return self.get_backend_timeout(timeout) != 0
         timeout = self.default_timeout if timeout is DEFAULT_TIMEOUT else timeout
-        return timeout is None or timeout >= (1 if isinstance(self, RedisCache) else 0.001)
+        return timeout is None or bool(timeout >= 0.001)
 
     def _rides_out(self, error: Exception) -> bool:
         return self._settings.options.on_outage == "load" and is_outage(error)
@@ -132,31 +136,16 @@ class CacheguardMixin(_Backend):
         return await sync_to_async(self.invalidate)(*keys, tags=tags, version=version)
 
 
-class _Client(RedisCacheClient):
-    def incr(self, key: Any, delta: int) -> Any:
-        client: Any = self.get_client(key, write=True)
-        left_ms = client.pttl(key)
-        if left_ms == -2:
-            raise ValueError(f"Key '{key}' not found.")
-        count = client.incr(key, delta)
-        if count == delta and left_ms >= 0:
-            # It may have expired in between, and so have come back without its TTL.
-            client.execute_command("PEXPIRE", key, max(left_ms, 1), "NX")
-        return count
-
-
 class CacheguardCache(CacheguardMixin, RedisCache):
     """Django's own Redis back end."""
 
-    def __init__(self, server: Any, params: Any) -> None:
-        super().__init__(server, params)
-        self._class = _Client
-
     async def aincr(self, key: Any, delta: int = 1, version: int | None = None) -> int:
         """Django's own reads and then writes, which loses counts and the TTL."""
-        if _overridden(type(self), "get", "set", "aget", "aset"):
-            return await super().aincr(key, delta, version)
-        return await sync_to_async(self.incr)(key, delta, version)
+        if not _overridden(type(self), "get", "set", "aget", "aset"):
+            # Unless Redis can't count on the value, as on a float.
+            with suppress(exceptions.ResponseError):
+                return await sync_to_async(self.incr)(key, delta, version)
+        return await super().aincr(key, delta, version)
 
     def clear(self) -> Any:
         """Removes this cache's keys, of every version. Locks and filters stay."""
@@ -166,9 +155,7 @@ class CacheguardCache(CacheguardMixin, RedisCache):
         # Nothing is known of the keys that the application makes.
         options = server.core.options.of_invalidation(0, None)
         letter = PrefixLetter(f"{self.key_prefix}:" if self._has_stock_keys() else "", options)
-        with (work := Work()).entered():
+        with Work().entered():
             server.check(drive(server.client.post(BLOCKING, [letter])))
-            plain.note_clear()
-            if work.unit is not None:
-                work.unit.repeat_at_end(server.client, letter, is_clear=True)
+            plain.note_clear(server.client, letter)
         return True

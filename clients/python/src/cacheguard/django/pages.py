@@ -223,7 +223,7 @@ class _Page:
         try:
             value, lookup = await entry.look_up()
         except exceptions.RedisError as error:
-            entry.server.check_after(error)
+            entry.server.note_failure(error)
             raise _Unprotected from error
         if lookup.load is None:
             return value, None
