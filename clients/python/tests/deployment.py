@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from cacheguard._io.commands import as_map
 from cacheguard.connections import Argument
 from local_server import Server
 
@@ -24,12 +25,14 @@ class Deployment:
         return [node.send(*command) for node in self.nodes]
 
     def stat(self, name: str) -> int:
-        return sum(stats[name.encode()] for stats in self.send_to_all("CACHE.STATS"))
+        return sum(as_map(stats)[name.encode()] for stats in self.send_to_all("CACHE.STATS"))
 
     def leases(self) -> int:
         """Unlike loads_in_flight, it leaves out those that an earlier test abandoned."""
         keys = [(node, key) for node in self.nodes for key in node.send("KEYS", "*")]
-        return sum(node.send("CACHE.INSPECT", key)[b"lease_ms"] is not None for node, key in keys)
+        return sum(
+            as_map(node.send("CACHE.INSPECT", key))[b"lease_ms"] is not None for node, key in keys
+        )
 
     def calls(self, command: str) -> int:
         every = [node.client.info("commandstats") for node in self.nodes]

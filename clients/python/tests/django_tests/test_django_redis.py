@@ -71,15 +71,16 @@ def test_its_own_methods_work_on_loaded_values_and_in_transactions(configure, ki
         assert 80 < cache.ttl("row") <= 100
         assert (cache.persist("row"), cache.ttl("row"), cache.incr("row")) == (True, None, 2)
         assert (cache.set("row", 3, nx=True), cache.set("none", 3, xx=True)) == (False, False)
-        cache.sadd("set", "old")
+        raw = get_redis_connection()
+        raw.sadd(":1:set", "old")
         with transaction.atomic(), cache.lock("lock", timeout=HOUR):
-            assert cache.delete_many(["set"]) == cache.sadd("set", "new") == 1
+            assert cache.delete_many(["set"]) == raw.sadd(":1:set", "new") == 1
             assert cache.delete_pattern("r*") == 1
             assert sorted(cache.keys("*")) == ["lock", "set"]
-        assert (cache.keys("*"), cache.smembers("set")) == (["set"], {"new"})
-        assert isinstance(get_redis_connection(), redis.Redis)
-        assert get_redis_connection().client().ping()
-        assert get_redis_connection().pipeline().set("raw", 1).get("raw").execute() == [True, b"1"]
+        assert (cache.keys("*"), raw.scard(":1:set")) == (["set"], 1)
+        assert isinstance(raw, redis.Redis)
+        assert raw.client().ping()
+        assert raw.pipeline().set("raw", 1).get("raw").execute() == [True, b"1"]
 
     request(step)
 

@@ -5,6 +5,7 @@ import itertools
 import threading
 from types import ModuleType
 
+import django
 import pytest
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
@@ -137,6 +138,7 @@ def test_a_response_that_is_kept_but_not_rendered_gives_its_lease_back(configure
     wait_until(lambda: standalone.leases() == 0, seconds=10)
 
 
+@pytest.mark.skipif(django.VERSION < (5,), reason="it ignores a hang-up")
 def test_a_client_that_hangs_up_under_asgi_leaves_no_lease(configure, standalone):
     configure(CACHEGUARD={"lease_ms": LONG_MS})
     begun, gone = threading.Event(), threading.Event()

@@ -17,7 +17,7 @@ class Work:
     """It is made on the thread that has the database's connections, and may be entered on any."""
 
     def __init__(self, needs_scope: bool = False) -> None:
-        self.scope = _requests.current() or (RequestScope() if needs_scope else None)
+        self.scope = _requests.current() or (RequestScope(has_age=False) if needs_scope else None)
         unit, holds_connection = _transactions.look()
         self.unit = current_unit() or unit
         if self.scope is not None:

@@ -303,6 +303,8 @@ class _Page:
             return
         with self._entry.work.entered():
             page_query = core.query([load], ttl_ms)
+        # The list's fill has the age. This one's would reach back over that invalidation.
+        page_query.has_read = False
         try:
             page_query.control.tag(*query.tags_of(*rows))
             if (await query.store(io, rows))[1]:

@@ -3,6 +3,7 @@
 import threading
 from contextlib import suppress
 
+import django
 import pytest
 from django.core.cache import cache
 from django.db import OperationalError, connections, transaction
@@ -55,6 +56,7 @@ def in_atomic(table, step):
     return request(work)
 
 
+@pytest.mark.skipif(django.VERSION < (5, 1), reason="it has no pool")
 @each_read
 def test_waiters_that_hold_a_whole_pool_starve_no_loader(any_side, postgresql, add_alias, read):
     any_side.cache()
@@ -314,3 +316,10 @@ def test_a_transaction_without_atomic_ends_too(table, server):
         return request(lambda: cache.get("k")), kept_changes(server)
 
     assert request(step) == ("old", 0)
+
+
+def test_a_script_can_delete_a_key_and_load_it_again(table, server):
+    for _ in range(20):
+        cache.delete("k")
+        declared("k", table.name)
+        assert lasts(server, "k")
