@@ -53,7 +53,7 @@ class Query(Controls):
         #: Whether its parent waits for it.
         self.is_awaited = True
         self.has_ended = False
-        #: If its loader is known to have read no row, its result has no age and isn't held.
+        #: False if its loader is known to have read no row. Its result has no age, and isn't held.
         self.has_read = True
         self._client = client
         self._options = options

@@ -111,11 +111,8 @@ class Guard:
             return data, None
         try:
             if core.local:
-                data = (
-                    reply.value
-                    if (reply := drive(core.reader.peek(BLOCKING, key))).is_fresh
-                    else None
-                )
+                reply = drive(core.reader.peek(BLOCKING, key))
+                data = reply.value if reply.is_fresh else None
             else:
                 data = as_it_is() if self._is_replica else None
             sent = drive(plain.read(BLOCKING, core.client, key)) if data is None else data
