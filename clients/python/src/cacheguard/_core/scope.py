@@ -72,9 +72,9 @@ class RequestScope:
 
     def forget_misses(self, prefix: str) -> None:
         """Its own invalidation would make the next `set` suspect."""
-        for place, stamp in list(self.stamps.items()):
-            if stamp and place[1].startswith(prefix):
-                self.forget_miss(place, is_written=False)
+        for place in list(self.stamps):
+            if place[1].startswith(prefix):
+                self.forget_stamp(place)
 
     def forget_stamp(self, place: Place) -> None:
         if self.stamps.get(place):

@@ -152,8 +152,8 @@ class CacheguardCache(CacheguardMixin, RedisCache):
         if not (servers := self._servers_on()):
             return super().clear()
         (server,) = servers
-        # Nothing is known of the keys that the application makes.
         options = server.core.options.of_invalidation(0, None)
+        # Nothing is known of the keys that the application makes.
         letter = PrefixLetter(f"{self.key_prefix}:" if self._has_stock_keys() else "", options)
         with Work().entered():
             server.check(drive(server.client.post(BLOCKING, [letter])))
