@@ -3,7 +3,7 @@
 use cacheguard_core::limits::protection::Protection;
 use cacheguard_core::recent::Recent;
 
-use super::cache::{grant_log, kept_change};
+use super::cache::{awaited_loads, grant_log, kept_change};
 use super::plain::{filter, strays};
 use super::state::{RETIRED_AT_ONCE, STATE};
 use super::{gates, loads, recent, slots, tags};
@@ -33,6 +33,7 @@ pub fn housekeeping(ctx: &Ctx) {
     }
     STATE.with(ctx, |state| state.pass_time(server::now()));
     grant_log::forget_unneeded(ctx);
+    awaited_loads::forget_unneeded(ctx);
     tags::sweep::housekeeping(ctx);
     kept_change::housekeeping(ctx);
     strays::housekeeping(ctx);

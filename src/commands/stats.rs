@@ -5,7 +5,7 @@ use cacheguard_core::monitoring::stats::Stats;
 use cacheguard_core::monitoring::top::MAX_NAME_BYTES;
 use cacheguard_core::syntax::{options, values};
 
-use super::cache::{READERS, grant_log, repeats};
+use super::cache::{READERS, awaited_loads, grant_log, repeats};
 use super::gates;
 use super::lock::LOCKERS;
 use super::state::{Ranking, STATE};
@@ -63,6 +63,7 @@ fn server_figures(server: &InServer) -> Figures {
     let bytes = STATE.with(server, |state| state.bytes())
         + waiting::bytes(server)
         + grant_log::bytes(server)
+        + awaited_loads::bytes(server)
         + repeats::bytes(server)
         + gates::bytes(server)
         + RECENT.with(server, |recent| recent.bytes());

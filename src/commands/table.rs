@@ -73,6 +73,7 @@ const HEDGE: Argument = Optional(&Named(c"HEDGE", &Text(c"hedge-duration")));
 const ID: Argument = Optional(&Named(c"ID", &Text(c"read-id")));
 const DISCARD: Argument = Optional(&Named(c"DISCARD", &Text(c"value")));
 const PATIENT: Argument = Optional(&Flag(c"PATIENT"));
+const RELAY: Argument = Optional(&Flag(c"RELAY"));
 const DETAILS: Argument = Optional(&Flag(c"DETAILS"));
 const AGE: Argument = Optional(&Named(c"AGE", &Text(c"age")));
 const SINCE: Argument = Named(c"SINCE", &Text(c"stamp"));
@@ -102,6 +103,7 @@ const CACHE: &[Command] = &[
             DISCARD,
             DETAILS,
             PATIENT,
+            RELAY,
         ],
     ),
     command(
@@ -124,6 +126,7 @@ const CACHE: &[Command] = &[
             DISCARD,
             DETAILS,
             PATIENT,
+            RELAY,
         ],
     ),
     command(

@@ -182,3 +182,59 @@ fn while_a_relay_is_unfinished_no_newcomer_overtakes_and_no_fill_is_lost() {
     assert_eq!(replies[22].read().status, "wait");
     assert_eq!(next.receive().read().summary(), "hit new");
 }
+
+fn staying_waiter(server: &Server, client: &mut Client, lease: &str, options: &str) -> (String, Client) {
+    client.must("DEL k");
+    let token = client.lease(&format!("k LEASE {lease}"));
+    let waiter = server.waiter(&format!("CACHE.GETORMARK k RELAY {options}"));
+    (token, waiter)
+}
+
+#[test]
+fn with_relay_a_waiter_stays_for_the_voided_load_and_a_newcomer_takes_the_lease() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    for invalidation in ["CACHE.INVALIDATE k", "DEL k", "CACHE.CHANGING k 1m", "FLUSHALL"] {
+        let (token, mut waiter) = staying_waiter(&server, &mut client, "9m", "BLOCK 0");
+        client.must(invalidation);
+        client.lease("k LEASE 9m");
+        client.must("CACHE.INVALIDATE k");
+        refuse(&mut client, "v", &token);
+        assert_eq!(waiter.receive().read().summary(), "hit v", "{invalidation}");
+    }
+}
+
+#[test]
+fn a_waiter_stays_only_while_the_voided_load_can_answer_it() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let endings = [
+        "CACHE.INVALIDATE k; CACHE.ABORT k <token>",
+        "CACHE.INVALIDATE k; CACHE.ABORT k <token> PASS 1m",
+        "MULTI; CACHE.SETJ k v EX 60 TOKEN <token>; DEL k; EXEC",
+    ];
+    for ending in endings {
+        let (token, mut waiter) = staying_waiter(&server, &mut client, "9m", "BLOCK 0");
+        client.must(&ending.replace("<token>", &token));
+        assert_eq!(waiter.receive().read().status, "lease", "{ending}");
+    }
+    for (lease, options) in [("500ms", "BLOCK 0"), ("9m", "BLOCK 500ms"), ("9m", "BLOCK 0 HEDGE 500ms")] {
+        let (_, mut waiter) = staying_waiter(&server, &mut client, lease, options);
+        client.must("CACHE.INVALIDATE k");
+        assert_eq!(waiter.receive().read().status, "lease", "{lease} {options}");
+    }
+}
+
+#[test]
+fn a_waiter_that_stays_does_not_hold_up_those_that_a_later_loader_has_left() {
+    let server = Server::unswept("");
+    let mut client = server.client();
+    let (_, mut stayer) = staying_waiter(&server, &mut client, "9m", "BLOCK 0");
+    client.must("CACHE.INVALIDATE k");
+    let newer = client.lease("k LEASE 9m");
+    let mut later = server.waiter(READ);
+    client.expect(&format!("CACHE.ABORT k {newer}"), "1");
+    let token = stayer.receive().read().token.unwrap();
+    client.must(&format!("CACHE.SETJ k new EX 60 TOKEN {token}"));
+    assert_eq!(later.receive().read().summary(), "hit new");
+}

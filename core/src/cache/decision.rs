@@ -30,6 +30,10 @@ pub enum Outcome<'a> {
         cause: ShedCause,
         retry: Millis,
     },
+    /// For the automatic limit, which sheds nobody.
+    Queue {
+        retry: Millis,
+    },
     Denied {
         retry: Millis,
     },
@@ -44,8 +48,6 @@ pub enum ShedCause {
     Rate,
     Concurrent,
     Records,
-    /// Nobody is told so: the caller queues, or is told to wait.
-    AutoLimit,
 }
 
 /// The limit that holds a load back, and when to try again.
@@ -118,7 +120,7 @@ pub fn decide_miss(
         (_, Loading::BackingOff { until }) => shed(ShedCause::Backoff, until.since(now)),
         (Some(Refusal::Rate(retry)), _) => shed(ShedCause::Rate, retry),
         (Some(Refusal::Concurrent(retry)), _) => shed(ShedCause::Concurrent, retry),
-        (Some(Refusal::AutoLimit(retry)), _) => shed(ShedCause::AutoLimit, retry),
+        (Some(Refusal::AutoLimit(retry)), _) => Outcome::Queue { retry },
         (Some(Refusal::Records(retry)), _) => shed(ShedCause::Records, retry),
         (None, _) => {
             guards.may_store_lease()?;

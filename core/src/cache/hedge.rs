@@ -58,7 +58,7 @@ pub fn rather_wait(
     now: Time,
 ) -> Result<Outcome<'static>> {
     let retry = match outcome {
-        Ok(Outcome::Shed { cause: ShedCause::Concurrent | ShedCause::AutoLimit, .. }) => return outcome,
+        Ok(Outcome::Shed { cause: ShedCause::Concurrent, .. } | Outcome::Queue { .. }) => return outcome,
         Ok(Outcome::Shed { retry, .. } | Outcome::Denied { retry }) => retry.max(Millis(1)),
         Err(Error::OutOfMemory) => RETRY_AT_MAXMEMORY,
         _ => return outcome,

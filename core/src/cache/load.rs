@@ -210,6 +210,11 @@ impl Load {
         }
     }
 
+    /// Its token's id and its end, if it is live and callers wait for it.
+    pub fn awaited_lease(&self, now: Time) -> Option<(u32, Time)> {
+        (self.newest_is_live(now) && self.state(now) != Loading::Passing).then_some((self.newest, self.until))
+    }
+
     pub fn secret(&self) -> u64 {
         self.secret
     }

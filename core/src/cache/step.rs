@@ -51,7 +51,7 @@ pub fn next_step<'a>(outcome: Result<Outcome<'a>>, now: Time, line: &impl LineFa
         },
         Ok(outcome @ (Outcome::Lease | Outcome::Refresh { .. })) => Step::Grant(outcome),
         Ok(Outcome::Wait { until }) if line.may_wait() => Step::Hold(WaitFor::Lease { until }),
-        Ok(Outcome::Shed { cause: ShedCause::Concurrent | ShedCause::AutoLimit, .. }) if line.may_wait() => {
+        Ok(Outcome::Shed { cause: ShedCause::Concurrent, .. } | Outcome::Queue { .. }) if line.may_wait() => {
             Step::Hold(WaitFor::Permit)
         }
         Ok(Outcome::Shed { cause: ShedCause::Breaker, retry }) if line.may_wait() && line.awaits_probes() => {

@@ -122,23 +122,24 @@ impl Protection {
         })
     }
 
+    fn passes_auto_limit(&mut self, applicant: &Applicant) -> bool {
+        let rules = self.policies.rules(applicant.scope);
+        // Outer loads could hold every permit while each waits for one more.
+        let is_nested = applicant.parent.is_some() || self.flights.group_of(applicant).is_some();
+        // A queue would release its callers in bunches, which a rate refuses.
+        let has_rate = rules.rate.is_some() || rules.caller_rate.is_some() && applicant.caller.is_some();
+        // Behind a held probe all would queue.
+        let is_probing = self.policies.breaker(applicant.scope).is_some_and(|it| it.is_open());
+        !applicant.would_queue || is_nested || has_rate || is_probing
+    }
+
     fn auto_refusal(
         &mut self,
         applicant: &Applicant,
         now: Time,
         queued_ahead: impl Fn(QueueId, u64) -> bool,
     ) -> Option<Refusal> {
-        if !(self.policies.auto.is_on && applicant.is_held_by_auto_limit())
-            || self.flights.group_of(applicant).is_some()
-        {
-            return None;
-        }
-        // A queue would release its callers in bunches, which a rate refuses. And behind a held probe all would queue.
-        let rules = self.policies.rules(applicant.scope);
-        if rules.rate.is_some()
-            || rules.caller_rate.is_some() && applicant.caller.is_some()
-            || self.policies.breaker(applicant.scope).is_some_and(|it| it.is_open())
-        {
+        if !self.policies.has_auto_limit(applicant.scope) || self.passes_auto_limit(applicant) {
             return None;
         }
         let kind = self.policies.kind_of(applicant.key, applicant.scope)?;

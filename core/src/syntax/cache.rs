@@ -28,6 +28,8 @@ pub struct ReadOptions<'a> {
     pub details: bool,
     /// Without `BLOCK`: it would ask again with one, rather than load beyond the automatic limit.
     pub patient: bool,
+    /// If the load that it waits for is voided, it would rather have that result than a lease.
+    pub relay: bool,
 }
 
 #[inline]
@@ -47,10 +49,9 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
         ("DETAILS", 0),
         ("DISCARD", 1),
         ("PATIENT", 0),
-        // What it asks for is always done.
         ("RELAY", 0),
     ];
-    let [lease, block, refresh, caller, hedge, id, group, parent, details, discard, patient, _] =
+    let [lease, block, refresh, caller, hedge, id, group, parent, details, discard, patient, relay] =
         scan(words, known)?;
     Ok(ReadOptions {
         lease: lease.parse(|text| values::lease("LEASE", text, longest_lease))?,
@@ -64,6 +65,7 @@ pub fn read(words: &[impl AsRef<[u8]>], longest_lease: Millis) -> Result<ReadOpt
         discard: discard.nth(0),
         details: details.is_set(),
         patient: patient.is_set(),
+        relay: relay.is_set(),
     })
 }
 

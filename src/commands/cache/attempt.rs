@@ -1,6 +1,6 @@
 //! One try at a read that can take a lease, by a newcomer or a waiter.
 
-use cacheguard_core::cache::decision::{self, Outcome, ShedCause};
+use cacheguard_core::cache::decision::{self, Outcome};
 use cacheguard_core::cache::gate::Presence;
 use cacheguard_core::cache::hedge::{self, Hedger, Hedging};
 use cacheguard_core::cache::load::{Grant, Load, Loading};
@@ -10,11 +10,11 @@ use cacheguard_core::cache::update::Event;
 use cacheguard_core::error::Result;
 use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache::ReadOptions;
-use cacheguard_core::time::Millis;
+use cacheguard_core::time::{Millis, Time};
 
 use super::guards::{Gate, LiveGuards};
 use super::read_reply::{Details, ReadReply};
-use super::{READERS, grant_log, repeats};
+use super::{READERS, awaited_loads, grant_log, repeats};
 use crate::commands::state::STATE;
 use crate::commands::{gates, loads};
 use crate::host::cache_key::CacheKey;
@@ -29,6 +29,8 @@ pub struct Request<'a> {
     pub options: ReadOptions<'a>,
     pub gate: Option<Gate<'a>>,
     pub waited: Millis,
+    /// The id and the end of a lease whose result it would rather be relayed than load by itself.
+    pub awaited: Option<(u32, Time)>,
 }
 
 pub enum Progress {
@@ -80,7 +82,12 @@ impl Found {
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    #[inline]
+    pub fn new(options: ReadOptions<'a>, gate: Option<Gate<'a>>) -> Self {
+        Self { options, gate, waited: Millis::ZERO, awaited: None }
+    }
+
     /// Decides the read, and unless it must wait, hands `deliver` the reply and stores any lease.
     #[inline]
     pub fn attempt(
@@ -154,6 +161,15 @@ impl Request<'_> {
         Ok(progress)
     }
 
+    /// A load that has been voided is still relayed, and will end sooner than one that began now. Once the key has had
+    /// another lease, those behind this waiter depend on it to load.
+    fn stays_until(&self, guards: &LiveGuards, found: Found) -> Option<Time> {
+        let ((id, lease_ends), now) = (self.awaited?, guards.turn.now);
+        let until = guards.hedger.map_or(lease_ends, |hedger| lease_ends.min(hedger.due(now)));
+        (found.secret.is_none() && now < until && guards.may_wait() && awaited_loads::is_out(guards.ctx, id))
+            .then_some(until)
+    }
+
     fn step_of_miss(
         &self,
         keys: &mut Keyspace,
@@ -176,7 +192,10 @@ impl Request<'_> {
                 hedge::rather_wait(decide(Loading::Passing), next_change, now)
             }
             (Some(Hedging::LoadBeside(None)), _) => decide(Loading::Passing),
-            (None, loading) => decide(loading),
+            (None, loading) => match (decide(loading), self.stays_until(guards, found)) {
+                (Ok(Outcome::Lease), Some(until)) => Ok(Outcome::Wait { until }),
+                (outcome, _) => outcome,
+            },
         };
         let step = step::next_step(outcome, now, &line)?;
         if let (Some((gate, _)), Presence::Unready, Step::Reply(_) | Step::Grant(_)) =
@@ -236,7 +255,7 @@ fn take(
         Step::ServeLineFirst => return (Progress::ServeLineFirst, None),
         Step::Hold(reason) => return (Progress::Held(hold(reason, guards, found)), None),
         Step::Reply(outcome) => {
-            let fallback = matches!(outcome, Outcome::Shed { cause, .. } if cause != ShedCause::AutoLimit)
+            let fallback = matches!(outcome, Outcome::Shed { .. })
                 .then(|| STATE.with(ctx, |state| state.protection.policies.rules(scope).fallback.clone()))
                 .flatten();
             let reply = ReadReply::of(outcome, turn.now);

@@ -15,7 +15,7 @@ use cacheguard_core::tags::history::Outdating;
 use cacheguard_core::tags::label::Label;
 use cacheguard_core::time::{Millis, Time};
 
-use super::{READERS, change, grant_log, invalidate, jittered, kept_change, relay};
+use super::{READERS, awaited_loads, change, grant_log, invalidate, jittered, kept_change, relay};
 use crate::commands::state::STATE;
 use crate::commands::{loads, recent};
 use crate::host::cache_key::CacheKey;
@@ -159,7 +159,8 @@ fn fill(call: &mut Call, name: &Str, value: Option<&Str>, request: &Fill, fresh:
         }
         _ => writing.count(if stored.is_some() { Counter::Fills } else { Counter::FillsRefused }),
     }
-    if key_agrees {
+    let was_awaited = matches!(condition, Condition::WithToken(token, _) | Condition::SinceLease(token) if awaited_loads::forget(ctx, token));
+    if key_agrees || was_awaited {
         waiting::after_write(&mut call.keys, READERS, name);
     }
     call.reply.optional_integer(stored.map(Millis::for_reply));

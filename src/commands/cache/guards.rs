@@ -44,13 +44,19 @@ impl LiveGuards<'_> {
             is_beside: self.is_beside,
             is_queued,
             hedger: self.hedger,
-            would_queue: self.may_wait() || self.would_ask_again(),
+            would_queue: STATE.with(self.ctx, |state| state.protection.policies.auto.is_on)
+                && self.would_queue(),
         }
     }
 
-    fn would_ask_again(&self) -> bool {
-        let ReadOptions { patient, block, hedge, .. } = *self.options;
-        patient && block.is_none() && hedge.is_none() && self.ctx.flags().may_block()
+    fn would_queue(&self) -> bool {
+        let ReadOptions { patient, block, hedge, relay, .. } = *self.options;
+        match block {
+            // It came for another's load. It may give up at a time of its own, which would turn the queue into a refusal.
+            Some(_) if relay && hedge.is_none() && !patient => false,
+            Some(_) => self.may_wait(),
+            None => patient && hedge.is_none() && self.ctx.flags().may_block(),
+        }
     }
 
     /// The caller asked to block and has time left, and there is room for it.

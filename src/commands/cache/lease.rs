@@ -9,7 +9,7 @@ use cacheguard_core::limits::load_end::LoadEnd;
 use cacheguard_core::syntax::{cache, values};
 use cacheguard_core::time::Time;
 
-use super::READERS;
+use super::{READERS, awaited_loads};
 use crate::commands::loads;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
@@ -38,6 +38,7 @@ fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: L
 
 /// For a lease whose waiter left before it could be told.
 pub fn take_back(keys: &mut Keyspace, name: &Str, token: Token) -> Result<()> {
+    awaited_loads::forget(keys.ctx(), token);
     abort_lease(keys, name, token, Abort::Plain, LoadEnd::Undelivered).map(drop)
 }
 
@@ -46,7 +47,7 @@ pub fn abort(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (token, how) =
         (values::token("token", token.bytes())?, cache::abort(options, LEASE_MAX_MS.millis())?);
     let aborted = abort_lease(&mut call.keys, name, token, how, LoadEnd::of_abort(how))?;
-    if aborted {
+    if awaited_loads::forget(call.ctx, token) || aborted {
         waiting::after_write(&mut call.keys, READERS, name);
     }
     call.reply.integer(aborted.into());

@@ -1,6 +1,7 @@
 //! The commands on cache keys.
 
 mod attempt;
+pub mod awaited_loads;
 pub mod change;
 pub mod expire;
 pub mod fill;

@@ -4,7 +4,6 @@ use cacheguard_core::cache::decision::{self, Outcome};
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::syntax::cache;
-use cacheguard_core::time::Millis;
 
 use super::attempt::{Progress, Request};
 use super::read_reply::ReadReply;
@@ -18,17 +17,13 @@ use crate::waiting::{self, Turn};
 
 pub fn get_or_mark(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [key, options @ ..] = arguments else { return Err(Error::Arity) };
-    run(
-        call,
-        key,
-        &Request { options: cache::read(options, LEASE_MAX_MS.millis())?, gate: None, waited: Millis::ZERO },
-    )
+    run(call, key, &Request::new(cache::read(options, LEASE_MAX_MS.millis())?, None))
 }
 
 pub fn get_or_mark_if(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let [key, gate, item, options @ ..] = arguments else { return Err(Error::Arity) };
     let options = cache::read(options, LEASE_MAX_MS.millis())?;
-    run(call, key, &Request { options, gate: Some((gate, item.bytes())), waited: Millis::ZERO })
+    run(call, key, &Request::new(options, Some((gate, item.bytes()))))
 }
 
 /// Not for a denied caller, nor where the value is the only copy.

@@ -75,11 +75,11 @@ impl<'a> ReadReply<'a> {
             Outcome::Refresh { value } => reply(Counter::Refresh, Some(value), Millis::ZERO),
             Outcome::Stale { value } => reply(Counter::Stale, Some(value), Millis::ZERO),
             Outcome::Wait { until } => reply(Counter::Wait, None, until.left(now)),
+            Outcome::Queue { retry } => reply(Counter::Wait, None, retry),
             Outcome::Denied { retry } => reply(Counter::Denied, None, retry),
             Outcome::Miss => reply(Counter::Miss, None, Millis::ZERO),
             Outcome::Shed { cause, retry } => {
                 let cause = match cause {
-                    ShedCause::AutoLimit => return reply(Counter::Wait, None, retry),
                     ShedCause::Backoff => Counter::ShedBackoff,
                     ShedCause::Breaker => Counter::ShedBreaker,
                     ShedCause::Rate => Counter::ShedRate,

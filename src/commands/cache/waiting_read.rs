@@ -11,7 +11,7 @@ use cacheguard_core::time::{Millis, Time, Uptime};
 
 use super::attempt::{Progress, Request};
 use super::read_reply::{Details, ReadReply};
-use super::{READERS, lease, repeats};
+use super::{READERS, awaited_loads, lease, repeats};
 use crate::commands::state::STATE;
 use crate::host::blocking::Reply;
 use crate::host::tags::TAGS;
@@ -26,6 +26,8 @@ pub struct WaitingRead {
     id_badge: Option<Rc<[u8]>>,
     gate: Option<(OwnedStr, Box<[u8]>)>,
     pub arrival: Arrival,
+    /// With `RELAY`: the id and the end of the lease that it found.
+    awaited: Option<(u32, Time)>,
     arrived: Uptime,
 }
 
@@ -42,17 +44,32 @@ impl WaitingRead {
             id,
             details,
             discard: _,
-            patient: _,
+            patient,
+            relay,
         } = request.options;
         let tags = TAGS.with(keys.ctx(), |tags| tags.history.moment(server::now_micros()));
+        let load = keys.cache(key, Read::Repeated).load(time)?.cloned();
+        let awaited = load.as_ref().filter(|_| relay).and_then(|load| load.awaited_lease(time));
+        awaited.inspect(|(id, _)| awaited_loads::note(keys.ctx(), *id));
         Ok(Self {
-            options: ReadOptions { lease, block, refresh, parent, hedge, details, ..ReadOptions::default() },
+            options: ReadOptions {
+                lease,
+                block,
+                refresh,
+                parent,
+                hedge,
+                details,
+                patient,
+                relay,
+                ..ReadOptions::default()
+            },
             caller: caller.map(Into::into),
             group: group.map(Into::into),
             id: id.map(Into::into),
             id_badge: id.map(|id| repeats::badge(keys.ctx().db(), key, id)),
             gate: request.gate.map(|(gate, item)| (OwnedStr::new(gate.bytes()), item.into())),
-            arrival: Arrival { time, load: keys.cache(key, Read::Repeated).load(time)?.cloned(), tags },
+            arrival: Arrival { time, load, tags },
+            awaited,
             // One millisecond more, since the uptime is rounded down and nobody may hedge early.
             arrived: server::uptime().plus(Millis(1)),
         })
@@ -88,7 +105,7 @@ impl WaitingRead {
         let (caller, group) = (self.caller(), self.group.as_deref());
         let gate = self.gate.as_ref().map(|(gate, item)| (&**gate, &**item));
         let options = ReadOptions { caller, group, id: self.id.as_deref(), ..self.options };
-        Request { options, gate, waited: server::uptime().left(self.arrived) }
+        Request { options, gate, waited: server::uptime().left(self.arrived), awaited: self.awaited }
     }
 }
 

@@ -67,7 +67,7 @@ export class MergedWaits {
   /** Those that it has no answer for stay for the next round. */
   async #runRound(key: string, first: Member, others: Member[]): Promise<void> {
     const deadline = others.reduce((last, each) => Math.max(last, each.deadline), first.deadline);
-    const reply = parseReply(await this.router.send(first.command, { deadline }));
+    const reply = parseReply(await this.router.send([...first.command, "RELAY"], { deadline }));
     if (reply.status === "wait") {
       if (performance.now() < deadline) await sleep(POLL_MS);
     } else if (reply.status === "denied") {

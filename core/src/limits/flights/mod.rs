@@ -48,13 +48,6 @@ pub struct Applicant<'a> {
     pub would_queue: bool,
 }
 
-impl Applicant<'_> {
-    /// A nested load never is, since outer loads could hold every permit while each waits for one more.
-    pub fn is_held_by_auto_limit(&self) -> bool {
-        self.would_queue && self.parent.is_none()
-    }
-}
-
 struct Flight {
     ends: Time,
     permit: PermitId,

@@ -73,7 +73,7 @@ class Reader:
             command += b"DISCARD", ask.discards[key]
         if RUNNING.get() is not None:
             command += () if b"DETAILS" in more else (b"DETAILS",)
-        elif not more and self._options.wait_ms is None:
+        elif b"HEDGE" not in more and self._options.wait_ms is None:
             # Under wait_ms its `wait` could be final, and a nested load must never queue.
             command += (b"PATIENT",)
         if token := _parent_token(key):

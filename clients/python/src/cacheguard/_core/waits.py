@@ -82,7 +82,8 @@ class MergedWaits:
         """Gives those that it has no answer for."""
         first, *others = members
         deadline = max(each.deadline for each in members)
-        reply = Reply.parse(self._router.send_blocking(first.command, deadline, Wait()))
+        command = (*first.command, b"RELAY")
+        reply = Reply.parse(self._router.send_blocking(command, deadline, Wait()))
         if reply.status == "wait":
             if time.monotonic() < deadline:
                 time.sleep(POLL_S)

@@ -41,7 +41,7 @@ public final class Reader<V> {
                 && cache.client.outbox.size() == 0
                 && CacheCore.takesAnyHit(ask.parent(), ask.unit());
         return isSimple
-                ? ask.sentAs(router.send(isBare(ask) ? Request.on("CACHE.READ", ask.key()) : firstRequest(ask)))
+                ? ask.sentAs(router.send(isBare(ask) ? Request.on("CACHE.READ", ask.key()) : patientRequest(ask)))
                 : ask;
     }
 
@@ -136,15 +136,16 @@ public final class Reader<V> {
     }
 
     private CompletableFuture<Answer<V>> askServer(Ask ask) {
-        return answerOf(ask, router.send(firstRequest(ask)));
+        return answerOf(ask, router.send(patientRequest(ask)));
     }
 
     private CompletableFuture<Answer<V>> askAndWait(Ask ask) {
         // Without a free connection it is sent without BLOCK, and must still not pass the automatic limit.
-        Request request = ask.parent() == null ? firstRequest(ask).with("DETAILS") : request(ask);
-        Object[] hedge =
-                ask.patience().hedges() ? new Object[] {"HEDGE", ask.patience().hedgeMs()} : new Object[0];
-        return answerOf(ask, router.sendBlocking(request, Futures.millisUntil(ask.deadlineNanos()), hedge));
+        Request request = ask.parent() == null ? patientRequest(ask).with("DETAILS") : request(ask);
+        Object[] terms = ask.patience().hedges()
+                ? new Object[] {"RELAY", "HEDGE", ask.patience().hedgeMs()}
+                : new Object[] {"RELAY"};
+        return answerOf(ask, router.sendBlocking(request, Futures.millisUntil(ask.deadlineNanos()), terms));
     }
 
     private boolean isGated(String key) {
@@ -157,7 +158,7 @@ public final class Reader<V> {
     }
 
     /** With {@code maxWait} its {@code wait} could be final, and a nested load must never queue. */
-    private Request firstRequest(Ask ask) {
+    private Request patientRequest(Ask ask) {
         return ask.patience().acceptsWait() || options.maxWait != null || ask.parent() != null
                 ? request(ask)
                 : request(ask).with("PATIENT");
