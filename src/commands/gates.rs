@@ -1,4 +1,4 @@
-//! A gate's mark, and asking a gate: `CACHE.BF.BUILD`, `CACHE.BF.READY`, `CACHE.BF.ISREADY` and `CACHE.GATE`.
+//! A gate's mark, and asking a gate: `CACHE.BF.BUILD`, `CACHE.BF.READY`, `CACHE.BF.UNREADY`, `CACHE.BF.ISREADY` and `CACHE.GATE`.
 
 use cacheguard_core::bloom::bitmaps::{BitmapName, Bitmaps};
 use cacheguard_core::bloom::build::{Build, BuildToken};
@@ -161,6 +161,24 @@ pub fn ready(call: &mut Call, arguments: &[Str]) -> Result<()> {
     } else {
         call.reply.nil()
     }
+    Ok(())
+}
+
+pub fn unready(call: &mut Call, arguments: &[Str]) -> Result<()> {
+    let [name] = arguments else { return Err(Error::Arity) };
+    let ctx = call.ctx;
+    let was_ready = call.keys.write_filter(name, |key| {
+        let was_ready = is_trusted(ctx, name, &key.gate()?);
+        match key.existing_mut() {
+            Some(filter) => filter.build = Build::default(),
+            None => on_key_removed(ctx, ctx.db(), name),
+        }
+        if was_ready {
+            key.note_unready();
+        }
+        Ok::<_, Error>(was_ready)
+    })?;
+    call.reply.integer(was_ready.into());
     Ok(())
 }
 

@@ -51,8 +51,3 @@ pub fn sync_lock(call: &mut Call, arguments: &[Str]) -> Result<()> {
     call.reply.ok();
     Ok(())
 }
-
-/// The AOFs of earlier releases hold this. They stored a filter's mark, so there was one to take away.
-pub fn unmark_filter(call: &mut Call, _: &[Str]) -> Result<()> {
-    refuse_clients(call).map(|()| call.reply.ok())
-}

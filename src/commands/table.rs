@@ -382,6 +382,13 @@ const OPERATIONS: &[Command] = &[
         &[Key(c"key", Update), Optional(&TOKEN)],
     ),
     command(
+        (filter_key::UNREADY_COMMAND, 2),
+        entry_point!(gates::unready),
+        WRITES,
+        c"Takes the mark from a filter or bitmap that may lack an id, and ends any build of it.",
+        &[Key(c"key", Update)],
+    ),
+    command(
         (c"cache.bf.build", -2),
         entry_point!(gates::build),
         WRITES,
@@ -534,13 +541,6 @@ const INTERNAL: &[Command] = &[
         WRITES,
         FOR_REPLICATION,
         &[Key(c"key", Update), OWNER, Integer(c"expires"), Integer(c"fence")],
-    ),
-    command(
-        (filter_key::UNREADY_COMMAND, 2),
-        entry_point!(replay::unmark_filter),
-        WRITES,
-        FOR_REPLICATION,
-        &[Key(c"key", Update)],
     ),
     command((checks::PROBE_COMMAND, 1), entry_point!(checks::on_probe), PROBES, FOR_REPLICATION, &[]),
     command(

@@ -97,7 +97,6 @@ fn replication_commands_are_refused_to_clients() {
             "CACHE.SYNCPLAIN k",
             "CACHE.SYNCTAG t 1 1 0 0",
             "LOCK.SYNC k me 1 1",
-            "CACHE.BF.UNREADY k",
             "CACHE.PROBE",
             "CACHE.PROBEKEY k",
         ] {

@@ -187,9 +187,10 @@ fn a_key_of_another_type_is_left_alone() {
         "LOCK.RELEASE leased me",
         "CACHE.BF.BUILD filter BITMAP",
     ];
-    let on_gates = ["BF.BUILD |", "BF.ISREADY |", "BF.READY |", "BF.READY | TOKEN T", "GATE | 1"]
-        .into_iter()
-        .flat_map(|command| ["list", "leased"].map(|key| format!("CACHE.{}", command.replace('|', key))));
+    let on_gates =
+        ["BF.BUILD |", "BF.ISREADY |", "BF.READY |", "BF.UNREADY |", "BF.READY | TOKEN T", "GATE | 1"]
+            .into_iter()
+            .flat_map(|command| ["list", "leased"].map(|key| format!("CACHE.{}", command.replace('|', key))));
     check_refused(
         on_both
             .chain(filter_commands)

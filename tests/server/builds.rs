@@ -46,6 +46,7 @@ fn whatever_may_lose_an_add_voids_the_token_and_the_mark() {
     let (other, mut client) = (Server::start(), server.client());
     let demotion = format!("REPLICAOF 127.0.0.1 {}; REPLICAOF NO ONE", other.port);
     let mishaps = [
+        "CACHE.BF.UNREADY gate",
         "DEL gate",
         "DEL gate; CACHE.BF.ADD gate real",
         "CACHE.BF.MADD gate a b c d",
@@ -179,4 +180,21 @@ fn the_primary_announces_a_mark_and_its_loss() {
     server.client().must("CACHE.BF.RESERVE k 1e-9 1 NONSCALING; CACHE.BF.READY k; CACHE.BF.MADD k a b");
     let events = [(); 4].map(|()| subscriber.receive().list()[2].text());
     assert_eq!(events, ["cache.bf.reserve", "cache.bf.ready", "cache.bf.add", "cache.bf.unready"]);
+}
+
+#[test]
+fn unready_takes_the_mark_and_leaves_the_items() {
+    let server = Server::start();
+    let mut client = server.client();
+    client.must("CACHE.BF.ADD filter 1; SETBIT bitmap 1 1");
+    for gate in ["filter", "bitmap"] {
+        let token = build(&mut client, gate);
+        client.expect(&format!("CACHE.BF.UNREADY {gate}"), "1");
+        client.expect(&format!("CACHE.BF.UNREADY {gate}"), "0");
+        client.expect(&format!("CACHE.BF.READY {gate} TOKEN {token}"), "nil");
+        assert!(!is_trusted(&mut client, gate));
+        build(&mut client, gate);
+        client.expect(&format!("CACHE.GATE {gate} 1"), "present");
+    }
+    client.expect("CACHE.BF.UNREADY missing", "0");
 }

@@ -33,7 +33,7 @@ fn match_one(pattern: &[u8], byte: u8) -> (bool, &[u8]) {
 }
 
 /// `None` if the budget runs out. Each byte of the pattern that is looked at spends one.
-pub(super) fn matches(mut pattern: &[u8], mut text: &[u8], budget: &mut usize) -> Option<bool> {
+pub fn matches(mut pattern: &[u8], mut text: &[u8], budget: &mut usize) -> Option<bool> {
     // What follows the latest star, and the text that it was last tried on. Earlier stars needn't be tried again.
     let mut retry = None;
     loop {

@@ -7,7 +7,7 @@
 
 mod changed_keys;
 pub mod clock;
-mod glob;
+pub mod glob;
 pub mod kept_changes;
 pub mod patterns;
 mod point;
