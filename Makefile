@@ -17,6 +17,9 @@ override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_
 export REDIS_SERVER
 export CACHEGUARD_LIB := $(LIBRARY)
 
+MYSQL := mysql-server=9
+
+CARGO_TEST := scripts/cargo-test.sh --package cacheguard --package cacheguard-core --package cacheguard-follow
 MAVEN := mvn --quiet -f clients/java
 
 .PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
@@ -63,8 +66,9 @@ lane-libraries:
 	@MAKEFLAGS= $(MAKE) --no-print-directory -C examples test-demo
 
 test-module: build ## Run the tests of the module and the tool
-	@scripts/setup.sh server git openssl monitoring
-	scripts/cargo-test.sh --package cacheguard --package cacheguard-core --
+	@scripts/setup.sh server git openssl monitoring postgresql mariadb
+	@scripts/server-path.sh $(MYSQL) >/dev/null
+	$(CARGO_TEST) --
 
 test-python: module ## Run the tests of the Python library
 	@scripts/setup.sh server git openssl postgresql mariadb
@@ -87,14 +91,15 @@ test-spec: module ## Run the libraries' shared scenarios
 	@VALKEY_SERVER=$$(scripts/server-path.sh valkey-server=9.1) $(MAKE) --no-print-directory -C clients/python spec
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
-	@scripts/setup.sh server git openssl
+	@scripts/setup.sh server git openssl postgresql
 	@set -e; for package in $(MATRIX_SYSTEM) $(MATRIX); do \
 	    server="$(REDIS_SERVER)"; [ $$package = system ] || server=$$(scripts/server-path.sh $$package); \
-	    REDIS_SERVER="$$server" scripts/cargo-test.sh --package cacheguard --package cacheguard-core --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus; \
+	    REDIS_SERVER="$$server" $(CARGO_TEST) --test server -- --skip packaging:: --skip tool::live --skip tool::prometheus \
+	        --skip mysql --skip mariadb --skip follow::binary_log --skip follow::postgresql --skip follow::spellings; \
 	done
 
 matrix-servers:
-	@set -e; for package in $(MATRIX); do scripts/server-path.sh $$package; done
+	@set -e; for package in $(MATRIX) $(MYSQL); do scripts/server-path.sh $$package; done
 
 test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
 	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
@@ -102,7 +107,7 @@ test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
 
 soak: module ## Run the random and fault tests for longer, with a new seed (SOAK=, SEED=)
 	@scripts/setup.sh server
-	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) scripts/cargo-test.sh --package cacheguard --package cacheguard-core --test server -- model:: history:: plain::histories under_load mid_stream
+	SOAK=$(SOAK) SEED=$(or $(SEED),$(shell date +%s)) $(CARGO_TEST) --test server -- model:: history:: plain::histories under_load mid_stream
 
 fuzz: ## Fuzz each parser (FUZZ_SECONDS=, SEED=)
 	@scripts/setup.sh build fuzz

@@ -80,3 +80,22 @@ tests:
         eval_time: 75m
         exp_samples:
           - { labels: '{alertname="CacheguardHitRatioFell", job="cacheguard-bad"}', value: 1 }
+
+  - name: a follower that has stopped, and one whose slot only rises and falls
+    interval: 1m
+    input_series:
+      - { series: 'cacheguard_follower_up{job="cacheguard-bad"}', values: 0x20 }
+      - { series: 'cacheguard_follower_up{job="cacheguard"}', values: 1x13 0 0 1x5 }
+      - { series: 'cacheguard_follower_lag_seconds{job="cacheguard-bad"}', values: 0+60x20 }
+      - { series: 'cacheguard_follower_lag_seconds{job="cacheguard"}', values: 1x14 40 1x5 }
+      - { series: 'cacheguard_follower_slot_bytes{job="cacheguard-bad"}', values: 100+20x20 }
+      - { series: 'cacheguard_follower_slot_bytes{job="cacheguard"}', values: 100 200 100x5 300 100x13 }
+      - { series: 'cacheguard_follower_slot_limit_bytes{job="cacheguard-bad"}', values: 1000x20 }
+      - { series: 'cacheguard_follower_slot_limit_bytes{job="cacheguard"}', values: 1000x20 }
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 15m
+        exp_samples:
+          - { labels: '{alertname="CacheguardFollowerBehind", job="cacheguard-bad"}', value: 1 }
+          - { labels: '{alertname="CacheguardFollowerProblem", job="cacheguard-bad"}', value: 1 }
+          - { labels: '{alertname="CacheguardSlotGrowing", job="cacheguard-bad"}', value: 1 }

@@ -79,6 +79,27 @@ groups:
         annotations:
           summary: "Local levels don't hear of invalidated tags from {{ $labels.node }}. Writes are refused, or a slot is stuck."
 
+      - alert: CacheguardFollowerBehind
+        expr: cacheguard_follower_lag_seconds > 30
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The follower {{ $labels.follower }} is down or behind, so old rows are served. Run cacheguard check."
+
+      - alert: CacheguardFollowerProblem
+        expr: cacheguard_follower_up == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The follower {{ $labels.follower }} can't follow all its tables. cacheguard check says why."
+
+      - alert: CacheguardSlotGrowing
+        expr: predict_linear(cacheguard_follower_slot_bytes[15m], 3600) > cacheguard_follower_slot_limit_bytes
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "At this rate PostgreSQL drops the slot of {{ $labels.follower }} within an hour. Look for a long transaction."
+
       # It skips a time without reads, whose ratio would be NaN and spoil the hour's average.
       - record: job:cacheguard_hit_ratio:rate5m
         expr: >

@@ -6,6 +6,7 @@ umask 022
 usage="usage: dist.sh LIBRARY TOOL MACHINE DIRECTORY"
 library=${1:?$usage} tool=${2:?$usage} machine=${3:?$usage} directory=${4:?$usage}
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+unit=cli/cacheguard-follow@.service
 monitoring=(monitoring/alerts.yml monitoring/dashboard.json)
 
 stage=$(mktemp -d)
@@ -36,6 +37,7 @@ write_package() {
     install -D -t "$root/usr/bin" "$tool"
     install -D -t "$root/usr/share/cacheguard" scripts/remove-keys.sh
     install -D -m 644 -t "$root/usr/share/cacheguard" "${monitoring[@]}"
+    install -D -m 644 -t "$root/usr/lib/systemd/system" "$unit"
     install -D -m 644 LICENSE "$root/usr/share/doc/cacheguard/copyright"
     cp -R redis.conf.example README.md docs "$root/usr/share/doc/cacheguard"
     mkdir "$root/DEBIAN"

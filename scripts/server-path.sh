@@ -4,7 +4,8 @@ set -euo pipefail
 
 package=${1:?usage: server-path.sh PACKAGE=VERSION}
 prefix=${XDG_CACHE_HOME:-$HOME/.cache}/cacheguard/${package/=/-}
-server=$prefix/bin/${package%=*}
+program=${package%=*}
+server=$prefix/bin/${program/mysql-server/mysqld}
 
 if [[ ! -x $server ]]; then
     if ! command -v micromamba >/dev/null; then

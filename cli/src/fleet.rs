@@ -53,7 +53,9 @@ pub struct Outcome<T> {
 }
 
 pub struct Fleet {
-    login: Login,
+    pub login: Login,
+    /// The primary, as each Sentinel has it.
+    votes: Vec<Address>,
     members: BTreeMap<Address, Member>,
 }
 
@@ -70,6 +72,7 @@ impl Fleet {
         Self {
             members: [(login.seed.clone(), Member { seen: Some(Instant::now()), ..Member::new() })].into(),
             login,
+            votes: Vec::new(),
         }
     }
 
@@ -87,6 +90,10 @@ impl Fleet {
         let started = Instant::now();
         let reports = self.greet_all();
         let group = self.own_group(&reports);
+        let of_sentinels =
+            reports.iter().filter(|it| it.own.role == Role::Sentinel).flat_map(|it| &it.others);
+        self.votes =
+            of_sentinels.filter(|it| it.role == Role::Primary).map(|it| it.address.clone()).collect();
         let is_complete = reports.iter().any(|it| it.is_complete && group.contains(&it.own.address));
         for (address, member) in &mut self.members {
             if group.contains(address) {
@@ -154,6 +161,21 @@ impl Fleet {
         for (_, member) in members {
             member.is_hidden = !member.id.is_empty() && !ids.insert(member.id.clone());
         }
+    }
+
+    /// The primaries that answered [`Self::discover`]. Where Sentinels choose one, a node's own word doesn't count.
+    pub fn primaries(&self) -> Vec<Address> {
+        let count = |address: &&Address| self.votes.iter().filter(|vote| vote == address).count();
+        if let Some(chosen) = self.votes.iter().max_by_key(count) {
+            return vec![chosen.clone()];
+        }
+        let is_primary =
+            |member: &Member| !member.is_hidden && member.node.is_ok() && member.role == Role::Primary;
+        self.members
+            .iter()
+            .filter(|(_, member)| is_primary(member))
+            .map(|(address, _)| address.clone())
+            .collect()
     }
 
     /// Runs on every primary and replica that [`Self::discover`] has found. Primaries come first.

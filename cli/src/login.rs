@@ -41,13 +41,17 @@ pub struct Options {
     timeout: Duration,
 }
 
+#[derive(Clone)]
 pub struct Credentials {
     pub user: Option<String>,
     pub password: String,
 }
 
+#[derive(Clone)]
 pub struct Login {
     pub seed: Address,
+    /// Only `follow` is for one database.
+    pub database: i64,
     pub primary: Option<String>,
     pub credentials: Option<Credentials>,
     pub sentinel_credentials: Option<Credentials>,
@@ -56,7 +60,7 @@ pub struct Login {
 }
 
 /// A file or a secret's mount often leaves a line's end in it.
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     Some(env::var(name).ok()?.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
 }
 
@@ -105,6 +109,7 @@ impl Login {
         let password = password.or(user.as_ref().map(|_| String::new()));
         Ok(Self {
             seed: Address { host: host.clone(), port: *port },
+            database: info.redis_settings().db(),
             primary: options.primary,
             credentials: password.map(|password| Credentials { user, password }),
             sentinel_credentials: variable("CACHEGUARD_SENTINEL_PASSWORD")

@@ -6,6 +6,8 @@ mod check;
 mod exporter;
 mod figures;
 mod fleet;
+mod follow;
+mod followers;
 mod login;
 mod node;
 mod peers;
@@ -45,10 +47,14 @@ enum Command {
     Deny(broadcast::DenyOptions),
     /// Find what will hurt later, and say how to mend it
     Check(check::Options),
+    /// Invalidate what changes in PostgreSQL, MySQL or MariaDB, from the database's own log
+    Follow(follow::Options),
 }
 
 /// False if a node is down or refused, or a check found a problem.
 fn run(Arguments { command, login }: Arguments) -> Result<bool> {
+    // Its dependencies bring a second provider, and rustls won't choose between two.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let fleet = Fleet::new(Login::new(login)?);
     match command {
         Command::Top(options) => top::run(fleet, options),
@@ -56,6 +62,7 @@ fn run(Arguments { command, login }: Arguments) -> Result<bool> {
         Command::Policy(options) => broadcast::policy(fleet, options),
         Command::Deny(options) => broadcast::deny(fleet, options),
         Command::Check(options) => check::run(fleet, options),
+        Command::Follow(options) => follow::run(fleet, options),
     }
 }
 

@@ -1,6 +1,6 @@
 //! A connection to one server.
 
-use redis::{Connection, RedisError, Value};
+use redis::{Connection, RedisError, RedisResult, Value};
 
 use crate::address::Address;
 use crate::login::{Credentials, Login};
@@ -79,22 +79,38 @@ impl Node {
 
     /// Fails only if the connection does. Each command has its reply, or the server's error.
     pub fn ask_all(&mut self, commands: &[Words]) -> Answer<Vec<Answer<Value>>> {
+        self.send(commands)?;
+        self.receive(commands.len())
+    }
+
+    pub fn send<'a>(&mut self, commands: impl IntoIterator<Item = &'a Words>) -> Answer<()> {
+        let pack = |command: &Words| redis::Cmd::new().arg(command).get_packed_command();
+        let packed: Vec<u8> = commands.into_iter().flat_map(pack).collect();
+        self.unless_failed(
+            |connection| if packed.is_empty() { Ok(()) } else { connection.send_packed_command(&packed) },
+        )
+    }
+
+    pub fn receive(&mut self, count: usize) -> Answer<Vec<Answer<Value>>> {
+        self.unless_failed(|connection| {
+            (0..count).map(|_| connection.recv_response().map(reply::checked)).collect()
+        })
+    }
+
+    fn unless_failed<T>(&mut self, work: impl FnOnce(&mut Connection) -> RedisResult<T>) -> Answer<T> {
         if let Some(failure) = &self.failure {
             return Err(failure.clone());
         }
-        if commands.is_empty() {
-            return Ok(Vec::new());
-        }
-        let pack = |command: &Words| redis::Cmd::new().arg(command).get_packed_command();
-        let packed: Vec<u8> = commands.iter().flat_map(pack).collect();
-        let replies = self.connection.send_packed_command(&packed).and_then(|()| {
-            commands.iter().map(|_| self.connection.recv_response().map(reply::checked)).collect()
-        });
-        replies.map_err(|error| self.failure.insert(reason(error)).clone())
+        work(&mut self.connection).map_err(|error| self.failure.insert(reason(error)).clone())
     }
 
     pub fn ask(&mut self, command: Words) -> Answer<Value> {
         self.ask_all(&[command])?.remove(0)
+    }
+
+    /// Those that have keys.
+    pub fn databases(&self) -> Vec<u32> {
+        self.info.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect()
     }
 
     pub fn mode(&self) -> &str {

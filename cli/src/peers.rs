@@ -67,22 +67,26 @@ pub fn groups(reports: &[Report]) -> Vec<BTreeSet<Address>> {
     groups
 }
 
+/// A line of `CLUSTER NODES`, with its flags.
+pub fn of_cluster_line(line: &str) -> Option<(Peer, Vec<&str>)> {
+    let [id, endpoint, flags, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+    let flags: Vec<_> = flags.split(',').collect();
+    let has = |flag| flags.contains(&flag);
+    let (ip, port) = endpoint.split('@').next()?.rsplit_once(':')?;
+    // A certificate is most likely for the name that the node announces.
+    let host = endpoint.split(',').nth(1).filter(|name| !name.is_empty()).unwrap_or(ip);
+    let role = if has("master") { Role::Primary } else { Role::Replica };
+    let address = Address::new(host, port).filter(|_| !host.is_empty() && !has("noaddr"));
+    let address = address.unwrap_or_else(|| Address::lost(id));
+    (!has("handshake")).then(|| (Peer { address, role, id: id.into() }, flags.clone()))
+}
+
 fn of_cluster(lines: &str, own: &mut Peer) -> Vec<Peer> {
-    let peer = |line: &str| {
-        let [id, endpoint, flags, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let has = |flag| flags.split(',').any(|each| each == flag);
-        if has("myself") {
-            own.id = id.into();
-        }
-        let (ip, port) = endpoint.split('@').next()?.rsplit_once(':')?;
-        // A certificate is most likely for the name that the node announces.
-        let host = endpoint.split(',').nth(1).filter(|name| !name.is_empty()).unwrap_or(ip);
-        let role = if has("master") { Role::Primary } else { Role::Replica };
-        let address = Address::new(host, port).filter(|_| !host.is_empty() && !has("noaddr"));
-        let address = address.unwrap_or_else(|| Address::lost(id));
-        (!has("myself") && !has("handshake")).then(|| Peer { address, role, id: id.into() })
-    };
-    lines.lines().filter_map(peer).collect()
+    let mut others = Vec::new();
+    for (peer, flags) in lines.lines().filter_map(of_cluster_line) {
+        if flags.contains(&"myself") { own.id = peer.id } else { others.push(peer) }
+    }
+    others
 }
 
 fn of_replication(info: &Fields) -> Vec<Peer> {

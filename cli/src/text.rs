@@ -65,3 +65,7 @@ pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     let number = number.filter(|seconds| (0.05..=3600.0).contains(seconds));
     number.map(Duration::from_secs_f64).ok_or("it must be a number of seconds, from 0.05 to 3600")
 }
+
+pub fn shown_lines(text: &str) -> String {
+    text.split('\n').map(|line| shown(line.as_bytes())).collect::<Vec<_>>().join("\n")
+}

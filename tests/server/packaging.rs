@@ -60,6 +60,9 @@ fn the_debian_package_installs_serves_a_lease_and_is_removed_whole() {
     dpkg("--install", &package);
     let library = root.path().join("usr/lib/redis/modules/libcacheguard.so");
     assert_serves_a_lease(&Server::loading(&library, ""), &root.path().join("usr/bin/cacheguard"));
+    let unit =
+        fs::read_to_string(root.path().join("usr/lib/systemd/system/cacheguard-follow@.service")).unwrap();
+    assert!(unit.contains("ExecStart=/usr/bin/cacheguard follow "));
     dpkg("--purge", "cacheguard");
     assert!(!root.path().join("usr").exists());
 }

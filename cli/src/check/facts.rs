@@ -4,6 +4,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::figures::{self, Figures};
+use crate::followers::{self, Follower};
 use crate::node::{Node, Words, with, words};
 use crate::policies;
 use crate::reply::{self, Answer, Fields};
@@ -23,6 +24,7 @@ pub struct Facts {
     pub lasting_denials: Vec<Name>,
     pub has_locked: bool,
     pub gates: Gates,
+    pub followers: Vec<Follower>,
 }
 
 #[derive(Default)]
@@ -38,6 +40,7 @@ pub fn gather(node: &mut Node, not_gates: Option<&Vec<Vec<u8>>>) -> Answer<Optio
     let figures = figures::read(node)?;
     let commands = Fields::of_info(&node.ask(words("INFO commandstats"))?);
     let denials = policies::denials(node)?.into_iter().filter(|(_, end)| end.is_none());
+    let followers = followers::read(node)?;
     let gates = match not_gates {
         Some(spared) if node.is_primary() => {
             inspect_gates(node, spared, figures.server.count("gate_unready"))?
@@ -52,14 +55,13 @@ pub fn gather(node: &mut Node, not_gates: Option<&Vec<Vec<u8>>>) -> Answer<Optio
         lasting_denials: denials.map(|(caller, _)| caller).collect(),
         has_locked: commands.0.contains_key("cmdstat_lock.acquire"),
         gates,
+        followers,
     }))
 }
 
 fn inspect_gates(node: &mut Node, spared: &[Vec<u8>], passed_before: u64) -> Answer<Gates> {
     let (mut gates, deadline) = (Gates::default(), Instant::now() + LONGEST_SCAN);
-    let databases: Vec<u32> =
-        node.info.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok()).collect();
-    for (turn, database) in databases.into_iter().enumerate() {
+    for (turn, database) in node.databases().into_iter().enumerate() {
         if (turn, database) != (0, 0) {
             node.ask(words(&format!("SELECT {database}")))?;
         }

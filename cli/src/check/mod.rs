@@ -19,6 +19,7 @@ enum Topic {
     Eviction,
     Gates,
     Leases,
+    Followers,
 }
 
 #[derive(clap::Args)]
@@ -48,6 +49,7 @@ pub fn run(mut fleet: Fleet, Options { skip, not_a_gate }: Options) -> Result<bo
             Topic::Eviction => ("eviction", rules::eviction(&nodes)),
             Topic::Gates => ("gates", rules::gates(&nodes)),
             Topic::Leases => ("leases", rules::leases(&nodes)),
+            Topic::Followers => ("followers", rules::followers(&nodes)),
         };
         if findings.is_empty() && checked > 0 && !is_skipped {
             writeln!(output, "ok       {name}")?;

@@ -6,6 +6,7 @@ use std::fmt::Display;
 use super::facts::{Facts, LONGEST_SCAN};
 use crate::address::Address;
 use crate::fleet::Outcome;
+use crate::followers::Follower;
 use crate::policies::Policy;
 use crate::reply::Fields;
 use crate::text::shown;
@@ -13,6 +14,8 @@ use crate::text::shown;
 const MOST_NAMED: usize = 10;
 /// A loader that dies now and then is no fault in the set-up.
 const MOST_EXPIRED_PERCENT: u64 = 1;
+
+const LONGEST_FOLLOWER_LAG_SECONDS: f64 = 30.0;
 
 type Nodes = [Outcome<Option<Facts>>];
 
@@ -194,4 +197,32 @@ pub fn leases(nodes: &Nodes) -> Vec<Finding> {
         let is_explained = by_prefix.iter().any(|finding| finding.is_problem);
         by_prefix.into_iter().chain(short_leases(&figures.server, *lease_ms, "").filter(|_| !is_explained))
     })
+}
+
+pub fn followers(nodes: &Nodes) -> Vec<Finding> {
+    let findings = |follower: &Follower| {
+        let Follower { name, lag_seconds, status, .. } = follower;
+        let state = if !follower.is_running {
+            let what = format!("{name} is not running, and has missed the changes of {lag_seconds:.0} s");
+            Some(problem(what, "Start it. If it is gone for good, run cacheguard follow FILE --remove."))
+        } else if let Some(cause) = &status.problem {
+            let cause = shown(cause.replace('\n', " ").as_bytes());
+            Some(problem(format!("{name} says: {cause}"), "Mend that, and it goes on by itself."))
+        } else {
+            let what = format!("{name} is {lag_seconds:.0} s behind the database");
+            let cure = "Look for a very large transaction, or for a commit that waits for a standby.";
+            (*lag_seconds > LONGEST_FOLLOWER_LAG_SECONDS).then(|| problem(what, cure))
+        };
+        let slot =
+            status.slot.filter(|slot| slot.limit.is_some_and(|limit| slot.bytes > limit / 2)).map(|slot| {
+                let what =
+                    format!("the slot of {name} holds {} MB, over half of its limit", slot.bytes >> 20);
+                problem(
+                    what,
+                    "Look for a transaction that has long been open, or raise max_slot_wal_keep_size.",
+                )
+            });
+        state.into_iter().chain(slot)
+    };
+    with_facts(nodes).flat_map(|(_, facts)| &facts.followers).flat_map(findings).collect()
 }

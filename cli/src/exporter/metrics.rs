@@ -9,6 +9,7 @@ use prometheus_client::registry::Registry;
 
 use crate::figures::{Figures, STATUSES};
 use crate::fleet::Outcome;
+use crate::followers::Follower;
 use crate::peers::Role;
 use crate::reply::Fields;
 use crate::text::shown;
@@ -110,6 +111,29 @@ impl Metrics {
         }
     }
 
+    /// Without a node's label, so that its series outlast a failover.
+    fn add_follower(&mut self, Follower { name, is_running, lag_seconds, status }: &Follower) {
+        let (labels, slot) = (&vec![("follower", name.clone())], status.slot);
+        for (name, help, value) in [
+            (
+                "follower_up",
+                "Whether it is running and has no problem",
+                flag(*is_running && status.problem.is_none()),
+            ),
+            ("follower_lag_seconds", "Changes older than this are out of the cache", Some(*lag_seconds)),
+            ("follower_slot_bytes", "The log that PostgreSQL keeps for it", slot.map(|it| it.bytes as f64)),
+            (
+                "follower_slot_limit_bytes",
+                "The most that it will keep",
+                slot.and_then(|it| Some(it.limit? as f64)),
+            ),
+        ] {
+            self.gauge(name, help, labels, value);
+        }
+        self.count("follower_changes".into(), "Changed rows that it has read", labels, Some(status.changes));
+        self.count("follower_gaps".into(), "Times that it has cleared a table", labels, Some(status.gaps));
+    }
+
     fn add_stats(&mut self, scope: &str, labels: &Labels, stats: &Fields) {
         let and = |label, value: &str| [&labels[..], &[(label, value.to_owned())]].concat();
         for status in STATUSES {
@@ -149,7 +173,7 @@ fn flag(is_set: bool) -> Option<f64> {
     Some(is_set.into())
 }
 
-pub fn encode(nodes: &[Outcome<(Figures, Fields)>]) -> Result<String, fmt::Error> {
+pub fn encode(nodes: &[Outcome<(Figures, Fields, Vec<Follower>)>]) -> Result<String, fmt::Error> {
     let mut metrics = Metrics::default();
     for Outcome { address, role, answer, .. } in nodes {
         let node = vec![("node", address.to_string())];
@@ -159,7 +183,7 @@ pub fn encode(nodes: &[Outcome<(Figures, Fields)>]) -> Result<String, fmt::Error
             &node,
             flag(answer.is_ok()),
         );
-        let Ok((figures, settings)) = answer else { continue };
+        let Ok((figures, settings, followers)) = answer else { continue };
         metrics.gauge("primary", "Whether the node is a primary", &node, flag(*role == Role::Primary));
         metrics.gauge("lease_seconds", "The default lease", &node, seconds(settings, "cacheguard.lease-ms"));
         let most = settings.number("cacheguard.max-waiters").map(|count| count as f64);
@@ -172,6 +196,7 @@ pub fn encode(nodes: &[Outcome<(Figures, Fields)>]) -> Result<String, fmt::Error
             let is_open = flag(*role == Role::Primary && stats.get("breaker") == "open");
             metrics.gauge("prefix_breaker_open", "Whether the prefix's breaker is open", &labels, is_open);
         }
+        followers.iter().for_each(|follower| metrics.add_follower(follower));
         for (kind, fields) in &figures.kinds {
             metrics.add_kind(&[&node[..], &[("kind", shown(&kind.0))]].concat(), fields);
         }

@@ -7,8 +7,8 @@ use std::io::{Write, stdout};
 use anyhow::{Result, anyhow};
 use tiny_http::{Header, Method, Response, Server};
 
-use crate::figures;
 use crate::fleet::Fleet;
+use crate::{figures, followers};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -36,7 +36,8 @@ pub fn run(mut fleet: Fleet, Options { listen }: Options) -> Result<bool> {
         let response = match (request.method(), request.url().split('?').next()) {
             (Method::Get | Method::Head, Some("/metrics")) => {
                 fleet.discover();
-                let nodes = fleet.each(|node| Ok((figures::read(node)?, figures::settings(node))));
+                let nodes = fleet
+                    .each(|node| Ok((figures::read(node)?, figures::settings(node), followers::read(node)?)));
                 Response::from_string(metrics::encode(&nodes)?).with_header(content_type.clone())
             }
             _ => Response::from_string("The metrics are at /metrics\n").with_status_code(404),

@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::{self, Write};
 use std::net::{Shutdown, TcpListener};
+use std::path::Path;
 use std::process::Command;
 use std::thread;
 
@@ -106,17 +107,22 @@ fn a_sentinel_may_have_no_password_or_one_of_its_own() {
     Run::of(check.env("CACHEGUARD_SENTINEL_PASSWORD", "own")).expect(0, &["Nodes checked: 2"]);
 }
 
-#[test]
-fn tls_reaches_every_node_and_checks_its_certificate() {
-    let folder = TempDir::new().unwrap();
+/// The paths of a new certificate for 127.0.0.1, which signs itself, and of its key.
+pub fn certificate(folder: &Path) -> [String; 2] {
     let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert
         -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     // OpenSSL's own config would mark it as an authority's, which a server may not use.
-    fs::write(folder.path().join("config"), "[req]\ndistinguished_name=name\n[name]").unwrap();
+    fs::write(folder.join("config"), "[req]\ndistinguished_name=name\n[name]").unwrap();
     let mut openssl = Command::new("openssl");
-    openssl.args(request.split_whitespace()).args(["-config", "config"]).current_dir(&folder);
+    openssl.args(request.split_whitespace()).args(["-config", "config"]).current_dir(folder);
     assert!(openssl.output().unwrap().status.success());
-    let [cert, key] = ["cert", "key"].map(|name| folder.path().join(name).display().to_string());
+    ["cert", "key"].map(|name| folder.join(name).display().to_string())
+}
+
+#[test]
+fn tls_reaches_every_node_and_checks_its_certificate() {
+    let folder = TempDir::new().unwrap();
+    let [cert, key] = certificate(folder.path());
     let ports = [free_port(), free_port()];
     let tls = |port| {
         format!(

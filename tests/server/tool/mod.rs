@@ -3,6 +3,7 @@
 mod broadcast;
 mod check;
 mod discovery;
+mod follow;
 mod live;
 mod login;
 mod prometheus;

@@ -71,6 +71,7 @@ fn prometheus_takes_the_metrics_and_answers_every_query_that_is_shipped() {
     open_breaker(&mut client, "k:");
     let token = client.lease("other");
     client.must(&format!("CACHE.SETJ other v EX 600 TOKEN {token}"));
+    client.call(&[b"HSET", b"cacheguard:followers", b"shop", br#"{"slot": {"bytes": 1, "limit": 9}}"#]);
     let exporter = Exporter::start(&address(&primary), "");
     assert!(exporter.address.starts_with("127.0.0.1:"));
     let prometheus = Prometheus::scraping(&exporter);

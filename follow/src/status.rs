@@ -1,0 +1,23 @@
+//! What a follower tells `check` and the exporter. It is kept in Redis, so they can tell when none is running.
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::SlotSize;
+
+/// A hash of each follower's status, by its name.
+pub const STATUSES: &str = "cacheguard:followers";
+
+/// Its times are milliseconds since 1970.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    pub written_at: u64,
+    /// Every change that was committed by then is out of the cache.
+    pub current_at: u64,
+    pub changes: u64,
+    pub gaps: u64,
+    pub slot: Option<SlotSize>,
+    pub problem: Option<String>,
+    /// A fingerprint of its file's tables.
+    pub rules: u64,
+}
