@@ -24,7 +24,7 @@ MAVEN := mvn --quiet -f clients/java
 
 .PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
 .PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-spec test-matrix test-arm
-.PHONY: matrix-servers bench bench-end-to-end bench-module bench-java bench-python bench-node
+.PHONY: matrix-servers bench bench-end-to-end bench-follow bench-module bench-java bench-python bench-node
 
 build: module tool ## Build target/release/libcacheguard.so, and the tool target/release/cacheguard
 
@@ -135,11 +135,15 @@ lint-java:
 	@scripts/setup.sh java
 	$(MAVEN) -Ptests,benchmark test-compile spotless:check checkstyle:check
 
-bench: $(if $(ONLY),,bench-end-to-end) bench-module ## Run the next two, or with ONLY= a part of the second
+bench: $(if $(ONLY),,bench-end-to-end bench-follow) bench-module ## Run the next three, or with ONLY= a part of the last
 
-bench-end-to-end: module ## Measure an application on PostgreSQL behind GET and SET, cache-manager and cacheguard
+bench-end-to-end: build ## Measure an application on PostgreSQL behind GET and SET, cache-manager and cacheguard
 	@scripts/setup.sh server postgresql
-	@$(MAKE) --no-print-directory -C clients/node end-to-end
+	@CACHEGUARD_TOOL="$(abspath $(TOOL))" $(MAKE) --no-print-directory -C clients/node end-to-end
+
+bench-follow: build ## Measure the follower on PostgreSQL, MariaDB and MySQL (needs micromamba)
+	@scripts/setup.sh server postgresql mariadb
+	cargo bench --locked --profile client --bench follow
 
 bench-module: module ## Measure against GET, Lua, polling, memcached and RedisBloom (PEER_BLOOM=, ONLY=)
 	@scripts/setup.sh server bench

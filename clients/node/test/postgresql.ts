@@ -18,12 +18,14 @@ function program(name: string): string {
   return version ? join(DEBIANS, version, "bin", name) : name;
 }
 
-export async function startPostgresql(): Promise<{ url: string; stop: () => Promise<void> }> {
+export async function startPostgresql(
+  ...options: string[]
+): Promise<{ url: string; stop: () => Promise<void> }> {
   const [port, cwd] = await Promise.all([freePort(), mkdtemp(join(tmpdir(), "cacheguard-"))]);
   if (USER) await chown(cwd, USER.uid, USER.gid);
   const setUp = ["--no-sync", "--no-locale", "--auth=trust", "--username=shop", "data"];
   await promisify(execFile)(program("initdb"), setUp, { cwd, ...USER });
-  const words = ["-D", "data", "-F", "-k", cwd, "-h", HOST, "-p", `${port}`];
+  const words = ["-D", "data", "-F", "-k", cwd, "-h", HOST, "-p", `${port}`, ...options];
   const child = spawn(program("postgres"), words, { cwd, ...USER });
   const kill = () => child.kill("SIGQUIT");
   process.once("exit", kill);

@@ -1,4 +1,5 @@
-// One application on PostgreSQL behind each cache: from a cold start, in steady traffic, and with writers killed.
+// One application on PostgreSQL behind each cache: from a cold start, in steady traffic, with writes that
+// invalidate nothing, and with writers killed.
 
 import { type ChildProcess, fork } from "node:child_process";
 import { once } from "node:events";
@@ -9,7 +10,8 @@ import { createClient } from "redis";
 import { times } from "../../test/loaders.js";
 import { startPostgresql } from "../../test/postgresql.js";
 import { startServer } from "../../test/servers.js";
-import { CONTENDERS, keyOf, type Place, versionIn } from "./shop.js";
+import { startFollower } from "./follower.js";
+import { CONTENDERS, keyOf, type Place, versionIn, WITH_FOLLOWER } from "./shop.js";
 import type { Order, Report } from "./worker.js";
 import { Chance, requests, ROWS, WRITE_SHARES } from "./workload.js";
 
@@ -17,7 +19,8 @@ const [PROCESSES, PER_SECOND, SECONDS, KILLS] = [4, 2_000, 8, 6];
 const PEAK_MS = 100;
 // A key whose writer has died heals within 30 s.
 const REST_AFTER_KILLS_MS = 31_000;
-const PHASES = ["Cold start", "Steady", "Killed writers"];
+const OUTSIDE = "Outside writers";
+const PHASES = ["Cold start", "Steady", OUTSIDE, "Killed writers"];
 
 const connect = (url: string) => createClient({ url }).connect();
 type Redis = Awaited<ReturnType<typeof connect>>;
@@ -42,16 +45,17 @@ class Run {
     const { place, database } = this;
     await database.query(`CREATE TABLE ${place.table} AS SELECT generate_series(1, ${ROWS}) AS id, 1 AS version;
       ALTER TABLE ${place.table} ADD PRIMARY KEY (id); ANALYZE ${place.table}`);
+    const stopFollower = place.contender === WITH_FOLLOWER ? await startFollower(place) : undefined;
     const workers = await times(PROCESSES, () => spawn(place, "worker"));
     // So that the cold start is the cache's, and not the compiler's.
-    await this.#phase(workers, 0, []);
+    await this.#phase(workers, 0, [], false);
     await this.#withRedis((redis) => redis.flushDb());
     const cells = [];
     for (const [number, phase] of PHASES.entries()) {
       const victims = await times(phase === PHASES.at(-1) ? KILLS : 0, () =>
         spawn(place, "victim"),
       );
-      const finish = await this.#phase(workers, number + 1, victims);
+      const finish = await this.#phase(workers, number + 1, victims, phase === OUTSIDE);
       cells.push(
         victims.length > 0
           ? sleep(REST_AFTER_KILLS_MS).then(finish)
@@ -59,16 +63,18 @@ class Run {
       );
     }
     await Promise.all(workers.map((worker) => (worker.disconnect(), once(worker, "exit"))));
+    await stopFollower?.();
     return cells;
   }
 
-  async #phase(workers: ChildProcess[], seed: number, victims: ChildProcess[]) {
+  async #phase(workers: ChildProcess[], seed: number, victims: ChildProcess[], isUnseen: boolean) {
     const [start, chance] = [Date.now() + 300, new Chance(seed + 1)];
     const all = requests(seed + 1, PER_SECOND, SECONDS, this.writeShare);
     const played = workers.map(async (worker, index) => {
       worker.send({
         requests: all.filter((_, it) => it % PROCESSES === index),
         start,
+        isUnseen,
       } satisfies Order);
       return (await once(worker, "message"))[0] as Report;
     });
@@ -124,7 +130,7 @@ class Run {
 }
 
 async function main(): Promise<void> {
-  const postgresql = await startPostgresql();
+  const postgresql = await startPostgresql("--wal_level=logical", "--max_slot_wal_keep_size=1GB");
   const database = new Pool({ connectionString: postgresql.url });
   const [servers, lines] = [[], []] as [
     Awaited<ReturnType<typeof startServer>>[],
@@ -133,7 +139,7 @@ async function main(): Promise<void> {
   for (const [mix, writeShare] of WRITE_SHARES.entries()) {
     for (const contender of Object.keys(CONTENDERS)) {
       // The others don't pay for the module.
-      const server = await startServer({ module: contender === "cacheguard" });
+      const server = await startServer({ module: contender.startsWith("cacheguard") });
       const place = {
         contender,
         redis: server.url,

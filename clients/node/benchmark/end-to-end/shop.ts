@@ -24,6 +24,16 @@ interface Caching {
   change(key: string, update: Update): Promise<number>;
 }
 
+async function guarded(url: string): Promise<Caching> {
+  const cache = new Cache(await Connections.open({ url }), { ttlMs: TTL_MS });
+  return {
+    read: (key, query) => cache.getOrLoad(key, query),
+    change: (key, update) => transaction(() => update(() => cache.invalidate(key))),
+  };
+}
+
+export const WITH_FOLLOWER = "cacheguard and `follow`";
+
 /** The others delete after the commit, since before it a reader could cache the old row again. */
 export const CONTENDERS: Record<string, (url: string) => Caching | Promise<Caching>> = {
   "`GET` and `SET`": async (url) => {
@@ -43,13 +53,8 @@ export const CONTENDERS: Record<string, (url: string) => Caching | Promise<Cachi
       change: (key, update) => update().then(async (version) => (await cache.del(key), version)),
     };
   },
-  cacheguard: async (url) => {
-    const cache = new Cache(await Connections.open({ url }), { ttlMs: TTL_MS });
-    return {
-      read: (key, query) => cache.getOrLoad(key, query),
-      change: (key, update) => transaction(() => update(() => cache.invalidate(key))),
-    };
-  },
+  cacheguard: guarded,
+  [WITH_FOLLOWER]: guarded,
 };
 
 export const keyOf = (id: number) => `goods:${id}`;
@@ -93,6 +98,7 @@ export async function openShop({ contender, redis, database, table }: Place, poo
   return {
     queryTimes,
     read: (id: number) => caching.read(keyOf(id), () => query(id)),
+    changeUnseen: (id: number) => update(id)(),
     change: (id: number, onCommit?: () => void) => caching.change(keyOf(id), update(id, onCommit)),
   };
 }

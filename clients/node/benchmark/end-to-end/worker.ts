@@ -5,7 +5,14 @@ import { createClient } from "redis";
 import { keyOf, openShop, type Place, versionIn } from "./shop.js";
 import type { Request } from "./workload.js";
 
-export type Order = { requests: Request[]; start: number } | { diesAfterChanging: number };
+interface Traffic {
+  requests: Request[];
+  start: number;
+  /** Its writes invalidate nothing, as if another service made them. */
+  isUnseen: boolean;
+}
+
+export type Order = Traffic | { diesAfterChanging: number };
 
 export interface Report {
   latenciesMs: number[];
@@ -20,11 +27,12 @@ async function main(): Promise<void> {
   const shop = await openShop(place, process.argv[3] === "victim" ? 1 : undefined);
   const onlooker = await createClient({ url: place.redis }).connect();
 
-  async function play(requests: Request[], start: number): Promise<Report> {
+  async function play({ requests, start, isUnseen }: Traffic): Promise<Report> {
     const report: Report = { latenciesMs: [], queryTimes: shop.queryTimes, failed: 0, late: [] };
+    const change = isUnseen ? shop.changeUnseen : shop.change;
     const serve = async ({ id, isWrite }: Request) => {
       const began = performance.now();
-      const version = await (isWrite ? shop.change(id) : shop.read(id));
+      const version = await (isWrite ? change(id) : shop.read(id));
       report.latenciesMs.push(performance.now() - began);
       if (!isWrite) return;
       await sleep(1_000);
@@ -43,8 +51,7 @@ async function main(): Promise<void> {
   }
 
   process.on("message", (order: Order) => {
-    if ("requests" in order)
-      void play(order.requests, order.start).then((it) => process.send?.(it));
+    if ("requests" in order) void play(order).then((it) => process.send?.(it));
     else void shop.change(order.diesAfterChanging, () => process.kill(process.pid, "SIGKILL"));
   });
   process.once("disconnect", () => process.exit());
