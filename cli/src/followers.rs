@@ -6,9 +6,6 @@ use crate::node::{Node, with, words};
 use crate::reply::{Answer, Fields};
 use crate::text::shown;
 
-/// It writes once a second, and another takes over within six.
-const LONGEST_SILENCE_SECONDS: f64 = 15.0;
-
 pub struct Follower {
     pub name: String,
     pub is_running: bool,
@@ -19,7 +16,6 @@ pub struct Follower {
 /// A node that refuses has none: in a cluster only one has the key, and an older ACL doesn't allow the command.
 pub fn read(node: &mut Node) -> Answer<Vec<Follower>> {
     let now_ms = node.info.count("server_time_usec") / 1000;
-    let seconds_since = |ms| now_ms.saturating_sub(ms) as f64 / 1000.0;
     let mut followers = Vec::new();
     for database in if node.is_primary() { node.databases() } else { Vec::new() } {
         let (ask, select) = (with("HGETALL", STATUSES.as_bytes()), |it| words(&format!("SELECT {it}")));
@@ -33,8 +29,8 @@ pub fn read(node: &mut Node) -> Answer<Vec<Follower>> {
             followers.push(Follower {
                 name: shown(name.as_bytes())
                     + &if database > 0 { format!("/{database}") } else { String::new() },
-                is_running: seconds_since(status.written_at) < LONGEST_SILENCE_SECONDS,
-                lag_seconds: seconds_since(status.current_at),
+                is_running: status.is_running(now_ms),
+                lag_seconds: now_ms.saturating_sub(status.current_at) as f64 / 1000.0,
                 status,
             });
         }

@@ -46,6 +46,8 @@ pub struct Stream {
 /// The database as it is now.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
+    /// Tells this server from others.
+    pub server: String,
     /// For each table, a number that changes with its definition, or why it can't be followed and what mends that.
     pub shapes: Vec<Result<u64, String>>,
     /// A setting that is wrong, and what mends it.
@@ -77,6 +79,9 @@ pub trait Source {
     fn stream(&mut self, from: Option<&Place>) -> Result<Stream>;
 
     fn is_visible(&mut self, transactions: &[String]) -> Result<bool>;
+
+    /// Something in it can't be read, so the next stream must begin after all that is there now.
+    fn give_up_log(&mut self) -> Result<()>;
 
     /// The log before this position won't be asked for again.
     fn confirm(&mut self, position: u64);

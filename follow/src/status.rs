@@ -20,4 +20,18 @@ pub struct Status {
     pub problem: Option<String>,
     /// A fingerprint of its file's tables.
     pub rules: u64,
+    /// The identity of the database's server.
+    pub server: String,
+}
+
+impl Status {
+    /// It is written once a second, and another follower takes over within six.
+    pub fn is_running(&self, now_ms: u64) -> bool {
+        now_ms.saturating_sub(self.written_at) < 15_000
+    }
+
+    /// Two databases of the same name, such as shards, would take turns where both must be followed.
+    pub fn is_following_another(&self, server: &str, now_ms: u64) -> bool {
+        self.is_running(now_ms) && self.problem.is_none() && self.server != server
+    }
 }

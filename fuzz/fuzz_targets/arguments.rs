@@ -22,7 +22,12 @@ fn ask_the_records(line: &[u8], words: &[&[u8]]) {
         (Now { tick, grants: 1 }, Recent::new(1, 2, Reading { before: tick, wall: 1 << 50, after: tick }));
     recent.resize(1024, now);
     let own = recent.stamp(tick);
-    accepted(cache::pattern(words[0])).into_iter().for_each(|pattern| recent.note_pattern(0, pattern, now));
+    for (pattern, matched) in accepted(cache::void(words[0], &words[1..]))
+        .into_iter()
+        .chain(accepted(cache::void(words[0], &words[..0])))
+    {
+        recent.note_pattern(0, matched, pattern, now);
+    }
     let question = Question { db: 0, key, tags: words, tag_lags: Default::default() };
     let is_literal = line == key && line.len() < 1000 && line.iter().all(u8::is_ascii_alphanumeric);
     assert!(recent.ask(question, recent.since_stamp(own)) == Answer::Yes || !is_literal);

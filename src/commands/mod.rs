@@ -19,3 +19,4 @@ pub mod state;
 pub mod stats;
 pub mod table;
 mod tags;
+mod void;

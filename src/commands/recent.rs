@@ -1,12 +1,10 @@
-//! Keeps the records of recent invalidations, and asks them. Also `CACHE.VOID`.
+//! Keeps the records of recent invalidations, and asks them.
 
 use cacheguard_core::cache::fill::Condition;
 use cacheguard_core::cache::token::Token;
-use cacheguard_core::error::{Error, Result};
 use cacheguard_core::monitoring::stats::Counter;
 use cacheguard_core::recent::stamp::Stamp;
 use cacheguard_core::recent::{Answer, Now, Question, Recent, Since};
-use cacheguard_core::syntax::cache;
 use cacheguard_core::time::{Millis, Time};
 
 use super::state::STATE;
@@ -14,11 +12,7 @@ use crate::host::events::DatabaseChange;
 use crate::host::recent::RECENT;
 use crate::host::settings::INVALIDATION_RECORDS_BYTES;
 use crate::host::tags::TAGS;
-use crate::host::{Call, Ctx, InServer, Str, server};
-
-const FORBIDDEN: Error = Error::exact(
-    "NOPERM this user has no permissions to write a key of the pattern's name, which a pattern needs too",
-);
+use crate::host::{Ctx, InServer, server};
 
 #[inline]
 fn leases_granted(server: &InServer) -> u64 {
@@ -80,16 +74,4 @@ pub fn on_database_changed(server: &InServer, change: DatabaseChange) {
         DatabaseChange::Swapped(one, other) => recent.note_swap([one, other], now),
         DatabaseChange::Loading { .. } | DatabaseChange::Loaded => recent.start_afresh(now),
     });
-}
-
-/// It isn't replicated, since a replica that takes over starts its records afresh.
-pub fn void(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [text] = arguments else { return Err(Error::Arity) };
-    let (ctx, pattern) = (call.ctx, cache::pattern(text.bytes())?);
-    if !ctx.user_may_write(text) {
-        return Err(FORBIDDEN);
-    }
-    record(ctx, |recent, now| recent.note_pattern(ctx.db(), pattern, now));
-    call.reply.ok();
-    Ok(())
 }

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use cacheguard_core::error::Result;
 
 use super::cache::{change, expire, fill, inspect, invalidate, lease, read};
-use super::{bloom, gates, hello, lock, plain, policy, recent, replay, stats, tags};
+use super::{bloom, gates, hello, lock, plain, policy, replay, stats, tags, void};
 use crate::host::command::Argument::{
     Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
 };
@@ -229,11 +229,11 @@ const CACHE: &[Command] = &[
     Command {
         tips: Some(c"request_policy:all_shards response_policy:all_succeeded"),
         ..command(
-            (c"cache.void", 2),
-            entry_point!(recent::void),
+            (c"cache.void", -2),
+            entry_point!(void::void),
             WRITES,
             c"Counts as an invalidation of every key that matches, and changes none.",
-            &[Text(c"pattern")],
+            &[Text(c"pattern"), Optional(&Flag(c"TAGS"))],
         )
     },
     command(

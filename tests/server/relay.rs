@@ -229,12 +229,14 @@ fn a_waiter_stays_only_while_the_voided_load_can_answer_it() {
 fn a_waiter_that_stays_does_not_hold_up_those_that_a_later_loader_has_left() {
     let server = Server::unswept("");
     let mut client = server.client();
-    let (_, mut stayer) = staying_waiter(&server, &mut client, "9m", "BLOCK 0");
-    client.must("CACHE.INVALIDATE k");
-    let newer = client.lease("k LEASE 9m");
-    let mut later = server.waiter(READ);
-    client.expect(&format!("CACHE.ABORT k {newer}"), "1");
-    let token = stayer.receive().read().token.unwrap();
-    client.must(&format!("CACHE.SETJ k new EX 60 TOKEN {token}"));
-    assert_eq!(later.receive().read().summary(), "hit new");
+    for meanwhile in ["PING", "CACHE.INVALIDATE k"] {
+        let (_, mut stayer) = staying_waiter(&server, &mut client, "9m", "BLOCK 0");
+        client.must("CACHE.INVALIDATE k");
+        let newer = client.lease("k LEASE 9m");
+        let mut later = server.waiter(READ);
+        client.must(&format!("{meanwhile}; CACHE.ABORT k {newer}"));
+        let token = stayer.receive().read().token.unwrap();
+        client.must(&format!("CACHE.SETJ k new EX 60 TOKEN {token}"));
+        assert_eq!(later.receive().read().summary(), "hit new");
+    }
 }

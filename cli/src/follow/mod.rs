@@ -57,10 +57,12 @@ fn connect(file: &File) -> Result<Box<dyn Source + '_>> {
     })
 }
 
-fn require_set_up(file: &File) -> Result<()> {
-    match connect(file)?.survey()?.first_problem() {
+/// Gives the identity of the server.
+fn require_set_up(file: &File) -> Result<String> {
+    let survey = connect(file)?.survey()?;
+    match survey.first_problem() {
         Some(problem) => bail!("{problem}"),
-        None => Ok(()),
+        None => Ok(survey.server),
     }
 }
 
@@ -83,7 +85,7 @@ impl Events {
 fn set_up(file: &File) -> Result<Vec<String>> {
     let made = match file.database.kind {
         Kind::PostgreSql => postgresql::set_up(file)?,
-        Kind::MySql => require_set_up(file).map(|()| Vec::new())?,
+        Kind::MySql => require_set_up(file).map(|_| Vec::new())?,
     };
     Ok(if made.is_empty() { vec!["The database is ready. Nothing had to be made.".into()] } else { made })
 }
@@ -111,8 +113,7 @@ fn carry_out(fleet: Fleet, options: Options) -> Result<()> {
     } else if options.remove {
         remove(&file, &Finder::start(fleet)?)?
     } else {
-        require_set_up(&file)?;
-        return service::run(&file, &Finder::start(fleet)?);
+        return service::run(&file, fleet);
     };
     Ok(writeln!(stdout(), "{}", shown_lines(&report.join("\n")))?)
 }

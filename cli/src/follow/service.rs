@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use cacheguard_follow::cache::Router;
 use cacheguard_follow::cache::lock::Lock;
 use cacheguard_follow::file::File;
@@ -16,6 +16,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::link::{Finder, Primaries};
+use crate::fleet::Fleet;
 use crate::text::shown_lines;
 
 const PAUSE: Duration = Duration::from_millis(500);
@@ -43,9 +44,8 @@ fn stop_at_a_signal() -> Result<()> {
 /// False if it was stopped first.
 fn await_turn(follower: &Follower, router: &mut Router) -> Result<bool> {
     while !follower.lock.hold(router)? {
-        let has_other_rules =
-            follower.lock.status(router)?.is_some_and(|it| it.rules != follower.file.rules());
-        (follower.log)(match has_other_rules {
+        let status = follower.lock.status(router)?;
+        (follower.log)(match status.is_some_and(|it| it.rules != follower.file.rules()) {
             true => {
                 "standing by: a follower of the same name works, with other rules. For both to work, give one a name"
             }
@@ -89,9 +89,27 @@ fn take_a_turn(follower: &mut Follower, finder: &Finder) -> Result<()> {
     outcome
 }
 
-pub fn run(file: &File, finder: &Finder) -> Result<()> {
+/// One that has worked before goes on despite a problem, for the sake of its other tables.
+fn check_start(file: &File, lock: &Lock, fleet: Fleet) -> Result<Finder> {
+    let server = super::require_set_up(file);
+    let reached = Finder::start(fleet).and_then(|finder| {
+        let status = lock.status(&mut Router::new(&mut Primaries::new(&finder))?)?;
+        Ok((finder, status))
+    });
+    match (server, reached) {
+        (Ok(server), Ok((_, Some(status)))) if status.is_following_another(&server, now().unix_ms) => bail!(
+            "a follower named {} is following another server. Give this one a name of its own, with name = \"...\"",
+            file.name
+        ),
+        (Err(_), Ok((finder, Some(status)))) if status.rules == file.rules() => Ok(finder),
+        (server, reached) => server.and(reached).map(|(finder, _)| finder),
+    }
+}
+
+pub fn run(file: &File, fleet: Fleet) -> Result<()> {
+    let lock = Lock::new(&file.name, rand::random());
+    let finder = &check_start(file, &lock, fleet)?;
     stop_at_a_signal()?;
-    Router::new(&mut Primaries::new(finder))?;
     let latest = RefCell::new(String::new());
     let log = &|line: &str| {
         if latest.replace(line.into()) != line {
@@ -99,7 +117,7 @@ pub fn run(file: &File, finder: &Finder) -> Result<()> {
         }
     };
     let status = Status { current_at: now().unix_ms, rules: file.rules(), ..Status::default() };
-    let mut follower = Follower { file, lock: Lock::new(&file.name, rand::random()), status, log };
+    let mut follower = Follower { file, lock, status, log };
     while !IS_STOPPING.load(Relaxed) {
         if let Err(error) = take_a_turn(&mut follower, finder) {
             log(&format!("will try again: {error:#}"));

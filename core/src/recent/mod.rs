@@ -155,9 +155,9 @@ impl Recent {
         self.table.record(self.hash(Subject::EndOfLag, db, key), Point { tick, ..self.latest });
     }
 
-    pub fn note_pattern(&mut self, db: i32, pattern: &[u8], now: Now) {
+    pub fn note_pattern(&mut self, db: i32, matched: patterns::Matched, pattern: &[u8], now: Now) {
         let point = self.point(now);
-        self.patterns.record(db, pattern, point);
+        self.patterns.record(db, matched, pattern, point);
     }
 
     /// No `db` is all of them.
@@ -211,7 +211,7 @@ impl Recent {
                 since if since.is_before_tick(self.last_end_of_lag) => of_name(Subject::EndOfLag, key, since),
                 _ => Answer::No,
             },
-            self.patterns.ask(db, key, since),
+            self.patterns.ask(db, key, tags, since),
             Answer::Yes.only_if(was_emptied(None) || was_emptied(Some(db)) || is_after(tag_lags.known)),
             Answer::Unknown.only_if(has_gap || is_after(tag_lags.forgotten)),
         ];

@@ -10,8 +10,16 @@ const MOST: usize = 256;
 /// For one question. Most patterns start with a prefix, and are done with in a few steps.
 const MATCHING_BUDGET: usize = 20_000;
 
+/// What a pattern is matched with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Matched {
+    Keys,
+    Tags,
+}
+
 struct Voided {
     db: i32,
+    matched: Matched,
     pattern: Box<[u8]>,
     point: Point,
 }
@@ -24,20 +32,24 @@ pub(super) struct Patterns {
 }
 
 impl Patterns {
-    pub fn record(&mut self, db: i32, pattern: &[u8], point: Point) {
-        self.kept.retain(|it| it.db != db || *it.pattern != *pattern);
+    pub fn record(&mut self, db: i32, matched: Matched, pattern: &[u8], point: Point) {
+        self.kept.retain(|it| it.db != db || it.matched != matched || *it.pattern != *pattern);
         if self.kept.len() == MOST {
             self.last_forgotten = self.kept.pop_back().map(|it| it.point);
         }
-        self.kept.push_front(Voided { db, pattern: pattern.into(), point });
+        self.kept.push_front(Voided { db, matched, pattern: pattern.into(), point });
     }
 
-    pub fn ask(&self, db: i32, key: &[u8], since: Since) -> Answer {
+    pub fn ask(&self, db: i32, key: &[u8], tags: &[&[u8]], since: Since) -> Answer {
         let mut budget = MATCHING_BUDGET;
         let later = self.kept.iter().take_while(|it| since.is_before(it.point)).filter(|it| it.db == db);
-        let answer = |it: &Voided| match glob::matches(&it.pattern, key, &mut budget) {
-            Some(matches) => Answer::Yes.only_if(matches),
-            None => Answer::Unknown,
+        let answer = |it: &Voided| {
+            let names = if it.matched == Matched::Tags { tags } else { &[key] };
+            let of_name = |name: &&[u8]| match glob::matches(&it.pattern, name, &mut budget) {
+                Some(matches) => Answer::Yes.only_if(matches),
+                None => Answer::Unknown,
+            };
+            names.iter().map(of_name).fold(Answer::No, Answer::max)
         };
         let of_forgotten = Answer::Unknown.only_if(self.last_forgotten.is_some_and(|it| since.is_before(it)));
         later.map(answer).fold(of_forgotten, Answer::max)

@@ -72,7 +72,7 @@ fn keys_tags_and_databases_are_kept_apart() {
     let since = node.stamp();
     node.recent.note_tag(0, b"name", node.now);
     node.recent.note_key(1, b"name", node.now);
-    node.recent.note_pattern(2, b"n*", node.now);
+    node.recent.note_pattern(2, patterns::Matched::Keys, b"n*", node.now);
     node.recent.note_flush(Some(3), node.now);
     let in_db = |db| node.recent.ask(Question { db, ..question("name") }, since);
     assert_eq!([0, 1, 2, 3, 4].map(in_db), [No, Yes, Yes, Yes, No]);
@@ -106,12 +106,14 @@ fn the_end_of_a_lag_counts_at_its_own_time_however_late_it_is_noted() {
 fn a_forgotten_pattern_and_one_that_is_too_hard_are_unknown() {
     let mut node = Node::of_size(DEFAULT_BYTES);
     let first = node.stamp();
-    (0..999).for_each(|_| node.recent.note_pattern(0, b"repeated:*", node.now));
+    (0..999).for_each(|_| node.recent.note_pattern(0, patterns::Matched::Keys, b"repeated:*", node.now));
     assert_eq!(node.ask("k", first), No);
     let second = node.stamp();
-    (0..256).for_each(|id| node.recent.note_pattern(0, format!("{id}:*").as_bytes(), node.now));
+    (0..256).for_each(|id| {
+        node.recent.note_pattern(0, patterns::Matched::Keys, format!("{id}:*").as_bytes(), node.now)
+    });
     assert_eq!([node.ask("k", first), node.ask("k", second), node.ask("0:k", first)], [Unknown, No, Yes]);
-    node.recent.note_pattern(0, b"*aaaaaaaaab", node.now);
+    node.recent.note_pattern(0, patterns::Matched::Keys, b"*aaaaaaaaab", node.now);
     assert_eq!(node.ask(&"a".repeat(5000), second), Unknown);
 }
 

@@ -8,7 +8,7 @@ use crate::cache::load::Abort;
 use crate::cache::token::Token;
 use crate::error::{Result, invalid};
 use crate::lag;
-use crate::recent::patterns::MAX_PATTERN_BYTES;
+use crate::recent::patterns::{MAX_PATTERN_BYTES, Matched};
 use crate::recent::stamp::{ChangeToken, Stamp};
 use crate::tags::label::{MAX_TAG_BYTES, MAX_TAGS};
 use crate::time::Millis;
@@ -267,6 +267,10 @@ pub fn changed(token: &[u8], words: &[impl AsRef<[u8]>]) -> Result<(ChangeToken,
     }
 }
 
-pub fn pattern(text: &[u8]) -> Result<&[u8]> {
-    values::at_most("the pattern", text, MAX_PATTERN_BYTES)
+pub fn void<'a>(pattern: &'a [u8], words: &[impl AsRef<[u8]>]) -> Result<(&'a [u8], Matched)> {
+    let [tags] = scan(words, [("TAGS", 0)])?;
+    Ok((
+        values::at_most("the pattern", pattern, MAX_PATTERN_BYTES)?,
+        if tags.is_set() { Matched::Tags } else { Matched::Keys },
+    ))
 }

@@ -1,17 +1,18 @@
 //! One unbroken spell of following. Any failure ends it, and the next begins from what Redis has recorded.
 
 mod batch;
+mod breaks;
 mod gaps;
+mod progress;
 mod sweep;
 #[cfg(test)]
 mod tests;
-mod timeline;
 
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::cache::Router;
 use crate::cache::lock::Lock;
@@ -20,9 +21,10 @@ use crate::file::File;
 use crate::source::{Event, Place, Source, Survey};
 use crate::status::Status;
 use batch::Batch;
+use breaks::Breaks;
 use gaps::Gaps;
+use progress::Progress;
 use sweep::Sweep;
-use timeline::Timeline;
 
 const TICK: Duration = Duration::from_secs(1);
 const MOST_EVENTS_A_BATCH: usize = 2_000;
@@ -54,15 +56,12 @@ pub struct Session<'s, 'f, 'r> {
     events: Receiver<Result<Event>>,
     /// One that readers can't see yet, and how often that has been asked.
     unseen: Option<(Batch, u32)>,
-    sent: Place,
-    /// The last place at which every primary was known to have had everything.
-    checked: Place,
+    breaks: Breaks,
+    progress: Progress,
     gaps: Gaps,
     sweep: Option<Sweep>,
     /// The layout's fingerprint, and since when no slot has moved.
     still: (u64, Instant),
-    recorded: Timeline<Instant>,
-    ends: Timeline<u64>,
     next_tick: Instant,
 }
 
@@ -88,12 +87,10 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
             shapes,
             events: stream.events,
             unseen: None,
-            sent: stream.start.clone(),
-            checked: stream.start,
+            breaks: Breaks::default(),
+            progress: Progress::at(stream.start),
             gaps: Gaps::new(file.tables.len(), file.lag),
             sweep: None,
-            recorded: Timeline::default(),
-            ends: Timeline::default(),
             next_tick: now,
         };
         for table in 0..file.tables.len() {
@@ -133,22 +130,29 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
         }
     }
 
-    fn receive(&mut self, patience: Duration) -> Result<Batch> {
+    fn receive(&mut self, patience: Duration) -> Batch {
+        let mut batch = Batch::default();
+        if self.breaks.cause.is_some() {
+            sleep(patience);
+            return batch;
+        }
         let first = match self.events.recv_timeout(patience) {
-            Err(RecvTimeoutError::Disconnected) => bail!("the database has ended its stream"),
+            Err(RecvTimeoutError::Disconnected) => Some(Err(anyhow!("the database has ended its stream"))),
             first => first.ok(),
         };
-        let mut batch = Batch::default();
         for event in first.into_iter().chain(self.events.try_iter()).take(MOST_EVENTS_A_BATCH) {
-            batch.add(self.follower.file, event?);
+            match event {
+                Ok(event) => batch.add(self.follower.file, event),
+                Err(error) => self.breaks.cause = Some(format!("{error:#}")),
+            }
         }
-        Ok(batch)
+        batch
     }
 
     fn send_a_batch(&mut self, patience: Duration, now: impl Fn() -> Now) -> Result<()> {
         let (mut batch, looks) = match self.unseen.take() {
             Some(unseen) => unseen,
-            None => (self.receive(patience)?, 0),
+            None => (self.receive(patience), 0),
         };
         if !batch.transactions.is_empty() && !self.source.is_visible(&batch.transactions)? {
             sleep((Duration::from_micros(200) * looks).min(LONGEST_PAUSE_FOR_READERS).min(patience));
@@ -159,7 +163,7 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
         batch.gaps.into_iter().for_each(|(table, cause)| self.open_gap(table, cause, now().instant));
         self.follower.status.changes += batch.changes;
         if let Some(place) = batch.reached {
-            self.sent = place;
+            self.progress.sent = place;
         }
         Ok(())
     }
@@ -181,13 +185,26 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
         Ok(())
     }
 
-    fn stream_again(&mut self, from: Place, now: Instant) -> Result<()> {
-        let stream = self.source.stream(Some(&from))?;
-        (self.events, self.unseen, self.sent) = (stream.events, None, stream.start);
-        for table in (0..self.shapes.len()).filter(|_| !stream.is_resumed) {
-            self.open_gap(table, "the database no longer has the place in its log", now);
+    fn stream_again(&mut self, from: Option<Place>, now: Instant) -> Result<()> {
+        let stream = self.source.stream(from.as_ref())?;
+        (self.events, self.unseen, self.breaks.cause) = (stream.events, None, None);
+        if stream.is_resumed {
+            self.progress.sent = stream.start;
+        } else {
+            self.progress = Progress::at(stream.start);
+            (0..self.shapes.len())
+                .for_each(|table| self.open_gap(table, "a part of the log can't be read", now));
         }
         Ok(())
+    }
+
+    fn mend_stream(&mut self, now: Instant) -> Result<()> {
+        let from =
+            Some(self.progress.sent.clone()).filter(|place| !self.breaks.is_hopeless(place.position, now));
+        if from.is_none() {
+            self.source.give_up_log()?;
+        }
+        self.stream_again(from, now)
     }
 
     /// PostgreSQL's log says nothing of a changed definition, and nothing at all of a table that was made anew.
@@ -202,7 +219,11 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
                 self.open_gap(table, "it can't be followed", now);
             }
         }
-        if earlier == survey.shapes { Ok(()) } else { self.stream_again(self.sent.clone(), now) }
+        if earlier == survey.shapes {
+            Ok(())
+        } else {
+            self.stream_again(Some(self.progress.sent.clone()), now)
+        }
     }
 
     fn heed_layout(&mut self, now: Instant) -> Result<()> {
@@ -215,9 +236,23 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
         let newcomers = std::mem::take(&mut self.router.newcomers);
         if !newcomers.is_empty() {
             self.records.check_are_new(self.router, &newcomers)?;
-            self.stream_again(self.checked.clone(), now)?;
+            self.stream_again(Some(self.progress.checked.clone()), now)?;
         }
-        self.checked = self.sent.clone();
+        Ok(())
+    }
+
+    fn record(&mut self, now: Instant) -> Result<()> {
+        let File { lag, rewind, .. } = *self.follower.file;
+        self.progress.check(lag, now);
+        let whole = (0..self.shapes.len()).filter(|table| self.gaps.is_closed(*table));
+        let tables = whole.filter_map(|table| self.fingerprint(table)).collect();
+        let record =
+            Record { place: self.progress.lasting.clone(), tables, layout: self.router.layout.fingerprint };
+        if self.records.write(self.router, &record)?
+            && let Some(position) = self.progress.note_recorded(rewind, now)
+        {
+            self.source.confirm(position);
+        }
         Ok(())
     }
 
@@ -225,25 +260,17 @@ impl<'s, 'f, 'r> Session<'s, 'f, 'r> {
     pub fn tick(&mut self, Now { instant: now, unix_ms }: Now) -> Result<()> {
         ensure!(self.follower.lock.hold(self.router)?, "another follower has taken over");
         let survey = self.source.survey()?;
+        let problem = self.breaks.cause.as_ref().or(survey.first_problem()).cloned();
         self.heed_shapes(&survey, now)?;
+        if self.breaks.cause.is_some() && self.unseen.is_none() {
+            self.mend_stream(now)?;
+        }
         self.heed_layout(now)?;
+        self.record(now)?;
 
-        let whole = (0..self.shapes.len()).filter(|table| self.gaps.is_closed(*table));
-        let tables = whole.filter_map(|table| self.fingerprint(table)).collect();
-        let record = Record { place: self.sent.clone(), tables, layout: self.router.layout.fingerprint };
-        if self.records.write(self.router, &record)? {
-            self.recorded.push(now, self.sent.position);
-        }
-        let rewind = self.follower.file.rewind;
-        if let Some((_, position)) = self.recorded.take_passed(|time, _| *time + rewind <= now) {
-            self.source.confirm(position);
-        }
-
-        let (status, problem) = (&mut self.follower.status, survey.first_problem().cloned());
-        self.ends.push(unix_ms, survey.end);
-        if let Some((time, _)) = self.ends.take_passed(|_, end| end <= self.sent.position) {
-            status.current_at = time;
-        }
+        let status = &mut self.follower.status;
+        status.current_at = self.progress.note_end(survey.end, unix_ms).unwrap_or(status.current_at);
+        status.server = survey.server;
         problem.iter().filter(|_| problem != status.problem).for_each(|problem| (self.follower.log)(problem));
         (status.written_at, status.slot, status.problem) = (unix_ms, survey.slot, problem);
         self.follower.lock.publish(self.router, &self.follower.status)

@@ -37,18 +37,13 @@ fn covering(patterns: &[&String]) -> Vec<u8> {
     [start, b"*"].concat()
 }
 
-/// A load in flight has no tags yet, so it counts too.
-fn may_carry(inspection: &Value, tags: &[&String]) -> bool {
-    inspection.as_sequence().unwrap_or_default().chunks_exact(2).any(|pair| match bytes(&pair[0]) {
-        Some(b"tags") => {
-            pair[1].as_sequence().unwrap_or_default().iter().filter_map(bytes).any(|it| matches_any(tags, it))
-        }
-        Some(b"state") => matches!(bytes(&pair[1]), Some(b"loading" | b"backoff" | b"passing")),
-        _ => false,
-    })
+fn carries_any(inspection: &Value, patterns: &[&String]) -> bool {
+    let mut fields = inspection.as_sequence().unwrap_or_default().chunks_exact(2);
+    let tags = fields.find(|pair| bytes(&pair[0]) == Some(b"tags")).and_then(|pair| pair[1].as_sequence());
+    tags.unwrap_or_default().iter().filter_map(bytes).any(|tag| matches_any(patterns, tag))
 }
 
-/// Keeps the keys whose reply to a question passes, and drops those of other types.
+/// Keeps the keys whose reply to a question passes. For a key of another type that is nil.
 fn sift(
     router: &mut Router,
     keys: Vec<&[u8]>,
@@ -58,7 +53,7 @@ fn sift(
     let replies = router.by_key(&keys.iter().map(|key| ask(key)).collect::<Vec<_>>())?;
     let mut kept = Vec::new();
     for (key, reply) in keys.into_iter().zip(replies) {
-        if !is_refused(&reply, "WRONGTYPE") && passes(&accepted(reply)?) {
+        if passes(&if is_refused(&reply, "WRONGTYPE") { Value::Nil } else { accepted(reply)? }) {
             kept.push(key.into());
         }
     }
@@ -73,6 +68,8 @@ impl Sweep {
             table.gate.iter().try_for_each(|gate| unmark(router, &gate.key))?;
             // For the keys that are missing now, and about to be filled with an older row.
             to_all.extend(table.cleared_keys.iter().map(|pattern| command("CACHE.VOID", pattern, &[])));
+            to_all
+                .extend(table.cleared_tags.iter().map(|pattern| command("CACHE.VOID", pattern, &[&"TAGS"])));
             let whole_tags = table.tags.iter().filter(|tag| tag.is_constant());
             to_all.extend(whole_tags.map(|tag| command("CACHE.INVALIDATETAG", tag.start(), &[])));
         }
@@ -123,7 +120,7 @@ impl Sweep {
                 router,
                 others,
                 |key| command("CACHE.INSPECT", key, &[]),
-                |it| may_carry(it, &tags),
+                |it| carries_any(it, &tags),
             )?);
         }
         let invalidations: Vec<_> = doomed.iter().map(|key| command("CACHE.INVALIDATE", key, &[])).collect();

@@ -140,3 +140,31 @@ fn a_primary_that_joins_gets_the_tags_that_it_may_have_missed() {
         assert_eq!(world.nodes.borrow()[3].tags, ["t:1"]);
     });
 }
+
+#[test]
+fn a_break_is_tried_again_and_one_that_lasts_becomes_a_gap() {
+    for (seconds, left) in [(1, "p:2"), (5, "")] {
+        let world = World::settled(1);
+        world.follow(|run| {
+            world.cache("p:1 p:2");
+            world.database.borrow_mut().unreadable = Some(0);
+            world.commit([changed(Some("1"), None)]);
+            run.pass(seconds);
+            world.database.borrow_mut().unreadable = None;
+            run.pass(2);
+            assert_eq!(world.cached(), left);
+        });
+    }
+}
+
+#[test]
+fn a_change_whose_lag_is_not_over_is_sent_again_after_a_crash() {
+    let world = World::with(1, "lag = '5s'");
+    world.follow(|run| {
+        run.pass(7);
+        world.commit([changed(None, Some("1"))]);
+        run.pass(2);
+    });
+    world.follow(|run| run.pass(1));
+    assert_eq!(world.nodes.borrow()[0].tags, ["t:1", "t:1"]);
+}

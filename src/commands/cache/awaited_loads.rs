@@ -3,7 +3,6 @@
 
 use std::collections::BTreeSet;
 
-use cacheguard_core::cache::token::Token;
 use cacheguard_core::monitoring::footprint;
 
 use super::READERS;
@@ -29,10 +28,10 @@ pub fn is_out(server: &InServer, id: u32) -> bool {
     AWAITED.with(server, |awaited| awaited.contains(&id))
 }
 
-/// The token has come back. Returns whether anyone may have waited for it.
+/// Returns whether anyone may have waited for it.
 #[inline]
-pub fn forget(server: &InServer, token: Token) -> bool {
-    AWAITED.with(server, |awaited| awaited.remove(&token.id()))
+pub fn forget(server: &InServer, id: u32) -> bool {
+    AWAITED.with(server, |awaited| awaited.remove(&id))
 }
 
 /// The tokens of loaders that died never come back.

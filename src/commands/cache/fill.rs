@@ -159,7 +159,7 @@ fn fill(call: &mut Call, name: &Str, value: Option<&Str>, request: &Fill, fresh:
         }
         _ => writing.count(if stored.is_some() { Counter::Fills } else { Counter::FillsRefused }),
     }
-    let was_awaited = matches!(condition, Condition::WithToken(token, _) | Condition::SinceLease(token) if awaited_loads::forget(ctx, token));
+    let was_awaited = matches!(condition, Condition::WithToken(token, _) | Condition::SinceLease(token) if awaited_loads::forget(ctx, token.id()));
     if key_agrees || was_awaited {
         waiting::after_write(&mut call.keys, READERS, name);
     }

@@ -9,7 +9,7 @@ use cacheguard_core::limits::load_end::LoadEnd;
 use cacheguard_core::syntax::{cache, values};
 use cacheguard_core::time::Time;
 
-use super::{READERS, awaited_loads};
+use super::{READERS, awaited_loads, waiting_read};
 use crate::commands::loads;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
@@ -38,7 +38,7 @@ fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: L
 
 /// For a lease whose waiter left before it could be told.
 pub fn take_back(keys: &mut Keyspace, name: &Str, token: Token) -> Result<()> {
-    awaited_loads::forget(keys.ctx(), token);
+    awaited_loads::forget(keys.ctx(), token.id());
     abort_lease(keys, name, token, Abort::Plain, LoadEnd::Undelivered).map(drop)
 }
 
@@ -47,7 +47,8 @@ pub fn abort(call: &mut Call, arguments: &[Str]) -> Result<()> {
     let (token, how) =
         (values::token("token", token.bytes())?, cache::abort(options, LEASE_MAX_MS.millis())?);
     let aborted = abort_lease(&mut call.keys, name, token, how, LoadEnd::of_abort(how))?;
-    if awaited_loads::forget(call.ctx, token) || aborted {
+    let is_line_released = !aborted && waiting_read::release_first(call.ctx, name);
+    if awaited_loads::forget(call.ctx, token.id()) || aborted || is_line_released {
         waiting::after_write(&mut call.keys, READERS, name);
     }
     call.reply.integer(aborted.into());

@@ -15,8 +15,8 @@ use super::{READERS, awaited_loads, lease, repeats};
 use crate::commands::state::STATE;
 use crate::host::blocking::Reply;
 use crate::host::tags::TAGS;
-use crate::host::{INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Read, Str, server};
-use crate::waiting::{Attempt, Badge, Copied, Kind, Respond, Response, Turn, ValueCopy, Waitable};
+use crate::host::{Ctx, INTERNAL_ERROR, InServer, Keyspace, OwnedStr, Read, Str, server};
+use crate::waiting::{self, Attempt, Badge, Copied, Kind, Respond, Response, Turn, ValueCopy, Waitable};
 
 pub struct WaitingRead {
     options: ReadOptions<'static>,
@@ -107,6 +107,18 @@ impl WaitingRead {
         let options = ReadOptions { caller, group, id: self.id.as_deref(), ..self.options };
         Request { options, gate, waited: server::uptime().left(self.arrived), awaited: self.awaited }
     }
+}
+
+/// A voided load was given up. Its waiters may stand behind one that stays for an earlier load, so that one must load
+/// after all. Returns whether there is a line.
+pub fn release_first(ctx: &Ctx, key: &Str) -> bool {
+    let release: Respond = Box::new(|server, _, request| {
+        if let Some(WaitingRead { awaited: Some((id, _)), .. }) = request.downcast_ref() {
+            awaited_loads::forget(server, *id);
+        }
+        Response::Stop
+    });
+    waiting::line_of(ctx, READERS, key).map(|line| waiting::offer(ctx, line, release)).is_some()
 }
 
 /// `value` is a copy of the reply's.

@@ -6,6 +6,8 @@ use anyhow::{Result, anyhow};
 use cacheguard_follow::file::database::{Database, SslMode};
 use mysql::{ClientIdentity, Conn, DriverError, Error, OptsBuilder, SslOpts};
 
+/// An update's event holds the row twice, so the server's own limit is too low.
+const LARGEST_EVENT: usize = 1 << 30;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub fn explain(error: Error) -> anyhow::Error {
@@ -35,6 +37,7 @@ pub fn connect(database: &Database) -> Result<Conn> {
         .socket(Some(host).filter(|_| is_socket))
         .prefer_socket(false)
         .tcp_port(*port)
+        .max_allowed_packet(Some(LARGEST_EVENT))
         .user(Some(&database.user))
         .pass(database.password.as_ref())
         .db_name(Some(&database.name))

@@ -56,7 +56,7 @@ impl Reader {
             wanted.is_empty() || words.windows(wanted.len()).any(|each| each == wanted)
         };
         let is_of_a_database = words.iter().take(4).any(|word| word == "database" || word == "schema");
-        let is_named = |Name { database, table }: &Name| has(if is_of_a_database { database } else { table });
+        let is_named = |Name { database, table }: &Name| has(table) || is_of_a_database && has(database);
         let named =
             self.tables.iter().enumerate().filter(|(_, it)| it.as_ref().is_some_and(|it| is_named(&it.name)));
         named

@@ -172,7 +172,13 @@ impl Source for MySql<'_> {
             Ok(fingerprint(&format!("{:?}", found.as_ref().map_err(Clone::clone)?)))
         };
         let (shapes, (file, offset)) = (self.tables.iter().map(shape).collect(), self.log_end()?);
-        Ok(Survey { shapes, problem, end: position(&file, offset)?, slot: None })
+        Ok(Survey {
+            server: self.settings.identity(),
+            shapes,
+            problem,
+            end: position(&file, offset)?,
+            slot: None,
+        })
     }
 
     fn stream(&mut self, from: Option<&Place>) -> Result<Stream> {
@@ -208,6 +214,10 @@ impl Source for MySql<'_> {
         // MariaDB commits in the order of its log.
         let last = transactions.last().map_or(Ok(0), |position| position.parse())?;
         Ok(self.committed_in_mariadb()? >= last)
+    }
+
+    fn give_up_log(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// The server drops its log by age alone.

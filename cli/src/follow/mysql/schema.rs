@@ -88,6 +88,11 @@ fn find_columns(sql: &mut Conn, name: &Name, table: &Table) -> Found<Vec<(String
         FROM information_schema.columns WHERE table_schema = ? AND table_name = ? ORDER BY ordinal_position";
     type Described = (String, String, String, Option<String>, Option<u64>, String);
     let all: Vec<Described> = sql.exec(query, (&name.database, &name.table))?;
+    if let Some((column, ..)) = all.iter().find(|it| it.2.contains("COMPRESSED*/")) {
+        return Ok(Err(
+            table.problem(&format!("can't be read from the log while its column {column} is COMPRESSED"))
+        ));
+    }
     Ok(table.find_columns(&all, |it| &it.0).and_then(|found| {
         let spelled = table.columns.iter().zip(found).map(
             |(column, (name, kind, whole_kind, charset, bytes, extra))| {

@@ -16,7 +16,9 @@ const NEEDED: [(&str, &str); 5] = [
     ("binlog_transaction_compression", "OFF"),
     ("log_bin_compress", "OFF"),
 ];
-const OTHERS: [&str; 8] = [
+const OTHERS: [&str; 10] = [
+    "hostname",
+    "port",
     "version",
     "server_id",
     "server_uuid",
@@ -49,6 +51,11 @@ impl Settings {
     /// Positions mean nothing on another server.
     pub fn server(&self) -> String {
         format!("{}/{}", self.get("server_id"), self.get("server_uuid"))
+    }
+
+    /// MariaDB has no UUID, and many of its servers have the same id.
+    pub fn identity(&self) -> String {
+        format!("{}/{}:{}", self.server(), self.get("hostname"), self.get("port"))
     }
 
     pub fn has_log(&self) -> bool {

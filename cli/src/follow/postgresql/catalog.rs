@@ -31,6 +31,8 @@ pub struct Catalog {
 pub struct Publication {
     version: String,
     pub is_whole: bool,
+    /// Each with its id, and its name as SQL.
+    pub members: Vec<(u32, String)>,
     pub note: Option<String>,
 }
 
@@ -66,6 +68,8 @@ pub struct Part {
     kind: char,
     is_logged: bool,
     pub is_partition: bool,
+    /// While a partition is detached, its changes are not published.
+    attachment: Option<String>,
     pub identity: char,
     pub index: Option<u32>,
     key: Vec<String>,

@@ -10,6 +10,9 @@ SELECT json_build_object(
         SELECT json_build_object(
             'version', concat(oid, '.', xmin),
             'is_whole', pubinsert AND pubupdate AND pubdelete AND pubtruncate AND NOT pubviaroot,
+            'members', ARRAY(
+                SELECT json_build_array(member.oid::bigint, concat(relnamespace::regnamespace, '.', quote_ident(relname)))
+                FROM pg_class member JOIN pg_publication_rel ON prrelid = member.oid WHERE prpubid = pg_publication.oid),
             'note', obj_description(oid, 'pg_publication'))
         FROM pg_publication WHERE pubname = given.name),
     'slot', (
@@ -26,7 +29,8 @@ SELECT json_build_object(
                     'name', attname,
                     'kind', CASE WHEN base.typtype = 'e' THEN 'enum' ELSE base.typname END,
                     'generated', attgenerated,
-                    'version', attribute.xmin::text) ORDER BY attnum), '[]')
+                    'version', concat(attribute.xmin, ARRAY(
+                        SELECT enumlabel FROM pg_enum WHERE enumtypid IN (base.oid, base.typelem) ORDER BY oid))) ORDER BY attnum), '[]')
                 FROM pg_attribute attribute
                 JOIN pg_type own ON own.oid = atttypid
                 JOIN pg_type base ON base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
@@ -41,6 +45,7 @@ SELECT json_build_object(
                     'kind', relkind,
                     'is_logged', relpersistence = 'p',
                     'is_partition', relispartition AND depth > 0,
+                    'attachment', (SELECT min(xmin::text) FROM pg_inherits WHERE inhrelid = id AND depth > 0),
                     'identity', relreplident,
                     'index', (SELECT indexrelid::bigint FROM pg_index WHERE indrelid = id AND indisreplident),
                     'key', ARRAY(

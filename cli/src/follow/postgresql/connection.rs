@@ -70,18 +70,19 @@ pub struct Sql {
 }
 
 impl Sql {
-    pub fn connect(file: &File) -> Result<Self> {
-        let runtime = runtime()?;
-        let client = runtime.block_on(ReplicationClient::connect_gated(config(file)))?;
+    pub fn connect(config: ReplicationConfig) -> Result<Self> {
+        let (runtime, place) = (runtime()?, format!("{}:{}", config.host, config.port));
+        let user = config.user.replace('"', "\"\"");
+        let client = runtime.block_on(ReplicationClient::connect_gated(config))?;
         let mut sql = Self { client, runtime, log: String::new() };
         let system = sql.row_within(PATIENCE, "IDENTIFY_SYSTEM").map_err(|error| {
-            let (said, user) = (error.to_string(), file.database.user.replace('"', "\"\""));
+            let said = error.to_string();
             if said.contains("max_wal_senders") {
                 anyhow!("{said}. Raise it, as with this, and restart PostgreSQL:\n  ALTER SYSTEM SET max_wal_senders = 20;")
             } else if said.contains("to start walsender") || said.contains("to start WAL sender") {
                 anyhow!("{said}. Run:\n  ALTER ROLE \"{user}\" REPLICATION;")
             } else {
-                error.context(format!("can't connect to {}:{}", file.database.host, file.database.port))
+                error.context(format!("can't connect to {place}"))
             }
         })?;
         sql.log = system[..system.len().min(2)].join("/");

@@ -26,6 +26,8 @@ pub use setup::{remove, set_up};
 const LOOK_UP_EVERY: Duration = Duration::from_millis(50);
 /// For the slot's last user to let go of it.
 const HANDOVER: Duration = Duration::from_secs(2);
+/// A database without an encoding can hold text that isn't UTF-8, which it would refuse to send as that.
+const TAKE_ANY_BYTES: &str = "SELECT set_config('client_encoding', 'SQL_ASCII', false) WHERE current_setting('server_encoding') = 'SQL_ASCII'";
 
 pub struct PostgreSql<'a> {
     file: &'a File,
@@ -44,7 +46,9 @@ fn read(
     events: &Events,
 ) -> Result<()> {
     connection::runtime()?.block_on(async {
-        let (mut client, mut is_in_transaction) = (ReplicationClient::connect(config).await?, false);
+        let (mut client, mut is_in_transaction) = (ReplicationClient::connect_gated(config).await?, false);
+        client.simple_query(TAKE_ANY_BYTES).await.map_err(explain)?;
+        client.start().await?;
         // The server reads from further back than it was asked to, and says how far it has come.
         let reached =
             |lsn: Lsn| Event::Reached(Place { position: lsn.as_u64().max(start.position), ..start.clone() });
@@ -88,7 +92,12 @@ fn has_committed(snapshot: &str, transactions: &[String]) -> Result<bool> {
 
 impl<'a> PostgreSql<'a> {
     pub fn connect(file: &'a File) -> Result<Self> {
-        Ok(Self { file, sql: Sql::connect(file)?, followed: HashMap::new(), stream: None })
+        Ok(Self {
+            file,
+            sql: Sql::connect(connection::config(file))?,
+            followed: HashMap::new(),
+            stream: None,
+        })
     }
 
     fn note_followed(&mut self, catalog: &Catalog) {
@@ -105,8 +114,9 @@ impl<'a> PostgreSql<'a> {
         }
     }
 
-    /// Where the slot is, once it is free. One that is lost is made anew.
-    fn free_slot(&mut self) -> Result<u64> {
+    /// Ends its own stream, and gives where the slot is once it is free. One that is lost is dropped.
+    fn free_slot(&mut self) -> Result<Option<u64>> {
+        self.stream = None;
         let (since, name) = (Instant::now(), object_name(self.file));
         loop {
             match Catalog::read(&mut self.sql, self.file)?.slot {
@@ -117,10 +127,8 @@ impl<'a> PostgreSql<'a> {
                     );
                     sleep(LOOK_UP_EVERY);
                 }
-                Some(slot) if slot.kept_from.is_some() => {
-                    return slot.confirmed.context("the slot is still being made");
-                }
-                _ => setup::make_slot(&mut self.sql, &name)?,
+                Some(slot) if slot.kept_from.is_some() => return Ok(slot.confirmed),
+                _ => return setup::drop_slot(&mut self.sql, &name).map(|()| None),
             }
         }
     }
@@ -156,14 +164,16 @@ impl Source for PostgreSql<'_> {
         let kept_from = catalog.slot.as_ref().and_then(|slot| slot.kept_from);
         let slot =
             kept_from.map(|from| SlotSize { bytes: end.saturating_sub(from), limit: catalog.slot_limit() });
-        Ok(Survey { shapes, problem, end, slot })
+        Ok(Survey { server: self.sql.log.clone(), shapes, problem, end, slot })
     }
 
     fn stream(&mut self, from: Option<&Place>) -> Result<Stream> {
-        self.stream = None;
-        let confirmed = self.free_slot()?;
+        let slot = self.free_slot()?;
+        let confirmed = slot.unwrap_or(0);
         let end = self.sql.run("SELECT pg_current_wal_flush_lsn() - '0/0'")?.parse()?;
-        let from = from.filter(|it| it.log == self.sql.log && (confirmed..=end).contains(&it.position));
+        let from = from.filter(|it| {
+            slot.is_some() && it.log == self.sql.log && (confirmed..=end).contains(&it.position)
+        });
         let start =
             from.cloned().unwrap_or(Place { log: self.sql.log.clone(), position: confirmed, check: 0 });
         let config =
@@ -171,12 +181,24 @@ impl Source for PostgreSql<'_> {
         let (confirmed, decoder) = (Arc::new(AtomicU64::new(confirmed)), Decoder::new(self.followed.clone()));
         let (wanted, place) = (Arc::downgrade(&confirmed), start.clone());
         self.stream = Some((confirmed, Instant::now()));
-        let events = read_ahead(move |events| read(config, decoder, place, &wanted, events));
+        let events = read_ahead(move |events| {
+            // That waits for every open transaction, and the tables must be cleared meanwhile.
+            if slot.is_none() {
+                setup::make_slot(&mut Sql::connect(config.clone())?, &config.slot)?;
+                events.send(Event::Gap { table: None, cause: "its slot has been made anew" })?;
+            }
+            read(config, decoder, place, &wanted, events)
+        });
         Ok(Stream { events, start, is_resumed: from.is_some() })
     }
 
     fn is_visible(&mut self, transactions: &[String]) -> Result<bool> {
         has_committed(&self.sql.run("SELECT pg_current_snapshot()")?, transactions)
+    }
+
+    fn give_up_log(&mut self) -> Result<()> {
+        self.free_slot()?;
+        setup::drop_slot(&mut self.sql, &object_name(self.file))
     }
 
     fn confirm(&mut self, position: u64) {

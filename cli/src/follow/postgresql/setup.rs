@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use cacheguard_follow::file::File;
 
 use super::catalog::{Catalog, Relation};
-use super::connection::{Sql, literal, object_name};
+use super::connection::{Sql, config, literal, object_name};
 
 /// An `ALTER TABLE` that waits for its lock holds up every query behind it.
 const BRIEFLY: &str = "SET LOCAL lock_timeout = '500ms';";
@@ -29,14 +29,13 @@ fn run_together(sql: &mut Sql, statements: &[String], unreported: &str) -> Resul
     })
 }
 
-/// It waits for the transactions that are open. Any earlier slot goes.
+/// It waits for the transactions that are open.
 pub fn make_slot(sql: &mut Sql, name: &str) -> Result<()> {
-    drop_slot(sql, name)?;
     let statement = format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput')");
     sql.row_within(Duration::from_secs(86_400), &statement).map(drop)
 }
 
-fn drop_slot(sql: &mut Sql, name: &str) -> Result<()> {
+pub fn drop_slot(sql: &mut Sql, name: &str) -> Result<()> {
     sql.run(&format!(
         "SELECT pg_drop_replication_slot(slot_name) FROM pg_replication_slots WHERE slot_name = '{name}'"
     ))
@@ -81,12 +80,17 @@ fn plan(file: &File, catalog: &Catalog, identities: &mut Identities) -> Result<V
             add(format!("ALTER PUBLICATION {name} ADD TABLE ONLY {};", part.name));
         }
     }
+    let is_wanted = |id| catalog.tables.iter().flatten().flat_map(|it| &it.parts).any(|part| part.id == id);
+    for (_, member) in catalog.publication.iter().flat_map(|it| &it.members).filter(|(id, _)| !is_wanted(*id))
+    {
+        add(format!("ALTER PUBLICATION {name} DROP TABLE ONLY {member};"));
+    }
     Ok(statements)
 }
 
 /// Gives the statements that it ran.
 pub fn set_up(file: &File) -> Result<Vec<String>> {
-    let (sql, name) = (&mut Sql::connect(file)?, object_name(file));
+    let (sql, name) = (&mut Sql::connect(config(file))?, object_name(file));
     let catalog = Catalog::read(sql, file)?;
     let mut identities = earlier_identities(&catalog);
     let mut statements = plan(file, &catalog, &mut identities).map_err(|problem| anyhow!(problem))?;
@@ -104,6 +108,7 @@ pub fn set_up(file: &File) -> Result<Vec<String>> {
     }
     // A slot can't read the log from before its publication.
     if catalog.publication.is_none() || catalog.slot.is_none_or(|slot| slot.kept_from.is_none()) {
+        drop_slot(sql, &name)?;
         make_slot(sql, &name)
             .context("the tables are published, but the slot could not be made. Run this again")?;
         statements.push(format!("SELECT pg_create_logical_replication_slot('{name}', 'pgoutput');"));
@@ -113,7 +118,7 @@ pub fn set_up(file: &File) -> Result<Vec<String>> {
 
 /// Gives the statements that it ran.
 pub fn remove(file: &File) -> Result<Vec<String>> {
-    let (sql, name) = (&mut Sql::connect(file)?, object_name(file));
+    let (sql, name) = (&mut Sql::connect(config(file))?, object_name(file));
     let catalog = Catalog::read(sql, file)?;
     ensure!(
         catalog.slot.as_ref().is_none_or(|slot| !slot.is_active),

@@ -30,6 +30,8 @@ pub struct Database {
     pub shape: Result<u64, String>,
     pub is_visible: bool,
     pub confirmed: u64,
+    /// The transaction at which the stream breaks.
+    pub unreadable: Option<usize>,
     /// A position is a number of these.
     transactions: Vec<Vec<Event>>,
     reader: Option<Sender<Result<Event>>>,
@@ -98,6 +100,10 @@ impl Database {
 
     fn send_from(&self, position: usize) {
         for (index, changes) in self.transactions.iter().enumerate().skip(position) {
+            if self.unreadable == Some(index) {
+                _ = self.reader.as_ref().unwrap().send(Err(anyhow::anyhow!("it is torn")));
+                return;
+            }
             let events =
                 [&[Event::Began(index.to_string())], &changes[..], &[Event::Reached(self.place(index + 1))]];
             events.concat().into_iter().for_each(|event| _ = self.reader.as_ref().unwrap().send(Ok(event)));
@@ -128,6 +134,10 @@ impl Source for &World {
         Ok(self.database.borrow().is_visible)
     }
 
+    fn give_up_log(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn confirm(&mut self, position: u64) {
         self.database.borrow_mut().confirmed = position;
     }
@@ -146,6 +156,7 @@ impl World {
             shape: Ok(1),
             is_visible: true,
             confirmed: 0,
+            unreadable: None,
             transactions: Vec::new(),
             reader: None,
         };

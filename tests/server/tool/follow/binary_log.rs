@@ -31,6 +31,17 @@ fn what_the_log_leaves_out_is_a_gap(engine: Engine) {
     shop.expect_gap_at(&format!(
         "{compress} = ON; UPDATE product SET slug = REPEAT('a', 50); {compress} = OFF"
     ));
+    if engine == Engine::MariaDb {
+        shop.expect_no_gap_at("ALTER TABLE brand MODIFY name LONGBLOB; INSERT INTO brand VALUES (7, REPEAT('x', 9000000)); UPDATE brand SET name = CONCAT(name, 'y')");
+        shop.follower.stop();
+        shop.sql.run("INSERT INTO product (id) VALUES (8)");
+        shop.database.kill();
+        let torn = std::fs::File::options().write(true).open(shop.database.path("data/log.000001")).unwrap();
+        torn.set_len(torn.metadata().unwrap().len() - 40).unwrap();
+        shop.database.restart();
+        shop.sql = shop.database.sql();
+        shop.expect_gap(Shop::follow_again);
+    }
     shop.follower.stop();
     shop.expect_gap(|shop| {
         crate::harness::wait_until("the log is begun anew", || shop.sql.try_run(reset).is_ok());
@@ -91,6 +102,10 @@ fn each_refusal_has_the_statements_that_mend_it(engine: Engine) {
         .run("")
         .expect(2, &["line 4: product has no column code"]);
     site("[[table]]\nname = 'category'\nkeys = ['c:{made}']").run("").expect(2, &["line 4", "datetime"]);
+    if engine == Engine::MariaDb {
+        sql.run("ALTER TABLE product ADD text TEXT COMPRESSED");
+        site(PRODUCT).run("").expect(2, &["text is COMPRESSED"]);
+    }
     server.client().expect("DBSIZE", "0");
 }
 

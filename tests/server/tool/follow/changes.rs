@@ -126,15 +126,24 @@ fn a_gap_clears_the_tables_keys_and_nothing_else(engine: Engine) {
     build(&mut shop.client, "ids");
     let tokens =
         ["products::loading", "list:loading"].map(|key| (key, shop.client.lease(&format!("{key} LEASE 9m"))));
-    shop.expect_gap_at("TRUNCATE product");
+    let stamp = shop.client.run("CACHE.GET list:stamped").read().token.unwrap();
+    shop.client.must("CONFIG SET cacheguard.plain-commands no");
+    shop.expect_gap_at("TRUNCATE product /* schema reset */");
+    for (key, token) in tokens {
+        shop.client.expect(&format!("CACHE.SETJ {key} old EX 9 TOKEN {token} TAGS 1 category:1"), "nil");
+    }
+    let mut stamped = |tag| {
+        shop.client
+            .run(&format!("CACHE.SETJ list:stamped old EX 600 JITTER 0 SINCE {stamp} TAGS 1 {tag}"))
+            .int()
+    };
+    assert_eq!([stamped("category:1"), stamped("else")], [100, 600_000]);
+    shop.client.must("CONFIG SET cacheguard.plain-commands yes; DEL list:stamped list:loading");
     let mut left: Vec<_> = shop.client.run("KEYS *").list().iter().map(|key| key.text()).collect();
     left.retain(|key| !key.starts_with("cacheguard:"));
     left.sort();
     assert_eq!(left, ["ids", "other", "products::lock", "products::queue", "session"]);
     assert!(!is_trusted(&mut shop.client, "ids"));
-    tokens.iter().for_each(|(key, token)| {
-        shop.client.expect(&format!("CACHE.SETJ {key} old EX 9 TOKEN {token}"), "nil")
-    });
 
     shop.expect_no_gap_at(
         "CREATE INDEX by_slug ON product (slug); CREATE TABLE orders (id INT, product INT)",
@@ -170,4 +179,10 @@ fn a_gap_clears_the_tables_keys_and_nothing_else(engine: Engine) {
         shop.follow_again();
     });
     shop.follower.await_log("no longer has the place");
+
+    shop.follower.stop();
+    shop.sql.run("ALTER TABLE product DROP COLUMN slug");
+    shop.follow_again();
+    shop.follower.await_log("has no column slug");
+    shop.catch_up();
 }

@@ -65,8 +65,15 @@ fn a_refusal_changes_nothing_and_remove_undoes_the_set_up() {
     sql.run("ALTER TABLE product REPLICA IDENTITY FULL");
 
     let mut follower = as_plain.follow();
-    wait_until("it has a place", || site.is_whole(&server.client().run(&format!("GET {PLACE}"))));
+    wait_until("it has a status", || {
+        site.is_whole(&server.client().run(&format!("GET {PLACE}")))
+            && server.client().run("EXISTS cacheguard:followers").int() == 1
+    });
     site.run("--remove").expect(2, &["Stop it first"]);
+    let shard = Database::start(Engine::PostgreSql);
+    shard.sql().run(TABLES);
+    Site::new(&shard.url(), &redis, PRODUCT).set_up().run("").expect(2, &["following another server"]);
+    Site::new(&shard.url(), &redis, "").run("--setup").expect(0, &["DROP TABLE ONLY public.product;"]);
     follower.stop();
     wait_until("the slot is free", || sql.value("SELECT active FROM pg_replication_slots") == "f");
     site.run("--remove").expect(0, &["DROP PUBLICATION", "public.product REPLICA IDENTITY DEFAULT;"]);
@@ -83,7 +90,9 @@ fn it_never_serves_as_a_synchronous_standby_nor_holds_up_a_shutdown() {
             .value("SELECT count(*) FROM pg_stat_replication WHERE sync_priority > 0 AND state = 'streaming'")
             == "0"
     });
-    shop.site.run("").expect(2, &["ALTER SYSTEM SET synchronous_standby_names"]);
+    Site::new(&shop.database.url(), &shop.site.redis, "")
+        .run("")
+        .expect(2, &["ALTER SYSTEM SET synchronous_standby_names"]);
     set(&mut shop.sql, "synchronous_standby_names", "");
     shop.expect("products::1", "INSERT INTO product (id) VALUES (1)", "");
 
@@ -115,7 +124,12 @@ fn the_slot_moves_on_late_even_if_only_other_tables_change_and_one_that_is_lost_
         shop.sql.run("INSERT INTO other VALUES (1); SELECT pg_switch_wal(); CHECKPOINT");
         shop.sql.value("SELECT wal_status FROM pg_replication_slots") == "lost"
     });
-    shop.expect_gap(Shop::follow_again);
+    let mut open = shop.database.sql();
+    open.run("BEGIN; INSERT INTO other VALUES (1)");
+    shop.cache("products::404");
+    shop.follow_again();
+    wait_until("it clears while the new slot waits", || shop.cached("products::404").is_empty());
+    shop.expect_gap(|_| _ = open.run("COMMIT"));
 }
 
 #[test]
@@ -137,6 +151,22 @@ fn partitions_and_large_values_are_followed() {
     );
     shop.expect_no_gap_at("ANALYZE product; GRANT SELECT ON product TO PUBLIC; CLUSTER low USING low_pkey");
     shop.expect_gap_at("TRUNCATE high");
+    shop.expect_gap_at("ALTER TABLE product DETACH PARTITION high; ALTER TABLE product ATTACH PARTITION high FOR VALUES FROM (10) TO (20)");
+    shop.expect_gap_at("CREATE TYPE mood AS ENUM ('sad'); ALTER TABLE product ADD mood mood");
+    shop.expect_gap_at("ALTER TYPE mood RENAME VALUE 'sad' TO 'glad'");
     shop.expect_gap_at("ALTER TABLE product DETACH PARTITION high");
     shop.expect_gap_at("ALTER TABLE product ALTER version TYPE INT USING version + 1");
+}
+
+#[test]
+fn a_database_without_an_encoding_may_hold_any_bytes() {
+    let database = Database::start(Engine::PostgreSql);
+    // As if it had been made so.
+    database.sql().run("UPDATE pg_database SET encoding = 0 WHERE datname = 'shop'");
+    let mut shop = Shop::with(database, "", PRODUCT);
+    shop.expect(
+        "products::1 products::2",
+        r"INSERT INTO product (id, slug) VALUES (1, E'\xe9')",
+        "products::2",
+    );
 }
