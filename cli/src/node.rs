@@ -84,8 +84,11 @@ impl Node {
     }
 
     pub fn send<'a>(&mut self, commands: impl IntoIterator<Item = &'a Words>) -> Answer<()> {
-        let pack = |command: &Words| redis::Cmd::new().arg(command).get_packed_command();
-        let packed: Vec<u8> = commands.into_iter().flat_map(pack).collect();
+        let (mut packed, mut one) = (Vec::new(), redis::Cmd::new());
+        for command in commands {
+            one.clear();
+            one.arg(command).write_packed_command(&mut packed);
+        }
         self.unless_failed(
             |connection| if packed.is_empty() { Ok(()) } else { connection.send_packed_command(&packed) },
         )

@@ -1,6 +1,6 @@
 //! The changes that are sent together.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anyhow::Result;
 use cacheguard_core::tags::label::MAX_TAG_BYTES;
@@ -10,7 +10,7 @@ use crate::file::{File, Template};
 use crate::source::{Event, Place, Row};
 
 /// Each with the table that it came from.
-type Names = BTreeMap<Vec<u8>, usize>;
+type Names = HashMap<Vec<u8>, usize>;
 
 #[derive(Default)]
 pub struct Batch {
@@ -39,7 +39,7 @@ impl Batch {
 
     fn add_change(&mut self, file: &File, index: usize, old: Option<Row>, new: Option<Row>) {
         let table = &file.tables[index];
-        for row in old.iter().chain(&new) {
+        for row in old.iter().chain(new.iter().filter(|_| new != old)) {
             let names = |all: &[Template]| {
                 all.iter().filter_map(|it| Some((it.fill(row)?, index))).collect::<Vec<_>>()
             };

@@ -9,7 +9,8 @@ use mysql::prelude::Queryable;
 use super::connection::explain;
 
 /// A server that lacks one of these needs nothing for it.
-const NEEDED: [(&str, &str); 5] = [
+const NEEDED: [(&str, &str); 6] = [
+    ("binlog_row_value_options", ""),
     ("binlog_format", "ROW"),
     ("binlog_row_image", "FULL"),
     ("binlog_row_metadata", "FULL"),
@@ -70,7 +71,8 @@ impl Settings {
     pub fn problem(&self) -> Option<String> {
         let scope = if self.is_mariadb() { "GLOBAL" } else { "PERSIST" };
         let wrong = NEEDED.iter().filter(|(name, value)| self.0.get(*name).is_some_and(|own| own != value));
-        let mut cures: Vec<_> = wrong.map(|(name, value)| format!("SET {scope} {name} = {value};")).collect();
+        let mut cures: Vec<_> =
+            wrong.map(|(name, value)| format!("SET {scope} {name} = '{value}';")).collect();
         if self.is_mariadb() && !cures.is_empty() {
             cures.push("-- Put the same in its option file, so that it lasts.".into());
         }
