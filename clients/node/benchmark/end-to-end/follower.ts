@@ -27,6 +27,7 @@ export async function startFollower({
   process.once("exit", stop);
   await once(child.stderr, "data");
   return async () => {
+    process.off("exit", stop);
     stop();
     await once(child, "exit");
     await rm(folder, { recursive: true });
