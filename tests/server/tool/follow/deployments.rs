@@ -87,15 +87,19 @@ fn in_a_cluster_it_keeps_up_with_moving_slots_and_a_failover() {
             .pop()
             .map(|key| third.primary.client().run(&format!("GET {}", key.text())).to_string())
     };
-    for _ in 0..2 {
-        let before = place();
-        wait_until("the place has the new layout", || (traffic.write(1), place() != before).1);
-    }
+    let await_new_place = || {
+        for _ in 0..2 {
+            let before = place();
+            wait_until("the place moves on", || (traffic.write(1), place() != before).1);
+        }
+    };
+    await_new_place();
     third.primary.wait_for_replica(&third.replica);
 
     third.replica.client().must("CONFIG SET masteruser nobody masterauth wrong; CLIENT KILL TYPE master");
     traffic.write(100);
     traffic.expect_to_come_right(&mut database.sql());
+    await_new_place();
     third.replica.client().must("CLUSTER FAILOVER TAKEOVER");
     wait_until("the primary gives way", || third.primary.client().info("role") == "slave");
     traffic.expect_to_come_right(&mut database.sql());
