@@ -91,7 +91,9 @@ describe("A store on one server", () => {
         name: "shop",
         sentinelRootNodes: [{ host: HOST, port: sentinel.port }],
       });
-      await assertProtects(cache);
+      // No invalidation yet: it would be sent again within a second of the failover, amid the checks.
+      assert.equal(await cache.wrap("before", () => "row"), "row");
+      assert.match(String(await primary.send("INFO", "commandstats")), /cache\.getormark/);
       await waitUntil(() =>
         sentinel.send("SENTINEL", "FAILOVER", "shop").then(Boolean, () => false),
       );

@@ -92,7 +92,8 @@ describe("A global interceptor", () => {
     const { ask } = await start(Choosy);
     assert.deepEqual([await ask("/row"), await ask("/row")], ["1", "2"]);
     assert.deepEqual([await ask("/search", {}, {}), await ask("/search", {}, {})], ["3", "3"]);
-    assert.deepEqual(seen, [undefined, 3]);
+    // The second may come before the first is stored, and is then a miss until its wait ends.
+    assert.deepEqual([...new Set(seen)], [undefined, 3]);
   });
 
   it("gives a subclass its own constructor's arguments", async () => {
