@@ -1,6 +1,7 @@
 //! Where a node is.
 
 use std::fmt;
+use std::path::Path;
 
 use crate::text::shown;
 
@@ -20,15 +21,23 @@ impl Address {
         Self { host: id.into(), port: 0 }
     }
 
+    pub fn socket(path: &Path) -> Self {
+        Self { host: path.display().to_string(), port: 0 }
+    }
+
+    pub fn is_socket(&self) -> bool {
+        self.host.starts_with('/')
+    }
+
     pub fn is_lost(&self) -> bool {
-        self.port == 0
+        self.port == 0 && !self.is_socket()
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         let (host, port) = (shown(self.host.as_bytes()), self.port);
-        if self.is_lost() {
+        if port == 0 {
             formatter.write_str(&host)
         } else if host.contains(':') {
             write!(formatter, "[{host}]:{port}")

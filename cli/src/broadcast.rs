@@ -28,7 +28,22 @@ enum DenyAction {
     List,
 }
 
+const POLICY_OPTIONS: &str = "\
+After `set PREFIX`:
+  CONCURRENT n     at most n loads at once
+  LATENCY d        find the limit, up to CONCURRENT, at which a load takes less than d
+  RATE n           at most n loads a second
+  BURST n          after a first burst of n
+  CALLERRATE n     at most n loads a second for each caller
+  BREAKER d        stop loads while they fail, but for one every d
+  CLUSTERWIDE      the numbers are for the whole cluster
+  IDRANGE min max  an id outside the range has no row
+  FALLBACK value   what a caller gets that is shed
+  NOLOAD           never load: a miss is a null
+  REPLACE          drop the options that aren't named";
+
 #[derive(clap::Args)]
+#[command(after_help = POLICY_OPTIONS)]
 pub struct PolicyOptions {
     #[arg(ignore_case = true)]
     action: PolicyAction,
@@ -37,6 +52,7 @@ pub struct PolicyOptions {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "After `add CALLER`:\n  FOR d  end the denial after d, such as 1h")]
 pub struct DenyOptions {
     #[arg(ignore_case = true)]
     action: DenyAction,
@@ -56,7 +72,12 @@ struct Rest {
 
 pub fn policy(fleet: Fleet, PolicyOptions { action, rest }: PolicyOptions) -> Result<bool> {
     match action {
-        PolicyAction::Set => change(fleet, "CACHE.POLICY SET", "a prefix", rest),
+        PolicyAction::Set => {
+            let is_pattern =
+                rest.words.first().is_some_and(|prefix| prefix.as_encoded_bytes().contains(&b'*'));
+            ensure!(!is_pattern, "a prefix is no pattern: leave out the *, or write '' for all keys");
+            change(fleet, "CACHE.POLICY SET", "a prefix", rest)
+        }
         PolicyAction::Del => change(fleet, "CACHE.POLICY DEL", "a prefix", rest),
         PolicyAction::List => list(fleet, &rest, |node| {
             Ok(policies::list(node)?.into_iter().map(|it| vec![it.prefix.to_string(), it.options]).collect())

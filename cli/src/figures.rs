@@ -33,6 +33,7 @@ pub fn read(node: &mut Node) -> Answer<Figures> {
 
 /// The module's own. None are given to a user that may not run `CONFIG GET`.
 pub fn settings(node: &mut Node) -> Fields {
-    let reply = node.ask(words("CONFIG GET cacheguard.lease-ms cacheguard.max-waiters"));
+    let reply =
+        node.ask(words("CONFIG GET cacheguard.lease-ms cacheguard.max-waiters cacheguard.auto-limit"));
     reply.map(|map| Fields::of_map(&map)).unwrap_or_default()
 }

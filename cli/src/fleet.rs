@@ -39,7 +39,8 @@ impl Member {
             self.node = Node::open(login, address);
         }
         let report = peers::ask(self.node.as_mut().ok()?, address, login.primary.as_deref());
-        let report = report.map_err(|reason| self.node = Err(reason)).ok()?;
+        let mut report = report.map_err(|reason| self.node = Err(reason)).ok()?;
+        report.others.retain(|_| !login.is_alone);
         (self.role, self.id) = (report.own.role, report.own.id.clone());
         Some(report)
     }

@@ -1,26 +1,31 @@
 //! How to reach a node, and keeping the password out of what is printed.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs};
+use std::{env, io};
 
-use anyhow::{Context, Result, bail, ensure};
-use redis::{Client, ClientTlsConfig, Connection, ConnectionAddr, IntoConnectionInfo};
-use redis::{RedisConnectionInfo, RedisResult, TlsCertificates};
+use anyhow::{Result, bail, ensure};
+use redis::{ConnectionAddr, IntoConnectionInfo};
+use rustls::ClientConfig;
 
 use crate::address::Address;
-use crate::text;
+use crate::connection::Connection;
+use crate::{text, tls};
 
 const HIDDEN: &str = "***";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Options {
-    /// Any node, or a Sentinel: redis://[user:password@]host:port, or rediss:// for TLS.
+    /// Any node, or a Sentinel: redis://[user:password@]host:port, rediss:// for TLS, or the path of a socket.
     /// The password can be in CACHEGUARD_PASSWORD instead, and a Sentinel's own in CACHEGUARD_SENTINEL_PASSWORD
     #[arg(long, global = true, env = "CACHEGUARD_URL", hide_env_values = true)]
     #[arg(default_value = "redis://127.0.0.1:6379")]
     url: String,
+    /// Keep to that one node, as a sidecar does. A socket implies it
+    #[arg(long, global = true)]
+    alone: bool,
     /// The ACL user, if the URL names none
     #[arg(long, global = true, env = "CACHEGUARD_USER")]
     user: Option<String>,
@@ -52,10 +57,11 @@ pub struct Login {
     pub seed: Address,
     /// Only `follow` is for one database.
     pub database: i64,
+    pub is_alone: bool,
     pub primary: Option<String>,
     pub credentials: Option<Credentials>,
     pub sentinel_credentials: Option<Credentials>,
-    tls: Option<TlsCertificates>,
+    tls: Option<Arc<ClientConfig>>,
     timeout: Duration,
 }
 
@@ -64,43 +70,38 @@ pub fn variable(name: &str) -> Option<String> {
     Some(env::var(name).ok()?.trim_end_matches(['\r', '\n']).to_owned()).filter(|text| !text.is_empty())
 }
 
-fn read(path: &PathBuf) -> Result<Vec<u8>> {
-    let pem = fs::read(path).with_context(|| format!("can't read {path:?}"))?;
-    ensure!(String::from_utf8_lossy(&pem).contains("-----BEGIN"), "{path:?} is not in PEM form");
-    Ok(pem)
-}
-
 impl Login {
     pub fn new(options: Options) -> Result<Self> {
         let url = options.url.trim();
-        let url = if url.contains("://") { url.to_owned() } else { format!("redis://{url}") };
+        let scheme = if url.starts_with('/') { "unix" } else { "redis" };
+        let url = if url.contains("://") { url.to_owned() } else { format!("{scheme}://{url}") };
         // The library's own message could quote a part of the password.
         let Ok(info) = url.as_str().into_connection_info() else {
             bail!(
                 "--url is not like redis://user:password@host:6379. In a password, write / ? # as %2F %3F %23"
             );
         };
-        let (host, port, is_tls) = match info.addr() {
-            ConnectionAddr::Tcp(host, port) => (host, port, false),
-            ConnectionAddr::TcpTls { host, port, insecure: false, .. } => (host, port, true),
+        let at = |host: &String, port: &u16| Address { host: host.clone(), port: *port };
+        let (seed, is_tls) = match info.addr() {
+            ConnectionAddr::Tcp(host, port) => (at(host, port), false),
+            ConnectionAddr::TcpTls { host, port, insecure: false, .. } => (at(host, port), true),
+            ConnectionAddr::Unix(path) => (Address::socket(path), false),
             ConnectionAddr::TcpTls { .. } => {
                 bail!("certificates are always checked: name yours with --cacert")
             }
-            _ => bail!("--url must have a host and a port, since the other nodes are found by theirs"),
+            _ => bail!("--url must have a host and a port, or be the path of a socket"),
         };
         let (_, rest) = url.split_once("://").unwrap_or_default();
         let after_host = rest.find(['/', '?', '#']).map_or("", |at| &rest[at..]);
-        ensure!(!after_host.contains('@'), "in the password of --url, write / ? # as %2F %3F %23");
+        ensure!(
+            seed.is_socket() || !after_host.contains('@'),
+            "in the password of --url, write / ? # as %2F %3F %23"
+        );
         let has_files = options.cacert.is_some() || options.cert.is_some();
         ensure!(is_tls || !has_files, "certificates are for TLS, so --url must start with rediss://");
 
-        let client_tls = match (&options.cert, &options.key) {
-            (Some(cert), Some(key)) => {
-                Some(ClientTlsConfig { client_cert: read(cert)?, client_key: read(key)? })
-            }
-            _ => None,
-        };
-        let root_cert = options.cacert.as_ref().map(read).transpose()?;
+        let certificate_and_key = options.cert.as_deref().zip(options.key.as_deref());
+        let tls = is_tls.then(|| tls::config(options.cacert.as_deref(), certificate_and_key)).transpose()?;
         let user = info.redis_settings().username().map(str::to_owned).or(options.user);
         let password = info.redis_settings().password().map(str::to_owned);
         let password =
@@ -108,34 +109,21 @@ impl Login {
         // A user with `nopass` takes any password.
         let password = password.or(user.as_ref().map(|_| String::new()));
         Ok(Self {
-            seed: Address { host: host.clone(), port: *port },
+            is_alone: options.alone || seed.is_socket(),
+            seed,
             database: info.redis_settings().db(),
             primary: options.primary,
             credentials: password.map(|password| Credentials { user, password }),
             sentinel_credentials: variable("CACHEGUARD_SENTINEL_PASSWORD")
                 .map(|password| Credentials { user: variable("CACHEGUARD_SENTINEL_USER"), password }),
-            tls: is_tls.then_some(TlsCertificates { client_tls, root_cert }),
+            tls,
             timeout: options.timeout,
         })
     }
 
     /// Not yet logged in.
-    pub fn connect(&self, Address { host, port }: &Address) -> RedisResult<Connection> {
-        let (host, port) = (host.clone(), *port);
-        let address = match self.tls {
-            Some(_) => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
-            None => ConnectionAddr::Tcp(host, port),
-        };
-        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
-        let info = address.into_connection_info()?.set_redis_settings(settings);
-        let client = match &self.tls {
-            Some(certificates) => Client::build_with_tls(info, certificates.clone())?,
-            None => Client::open(info)?,
-        };
-        let connection = client.get_connection_with_timeout(self.timeout)?;
-        connection.set_read_timeout(Some(self.timeout))?;
-        connection.set_write_timeout(Some(self.timeout))?;
-        Ok(connection)
+    pub fn connect(&self, address: &Address) -> io::Result<Connection> {
+        Connection::open(address, self.tls.as_ref(), self.timeout)
     }
 }
 

@@ -3,6 +3,7 @@
 mod address;
 mod broadcast;
 mod check;
+mod connection;
 mod exporter;
 mod figures;
 mod fleet;
@@ -14,6 +15,7 @@ mod peers;
 mod policies;
 mod reply;
 mod text;
+mod tls;
 mod top;
 
 use std::io::{self, ErrorKind};

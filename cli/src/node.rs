@@ -1,8 +1,9 @@
 //! A connection to one server.
 
-use redis::{Connection, RedisError, RedisResult, Value};
+use redis::{RedisError, RedisResult, Value};
 
 use crate::address::Address;
+use crate::connection::Connection;
 use crate::login::{Credentials, Login};
 use crate::reply::{self, Answer, Fields};
 use crate::text::shown;
@@ -37,7 +38,7 @@ impl Node {
         if address.is_lost() {
             return Err("the cluster has lost its address, where another node now answers".into());
         }
-        let connection = login.connect(address).map_err(reason)?;
+        let connection = login.connect(address).map_err(|error| reason(error.into()))?;
         let mut node = Self { connection, failure: None, info: Fields::default() };
         let Err(refusal) = node.log_in(&login.credentials) else { return Ok(node) };
         // A Sentinel has a password of its own, or none.
@@ -89,14 +90,12 @@ impl Node {
             one.clear();
             one.arg(command).write_packed_command(&mut packed);
         }
-        self.unless_failed(
-            |connection| if packed.is_empty() { Ok(()) } else { connection.send_packed_command(&packed) },
-        )
+        self.unless_failed(|connection| if packed.is_empty() { Ok(()) } else { connection.send(&packed) })
     }
 
     pub fn receive(&mut self, count: usize) -> Answer<Vec<Answer<Value>>> {
         self.unless_failed(|connection| {
-            (0..count).map(|_| connection.recv_response().map(reply::checked)).collect()
+            (0..count).map(|_| connection.receive().map(reply::checked)).collect()
         })
     }
 

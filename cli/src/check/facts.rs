@@ -22,6 +22,7 @@ pub struct Facts {
     pub figures: Figures,
     pub lease_ms: Option<u64>,
     pub lasting_denials: Vec<Name>,
+    pub has_auto_limit: bool,
     pub has_locked: bool,
     pub gates: Gates,
     pub followers: Vec<Follower>,
@@ -37,7 +38,7 @@ pub struct Gates {
 /// None without the module. With `not_gates`, the other filters are looked for.
 pub fn gather(node: &mut Node, not_gates: Option<&Vec<Vec<u8>>>) -> Answer<Option<Facts>> {
     let Some(version) = node.module_version() else { return Ok(None) };
-    let figures = figures::read(node)?;
+    let (figures, settings) = (figures::read(node)?, figures::settings(node));
     let commands = Fields::of_info(&node.ask(words("INFO commandstats"))?);
     let denials = policies::denials(node)?.into_iter().filter(|(_, end)| end.is_none());
     let followers = followers::read(node)?;
@@ -51,7 +52,8 @@ pub fn gather(node: &mut Node, not_gates: Option<&Vec<Vec<u8>>>) -> Answer<Optio
         info: node.info.clone(),
         version,
         figures,
-        lease_ms: figures::settings(node).number("cacheguard.lease-ms"),
+        lease_ms: settings.number("cacheguard.lease-ms"),
+        has_auto_limit: settings.get("cacheguard.auto-limit") == "yes",
         lasting_denials: denials.map(|(caller, _)| caller).collect(),
         has_locked: commands.0.contains_key("cmdstat_lock.acquire"),
         gates,

@@ -101,6 +101,26 @@ pub fn nodes(nodes: &Nodes) -> Vec<Finding> {
     absent.chain(refusals(nodes)).chain(versions).collect()
 }
 
+fn idle_policies(Facts { figures, has_auto_limit, .. }: &Facts) -> Vec<Finding> {
+    let policies = || figures.prefixes.iter().map(|(policy, _)| policy);
+    let limits =
+        |policy: &Policy| policy.options.split(' ').any(|word| ["CONCURRENT", "RATE"].contains(&word));
+    let unlimited = (!has_auto_limit && !policies().any(limits)).then(|| {
+        note(
+            "no policy limits loads, so a cold start or a mass expiry reaches the database in full".into(),
+            "Set one, as with: cacheguard policy set '' CONCURRENT 64 LATENCY 100ms --save. docs/operations.md says how to choose.",
+        )
+    });
+    let patterns =
+        policies().filter(|policy| policy.prefix.0.ends_with(b"*")).map(|Policy { prefix, .. }| {
+            note(
+                format!("the prefix {prefix} is no pattern, and covers only keys with that *"),
+                "Set it again without the *.",
+            )
+        });
+    patterns.chain(unlimited).collect()
+}
+
 pub fn policies(nodes: &Nodes) -> Vec<Finding> {
     let prefixes: BTreeSet<_> =
         with_facts(nodes).flat_map(|(_, facts)| &facts.figures.prefixes).map(|(it, _)| &it.prefix).collect();
@@ -122,7 +142,7 @@ pub fn policies(nodes: &Nodes) -> Vec<Finding> {
             problem(what, "Make them agree: cacheguard deny add CALLER --save, or deny del CALLER --save.")
         })
     });
-    policies.chain(denials).collect()
+    policies.chain(denials).chain(on_each(nodes, idle_policies)).collect()
 }
 
 pub fn eviction(nodes: &Nodes) -> Vec<Finding> {

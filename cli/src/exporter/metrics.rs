@@ -202,6 +202,6 @@ pub fn encode(nodes: &[Outcome<(Figures, Fields, Vec<Follower>)>]) -> Result<Str
         }
     }
     let mut text = String::new();
-    prometheus_client::encoding::text::encode(&mut text, &metrics.registry)?;
+    prometheus_client::encoding::prometheus_text::encode(&mut text, &metrics.registry)?;
     Ok(text)
 }

@@ -5,12 +5,11 @@ mod metrics;
 use std::io::{Write, stdout};
 
 use anyhow::{Result, anyhow};
+use prometheus_client::encoding::prometheus_text::CONTENT_TYPE;
 use tiny_http::{Header, Method, Response, Server};
 
 use crate::fleet::Fleet;
 use crate::{figures, followers};
-
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -31,7 +30,7 @@ pub fn run(mut fleet: Fleet, Options { listen }: Options) -> Result<bool> {
         eprintln!("warning: {error}");
     }
     writeln!(stdout(), "Serving http://{}/metrics", server.server_addr())?;
-    let content_type = Header::from_bytes("Content-Type", OPEN_METRICS).expect("it is ASCII");
+    let content_type = Header::from_bytes("Content-Type", CONTENT_TYPE).expect("it is ASCII");
     for request in server.incoming_requests() {
         let response = match (request.method(), request.url().split('?').next()) {
             (Method::Get | Method::Head, Some("/metrics")) => {

@@ -1,7 +1,7 @@
 //! `check`.
 
 use super::{HOSTILE, HOSTILE_SHOWN, address, run};
-use crate::harness::{Server, released_libraries, wait_until};
+use crate::harness::{Server, project_dir, released_libraries, wait_until};
 
 #[test]
 fn a_sound_deployment_passes_and_nothing_is_changed() {
@@ -108,4 +108,33 @@ fn leases_from_before_a_reset_count_as_granted_when_they_run_out() {
     client.must("MULTI; CACHE.GETORMARK k LEASE 50ms; CACHE.RESETSTATS; EXEC");
     client.wait_for_stat("leases_expired", 1);
     run(&server, "check").expect(1, &["1 of 1 leases ran out"]);
+}
+
+#[test]
+fn no_limit_at_all_and_a_prefix_that_looks_like_a_pattern() {
+    let server = Server::start();
+    run(&server, "policy set goods:* RATE 1").expect(2, &["no pattern"]);
+    server.client().expect("CACHE.POLICY LIST", "[]");
+    run(&server, "check").expect(0, &["no policy limits loads"]);
+    server.client().must("CONFIG SET cacheguard.auto-limit yes");
+    run(&server, "check").expect(0, &["ok policies"]);
+    server.client().must("CACHE.POLICY SET goods:* RATE 1");
+    run(&server, "check").expect(0, &["goods:* is no pattern"]);
+}
+
+#[test]
+fn its_help_has_every_option_of_a_policy_and_its_manual_every_command() {
+    let (server, read) = (Server::start(), |path| std::fs::read_to_string(project_dir().join(path)).unwrap());
+    let page = read("docs/commands.md");
+    let syntax =
+        page.split_once("CACHE.POLICY SET prefix").unwrap().1.split_once("CACHE.POLICY DEL").unwrap().0;
+    let options: Vec<_> = syntax.split(['[', ']']).map(str::trim).filter(|it| !it.is_empty()).collect();
+    assert!(options.len() > 9);
+    run(&server, "policy --help").expect(0, &options);
+    let help = run(&server, "--help").printed;
+    let commands =
+        help.split_once("Commands:\n").unwrap().1.lines().map_while(|line| line.split_whitespace().next());
+    for command in commands.filter(|it| *it != "help") {
+        assert!(read("cli/cacheguard.1").contains(&format!(".B {command}\n")), "{command}");
+    }
 }

@@ -141,3 +141,43 @@ fn tls_reaches_every_node_and_checks_its_certificate() {
     check(&url, "").expect(2, &["certificate"]);
     check(&url.replace("rediss", "redis"), "").expect(2, &["rediss://"]);
 }
+
+#[test]
+fn a_certificate_that_signs_itself_is_trusted_if_it_is_the_one_that_was_given() {
+    let folder = TempDir::new().unwrap();
+    let [cert, other] = ["cert", "other"].map(|name| {
+        let request =
+            format!("req -x509 -newkey rsa:2048 -nodes -subj /CN=redis -keyout {name}.key -out {name}");
+        assert!(
+            Command::new("openssl")
+                .args(request.split(' '))
+                .current_dir(&folder)
+                .output()
+                .unwrap()
+                .status
+                .success()
+        );
+        folder.path().join(name).display().to_string()
+    });
+    let port = free_port();
+    let _server = Server::with(&format!(
+        "tls-port {port}\ntls-cert-file {cert}\ntls-key-file {cert}.key\ntls-auth-clients no"
+    ));
+    let check = |trusted| {
+        Run::of(&mut command(&format!("rediss://127.0.0.1:{port}"), &format!("check --cacert {trusted}")))
+    };
+    check(&cert).expect(0, &["Nodes checked: 1"]);
+    check(&other).expect(2, &["certificate"]);
+}
+
+#[test]
+fn a_sidecar_keeps_to_its_own_node() {
+    let primary = Server::with("unixsocket socket");
+    let replica = primary.replica("");
+    let socket = primary.path("socket").display().to_string();
+    Run::of(&mut command(&address(&replica), "check --alone")).expect(0, &["Nodes checked: 1"]);
+    for url in [socket.clone(), format!("unix://{socket}")] {
+        Run::of(&mut command(&url, "policy set k: RATE 1")).expect(0, &[&format!("{socket} primary done")]);
+    }
+    replica.client().expect("CACHE.POLICY LIST", "[]");
+}

@@ -74,6 +74,11 @@ fn prometheus_takes_the_metrics_and_answers_every_query_that_is_shipped() {
     client.call(&[b"HSET", b"cacheguard:followers", b"shop", br#"{"slot": {"bytes": 1, "limit": 9}}"#]);
     let exporter = Exporter::start(&address(&primary), "");
     assert!(exporter.address.starts_with("127.0.0.1:"));
+    fs::write(primary.path("metrics"), exporter.metrics()).unwrap();
+    let mut lint = Command::new("promtool");
+    let linted =
+        lint.args(["check", "metrics"]).stdin(File::open(primary.path("metrics")).unwrap()).output().unwrap();
+    assert!(linted.status.success(), "{}", String::from_utf8_lossy(&linted.stderr));
     let prometheus = Prometheus::scraping(&exporter);
 
     assert_eq!(prometheus.first("sum(cacheguard_reads_total{status='lease'})")["value"][1], "11");
@@ -85,7 +90,7 @@ fn prometheus_takes_the_metrics_and_answers_every_query_that_is_shipped() {
         prometheus.get("metadata", "").filter(|all| all.get("cacheguard_up").is_some())
     });
     assert_eq!(
-        [&kinds["cacheguard_fills"][0]["type"], &kinds["cacheguard_waiters"][0]["type"]],
+        [&kinds["cacheguard_fills_total"][0]["type"], &kinds["cacheguard_waiters"][0]["type"]],
         ["counter", "gauge"]
     );
 

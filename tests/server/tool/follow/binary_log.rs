@@ -127,7 +127,7 @@ on_both!(
 );
 
 #[test]
-fn where_cascades_are_in_the_log_they_are_no_gap() {
+fn where_mysql_logs_cascades_they_are_no_gap() {
     let tables = "CREATE TABLE category (id INT PRIMARY KEY);
         ALTER TABLE product ADD FOREIGN KEY (category) REFERENCES category (id) ON DELETE CASCADE;
         INSERT INTO category VALUES (1); INSERT INTO product VALUES (1, 'a', 1, 0)";
