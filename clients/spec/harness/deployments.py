@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from redis import exceptions
 
-from local_server import HOST, Server, running_cluster, running_server, wait_until
+from local_server import HOST, REPOSITORY, Server, running_cluster, running_server, wait_until
 
 PASSWORD = "opensesame"
 #: For a cluster with TLS.
@@ -64,10 +64,16 @@ class Deployment:
 
 
 def _require_login(node, user):
-    """The harness's own connection stays logged in."""
-    node.send("ACL", "SETUSER", user, "resetpass", "on", f">{PASSWORD}", "~*", "&*", "+@all")
+    """The harness's own connection stays logged in. Any other user has the rights in the docs."""
+    rights = ["~*", "&*", "+@all"] if user == "default" else _documented_rights()
+    node.send("ACL", "SETUSER", user, "resetpass", "on", f">{PASSWORD}", *rights)
     if user != "default":
         node.send("ACL", "SETUSER", "default", "off")
+
+
+def _documented_rights():
+    lines = (REPOSITORY / "docs/operations.md").read_text().splitlines()
+    return next(line for line in lines if line.startswith("user library ")).split()[4:]
 
 
 @contextmanager
