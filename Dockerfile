@@ -6,8 +6,8 @@
 FROM rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN make install PREFIX=/usr DESTDIR=/installed
+RUN make install DESTDIR=/installed
 
+# Its entry point loads every module in /usr/local/lib/redis/modules, whatever arguments the server is given.
 FROM redis:8
 COPY --from=build /installed/usr /usr
-CMD ["redis-server", "--loadmodule", "/usr/lib/redis/modules/libcacheguard.so"]

@@ -7,6 +7,7 @@ usage="usage: dist.sh LIBRARY TOOL MACHINE DIRECTORY"
 library=${1:?$usage} tool=${2:?$usage} machine=${3:?$usage} directory=${4:?$usage}
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 unit=cli/cacheguard-follow@.service
+maintainer="${DEBFULLNAME:-The cacheguard authors} <${DEBEMAIL:-packages@cacheguard.invalid}>"
 monitoring=(monitoring/alerts.yml monitoring/dashboard.json)
 
 stage=$(mktemp -d)
@@ -23,7 +24,7 @@ write_archive() {
     install -D -t "$stage/$name" "$library" "$tool"
     install -D -t "$stage/$name/scripts" scripts/remove-keys.sh
     install -D -m 644 -t "$stage/$name/monitoring" "${monitoring[@]}"
-    cp -R redis.conf.example README.md LICENSE docs "$stage/$name"
+    cp -R redis.conf.example README.md CHANGELOG.md SECURITY.md LICENSE docs "$stage/$name"
     (cd "$stage/$name" && sha256sum libcacheguard.so cacheguard redis.conf.example README.md LICENSE >SHA256SUMS)
     tar -C "$stage" --owner=0 --group=0 -czf "$directory/$name.tar.gz" "$name"
     announce "$name.tar.gz"
@@ -39,13 +40,18 @@ write_package() {
     install -D -m 644 -t "$root/usr/share/cacheguard" "${monitoring[@]}"
     install -D -m 644 -t "$root/usr/lib/systemd/system" "$unit"
     install -D -m 644 LICENSE "$root/usr/share/doc/cacheguard/copyright"
-    cp -R redis.conf.example README.md docs "$root/usr/share/doc/cacheguard"
+    cp -R redis.conf.example README.md CHANGELOG.md SECURITY.md docs "$root/usr/share/doc/cacheguard"
+    "$machine-linux-gnu-strip" --strip-unneeded "$root/usr/lib/redis/modules/libcacheguard.so"
+    install -D -m 644 -t "$root/usr/share/man/man1" cli/cacheguard.1
+    printf 'cacheguard (%s) stable; urgency=medium\n\n  * See CHANGELOG.md.\n\n -- %s  %s\n' "$version" "$maintainer" \
+        "$(date --rfc-email ${SOURCE_DATE_EPOCH:+"--date=@$SOURCE_DATE_EPOCH"})" >"$root/usr/share/doc/cacheguard/changelog"
+    gzip -9n "$root/usr/share/man/man1/cacheguard.1" "$root/usr/share/doc/cacheguard/changelog"
     mkdir "$root/DEBIAN"
     cat >"$root/DEBIAN/control" <<TEXT
 Package: cacheguard
 Version: $version
 Architecture: $architecture
-Maintainer: The cacheguard authors
+Maintainer: $maintainer
 Section: database
 Priority: optional
 Installed-Size: $(du -sk "$root/usr" | cut -f1)

@@ -63,6 +63,11 @@ fn the_debian_package_installs_serves_a_lease_and_is_removed_whole() {
     let unit =
         fs::read_to_string(root.path().join("usr/lib/systemd/system/cacheguard-follow@.service")).unwrap();
     assert!(unit.contains("ExecStart=/usr/bin/cacheguard follow "));
+    assert!(succeed(dist.path(), "dpkg-deb", &["--field", &package, "Maintainer"]).ends_with(">\n"));
+    assert!(!succeed(dist.path(), "readelf", &["--sections", library.to_str().unwrap()]).contains(".symtab"));
+    for file in ["man/man1/cacheguard.1.gz", "doc/cacheguard/changelog.gz"] {
+        assert!(succeed(&root.path().join("usr/share"), "zcat", &[file]).contains("cacheguard"));
+    }
     dpkg("--purge", "cacheguard");
     assert!(!root.path().join("usr").exists());
 }
