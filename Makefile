@@ -17,12 +17,13 @@ override REDIS_SERVER := $(if $(findstring /,$(REDIS_SERVER)),$(abspath $(REDIS_
 export REDIS_SERVER
 export CACHEGUARD_LIB := $(LIBRARY)
 
+ACTIONLINT := actionlint=1
 MYSQL := mysql-server=9
 
 CARGO_TEST := scripts/cargo-test.sh --package cacheguard --package cacheguard-core --package cacheguard-follow
 MAVEN := mvn --quiet -f clients/java
 
-.PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java dist dist-arm install
+.PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java version dist dist-arm install
 .PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-spec test-matrix test-arm
 .PHONY: matrix-servers bench bench-end-to-end bench-follow bench-module bench-java bench-python bench-node
 
@@ -67,8 +68,9 @@ lane-libraries:
 
 test-module: build ## Run the tests of the module and the tool
 	@scripts/setup.sh server git openssl monitoring postgresql mariadb
-	@scripts/server-path.sh $(MYSQL) >/dev/null
-	$(CARGO_TEST) --
+	@if command -v micromamba >/dev/null; then scripts/server-path.sh $(MYSQL) >/dev/null; \
+	else echo "Skipping the tests on MySQL, which comes from conda-forge by micromamba"; fi
+	$(CARGO_TEST) -- $$(command -v micromamba >/dev/null || echo --skip mysql)
 
 test-python: module ## Run the tests of the Python library
 	@scripts/setup.sh server git openssl postgresql mariadb
@@ -99,7 +101,7 @@ test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valk
 	done
 
 matrix-servers:
-	@set -e; for package in $(MATRIX) $(MYSQL); do scripts/server-path.sh $$package; done
+	@set -e; for package in $(MATRIX) $(MYSQL) $(ACTIONLINT); do scripts/server-path.sh $$package; done
 
 test-arm: ## Test the aarch64 archive under qemu (needs micromamba)
 	@$(MAKE) --no-print-directory dist-arm DIST="$(ARM)/dist"
@@ -125,6 +127,8 @@ lint-module:
 	cargo clippy --locked --workspace --all-targets --all-features -- -D warnings
 	cargo clippy --locked --manifest-path fuzz/Cargo.toml --no-default-features -- -D warnings
 	shellcheck .ci/run scripts/*.sh
+	scripts/version.sh --check
+	"$$(scripts/server-path.sh $(ACTIONLINT))"
 
 lint-libraries:
 	@$(MAKE) --no-print-directory -C examples lint
@@ -163,6 +167,9 @@ bench-python: module ## Measure the Python library against redis-py, dogpile.cac
 bench-node: module ## Measure the Node library against node-redis, cache-manager and BentoCache, and auto-limit (ONLY=)
 	@scripts/setup.sh server postgresql
 	@$(MAKE) --no-print-directory -C clients/node bench
+
+version: ## Copy the version in Cargo.toml to the libraries and the docs
+	@scripts/version.sh
 
 dist: build ## Write an archive and a .deb to dist/ (DIST=)
 	@scripts/dist.sh "$(LIBRARY)" "$(TOOL)" "$$(uname -m)" "$(DIST)"

@@ -5,21 +5,11 @@ export REDIS_SERVER CACHEGUARD_LIB
 PYTHON := .venv/bin/python
 PIP_INSTALL := $(PYTHON) -m pip install --quiet --disable-pip-version-check
 
-.PHONY: test test-python test-demo test-node lint demo server
-
-test: test-python test-node
-
-test-python: test-demo
-	@../scripts/setup.sh git openssl
-	@$(MAKE) --no-print-directory -C ../clients/python test
+.PHONY: test-demo lint demo server
 
 test-demo: .venv/dev-installed server
 	@../scripts/setup.sh postgresql
 	$(PYTHON) -m pytest --quiet
-
-test-node: server
-	@../scripts/setup.sh openssl
-	@$(MAKE) --no-print-directory -C ../clients/node test
 
 lint: .venv/dev-installed
 	$(PYTHON) -m ruff check

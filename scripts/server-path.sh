@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Prints the path of a conda-forge server such as redis-server=8.8, which it installs first if need be.
+# Prints the path of a conda-forge program such as redis-server=8.8, which it installs first if need be.
 set -euo pipefail
 
 package=${1:?usage: server-path.sh PACKAGE=VERSION}

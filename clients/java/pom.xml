@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>cacheguard</groupId>
   <artifactId>cacheguard-parent</artifactId>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <packaging>pom</packaging>
   <description>Java libraries for the cacheguard Redis module</description>
   <licenses>

@@ -4,7 +4,7 @@
   <parent>
     <groupId>cacheguard</groupId>
     <artifactId>cacheguard-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.3.0</version>
   </parent>
   <artifactId>cacheguard-benchmark</artifactId>
   <description>cacheguard beside other Redis caches for Java</description>

@@ -4,7 +4,7 @@
   <parent>
     <groupId>cacheguard</groupId>
     <artifactId>cacheguard-parent</artifactId>
-    <version>0.1.0</version>
+    <version>0.3.0</version>
   </parent>
   <artifactId>cacheguard-spring-boot-starter</artifactId>
   <description>Protects a Spring Boot application's Redis caches with cacheguard</description>

@@ -3,7 +3,7 @@
   <modelVersion>4.0.0</modelVersion>
   <groupId>cacheguard</groupId>
   <artifactId>cacheguard-other-lettuce</artifactId>
-  <version>0.1.0</version>
+  <version>0.3.0</version>
   <packaging>pom</packaging>
   <description>The class path of another Lettuce, for clients/spec. It has no parent, which would choose Netty's version</description>
 

@@ -4,7 +4,7 @@
   <parent>
     <groupId>cacheguard</groupId>
     <artifactId>cacheguard-starter-tests</artifactId>
-    <version>0.1.0</version>
+    <version>0.3.0</version>
     <relativePath>../pom.xml</relativePath>
   </parent>
   <artifactId>cacheguard-oldest-boot-tests</artifactId>
