@@ -192,6 +192,8 @@ describe("An unchanged application", () => {
     await cache.stores[1]?.set("connected", true);
     await ask("/");
     await waitUntil(async () => (await textOf("/")).includes("row"), LONG_MS / 3);
+    // Closing before the reply to that write has been read would reject a promise that nobody holds.
+    await cache.stores[1]?.get("connected");
   });
 
   onBothSides(servers, "hears of a refresh that fails", async (side) => {
