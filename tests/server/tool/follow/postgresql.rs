@@ -109,7 +109,8 @@ fn the_slot_moves_on_late_even_if_only_other_tables_change_and_one_that_is_lost_
     set(&mut database.sql(), "max_slot_wal_keep_size", "1GB");
     let mut shop = Shop::with(database, "CREATE TABLE other (id INT)", &format!("rewind = '2s'\n{PRODUCT}"));
     shop.client.must("SAVE");
-    let end = shop.sql.value("INSERT INTO other VALUES (1); SELECT pg_current_wal_lsn()");
+    shop.sql.run("INSERT INTO other VALUES (1)");
+    let end = shop.sql.value("SELECT pg_current_wal_lsn()");
     wait_until("the slot has moved", || {
         shop.sql.value(&format!("SELECT confirmed_flush_lsn >= '{end}' FROM pg_replication_slots")) == "t"
     });
