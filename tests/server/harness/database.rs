@@ -144,7 +144,9 @@ impl Database {
 
     fn command(&self, program: &str, words: &str) -> Command {
         let log = File::options().create(true).append(true).open(self.path("server.log")).unwrap();
-        let mut command = Command::new(self.engine.program(program));
+        // Starting one takes seconds of a core, which would starve the tests beside it.
+        let mut command = Command::new("nice");
+        command.arg(self.engine.program(program));
         command
             .args(words.split_whitespace())
             .current_dir(&self.dir)
