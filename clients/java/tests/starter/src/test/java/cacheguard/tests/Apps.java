@@ -4,6 +4,7 @@ import static cacheguard.testing.Waits.waitUntil;
 import static cacheguard.testing.Waits.work;
 import static org.assertj.core.api.Assertions.assertThat;
 
+import cacheguard.spring.CacheguardAutoConfiguration;
 import cacheguard.testing.RedisServer;
 import java.io.IOException;
 import java.util.ArrayList;
@@ -16,6 +17,8 @@ import org.springframework.cache.annotation.EnableCaching;
 import org.springframework.context.ConfigurableApplicationContext;
 import org.springframework.context.annotation.Bean;
 import org.springframework.context.annotation.Configuration;
+import org.springframework.data.redis.connection.ReactiveRedisConnection;
+import org.springframework.data.redis.connection.lettuce.LettuceConnectionFactory;
 
 /** Instances of an application that has the starter on its class path, and knows nothing of it. */
 final class Apps implements AutoCloseable {
@@ -72,11 +75,27 @@ final class Apps implements AutoCloseable {
     }
 
     void reset() {
+        started.stream()
+                .filter(context -> context.isActive() && isStock(context))
+                .flatMap(context -> context.getBeanProvider(LettuceConnectionFactory.class).stream())
+                .filter(factory -> factory.getPort() == server.port)
+                .forEach(Apps::awaitBackgroundWrites);
         server.call("FLUSHALL");
         server.call("CACHE.RESETSTATS");
         server.call("CACHE.POLICY DEL rows::");
         // A row's age is rounded up, and mustn't reach back over the flush.
         work(3);
+    }
+
+    private static boolean isStock(ConfigurableApplicationContext context) {
+        return context.getBeanNamesForType(CacheguardAutoConfiguration.class).length == 0;
+    }
+
+    /** Stock Spring Data 4 writes on the shared reactive connection without waiting, and replies come in order. */
+    private static void awaitBackgroundWrites(LettuceConnectionFactory factory) {
+        try (ReactiveRedisConnection connection = factory.getReactiveConnection()) {
+            connection.ping().block();
+        }
     }
 
     /** A lease that had been left would run out in the end, and be counted. */
