@@ -1,5 +1,6 @@
 //! A connection to one server.
 
+pub use cacheguard_follow::cache::Words;
 use redis::{RedisError, RedisResult, Value};
 
 use crate::address::Address;
@@ -7,8 +8,6 @@ use crate::connection::Connection;
 use crate::login::{Credentials, Login};
 use crate::reply::{self, Answer, Fields};
 use crate::text::shown;
-
-pub type Words = Vec<Vec<u8>>;
 
 pub fn words(command: &str) -> Words {
     command.split(' ').map(Vec::from).collect()

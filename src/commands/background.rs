@@ -3,7 +3,7 @@
 use cacheguard_core::limits::protection::Protection;
 use cacheguard_core::recent::Recent;
 
-use super::cache::{awaited_loads, grant_log, kept_change};
+use super::cache::{awaited_loads, grant_log, overdue_changes};
 use super::plain::{filter, strays};
 use super::state::{RETIRED_AT_ONCE, STATE};
 use super::{gates, loads, recent, slots, tags};
@@ -18,7 +18,7 @@ pub fn on_timer(keys: &mut Keyspace) {
     loads::judge_lapsed(keys);
     loads::follow_up(ctx);
     tags::sweep::on_timer(keys);
-    kept_change::on_timer(keys);
+    overdue_changes::on_timer(keys);
     strays::on_timer(keys);
     slots::learn_if_due(ctx);
     gates::watch_bitmaps(ctx);
@@ -35,7 +35,7 @@ pub fn housekeeping(ctx: &Ctx) {
     grant_log::forget_unneeded(ctx);
     awaited_loads::forget_unneeded(ctx);
     tags::sweep::housekeeping(ctx);
-    kept_change::housekeeping(ctx);
+    overdue_changes::housekeeping(ctx);
     strays::housekeeping(ctx);
     filter::housekeeping(ctx);
     slots::learn_if_due(ctx);

@@ -4,7 +4,7 @@ use std::ffi::CStr;
 
 use cacheguard_core::error::Result;
 
-use super::cache::{change, expire, fill, inspect, invalidate, lease, read};
+use super::cache::{abort, change, expire, fill, inspect, invalidate, lease, read};
 use super::{bloom, gates, hello, lock, plain, policy, replay, stats, tags, void};
 use crate::host::command::Argument::{
     Block, Flag, Integer, Key, Keys, Named, OneOf, Optional, Repeated, Text,
@@ -190,7 +190,7 @@ const CACHE: &[Command] = &[
     ),
     command(
         (c"cache.abort", -3),
-        entry_point!(lease::abort),
+        entry_point!(abort::abort),
         WRITES,
         c"Gives up a lease whose load failed or can't be cached.",
         &[

@@ -1,5 +1,7 @@
 //! `follow`: its connections and its life as a process. The crate `cacheguard-follow` does the rest.
 
+mod database;
+mod events;
 mod link;
 mod mysql;
 mod postgresql;
@@ -8,8 +10,6 @@ mod service;
 use std::fs;
 use std::io::{Read, Write, stdout};
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, SyncSender};
-use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use cacheguard_follow::cache::Router;
@@ -17,7 +17,6 @@ use cacheguard_follow::cache::lock::Lock;
 use cacheguard_follow::cache::records::Records;
 use cacheguard_follow::file::File;
 use cacheguard_follow::file::database::Kind;
-use cacheguard_follow::source::{Event, Source};
 
 use crate::fleet::Fleet;
 use crate::login::variable;
@@ -25,7 +24,6 @@ use crate::text::shown_lines;
 use link::{Finder, Primaries};
 
 const LARGEST_FILE: u64 = 1 << 20;
-const EVENTS_READ_AHEAD: usize = 4_096;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -50,42 +48,10 @@ fn read(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn connect(file: &File) -> Result<Box<dyn Source + '_>> {
-    Ok(match file.database.kind {
-        Kind::PostgreSql => Box::new(postgresql::PostgreSql::connect(file)?),
-        Kind::MySql => Box::new(mysql::MySql::connect(file)?),
-    })
-}
-
-/// Gives the identity of the server.
-fn require_set_up(file: &File) -> Result<String> {
-    let survey = connect(file)?.survey()?;
-    match survey.first_problem() {
-        Some(problem) => bail!("{problem}"),
-        None => Ok(survey.server),
-    }
-}
-
-/// `read` must end when nobody listens any more.
-fn read_ahead(read: impl FnOnce(&Events) -> Result<()> + Send + 'static) -> Receiver<Result<Event>> {
-    let (sender, receiver) = mpsc::sync_channel(EVENTS_READ_AHEAD);
-    let events = Events(sender);
-    thread::spawn(move || read(&events).or_else(|error| events.0.send(Err(error))));
-    receiver
-}
-
-struct Events(SyncSender<Result<Event>>);
-
-impl Events {
-    fn send(&self, event: Event) -> Result<()> {
-        self.0.send(Ok(event)).ok().context("nobody listens")
-    }
-}
-
 fn set_up(file: &File) -> Result<Vec<String>> {
     let made = match file.database.kind {
         Kind::PostgreSql => postgresql::set_up(file)?,
-        Kind::MySql => require_set_up(file).map(|_| Vec::new())?,
+        Kind::MySql => database::require_set_up(file).map(|_| Vec::new())?,
     };
     Ok(if made.is_empty() { vec!["The database is ready. Nothing had to be made.".into()] } else { made })
 }

@@ -15,6 +15,7 @@ use cacheguard_follow::status::Status;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::database;
 use super::link::{Finder, Primaries};
 use crate::fleet::Fleet;
 use crate::text::shown_lines;
@@ -62,7 +63,7 @@ fn await_turn(follower: &Follower, router: &mut Router) -> Result<bool> {
 }
 
 fn follow(follower: &mut Follower, router: &mut Router) -> Result<()> {
-    let mut source = super::connect(follower.file)?;
+    let mut source = database::connect(follower.file)?;
     let mut session = Session::begin(follower, router, &mut *source, Instant::now())?;
     while !IS_STOPPING.load(Relaxed) {
         session.step(PATIENCE, now)?;
@@ -91,7 +92,7 @@ fn take_a_turn(follower: &mut Follower, finder: &Finder) -> Result<()> {
 
 /// One that has worked before goes on despite a problem, for the sake of its other tables.
 fn check_start(file: &File, lock: &Lock, fleet: Fleet) -> Result<Finder> {
-    let server = super::require_set_up(file);
+    let server = database::require_set_up(file);
     let reached = Finder::start(fleet).and_then(|finder| {
         let status = lock.status(&mut Router::new(&mut Primaries::new(&finder))?)?;
         Ok((finder, status))

@@ -1,5 +1,6 @@
 //! What limits loads across keys: policies, their budgets, and the deny list.
 
+mod applicant;
 pub mod auto;
 pub mod breaker;
 mod bucket;

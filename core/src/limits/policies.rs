@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::auto::{AutoLimit, KindId};
+use super::auto::AutoLimit;
 use super::breaker::Breaker;
 use super::bucket::Bucket;
 use super::controller::Controller;
-use super::policy::{Limit, MAX_POLICIES, Options, PolicyId, QueueId, Rules, Scope};
+use super::policy::{KindId, Limit, MAX_POLICIES, Options, PolicyId, QueueId, Rules, Scope};
 use super::prefix_tree::PrefixTree;
 use super::share::Share;
 use crate::cache::token::Token;

@@ -2,7 +2,6 @@
 
 use std::rc::Rc;
 
-use super::auto::KindId;
 use super::share::Share;
 use crate::error::{Result, invalid};
 use crate::time::Millis;
@@ -13,6 +12,10 @@ pub const MAX_FALLBACK_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PolicyId(pub u16);
+
+/// A kind of key under the automatic limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KindId(pub(super) u16);
 
 /// Whose permits a caller waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

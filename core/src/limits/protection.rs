@@ -4,10 +4,11 @@ mod breaking;
 #[cfg(test)]
 mod tests;
 
+pub use super::applicant::Applicant;
 use super::breaker::LoadResult;
 use super::callers::CallerBudgets;
+pub use super::flights::MAX_SHARERS;
 pub use super::flights::trial::Trial;
-pub use super::flights::{Applicant, MAX_SHARERS};
 use super::flights::{Ended, Flights, Serials};
 use super::load_end::LoadEnd;
 use super::policies::Policies;

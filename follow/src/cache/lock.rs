@@ -6,6 +6,8 @@ use redis::Value;
 use super::{Router, accepted, bytes, command, is_refused};
 use crate::status::{STATUSES, Status};
 
+/// A lock is a plain string, so only its value tells it from a cached one. The libraries use this too.
+pub const OWNER_PREFIX: &str = "cacheguard-lock:";
 const LOCK_MS: &str = "5000";
 
 pub struct Lock {
@@ -17,8 +19,7 @@ pub struct Lock {
 impl Lock {
     /// `random` tells this process from others.
     pub fn new(name: &str, random: u64) -> Self {
-        let (key, owner) =
-            (format!("cacheguard:follow:{name}:lock"), format!("cacheguard-lock:{random:016x}"));
+        let (key, owner) = (format!("cacheguard:follow:{name}:lock"), format!("{OWNER_PREFIX}{random:016x}"));
         Self { name: name.into(), key, owner }
     }
 

@@ -16,7 +16,8 @@ type Names = HashMap<Vec<u8>, usize>;
 pub struct Batch {
     keys: Names,
     tags: Names,
-    items: BTreeMap<usize, BTreeSet<Vec<u8>>>,
+    /// By their gate's key.
+    items: BTreeMap<String, BTreeSet<Vec<u8>>>,
     pub gaps: BTreeMap<usize, &'static str>,
     /// Readers must see these before anything is sent, or they could cache an old row again.
     pub transactions: Vec<String>,
@@ -49,17 +50,18 @@ impl Batch {
                 names(&table.tags).into_iter().filter(|(tag, _)| (1..=MAX_TAG_BYTES).contains(&tag.len())),
             );
         }
-        let item_of = |row: &Option<Row>| table.gate.as_ref()?.item.fill(row.as_ref()?);
-        if let Some(item) = item_of(&new).filter(|item| Some(item) != item_of(&old).as_ref()) {
-            self.items.entry(index).or_default().insert(item);
+        if let Some(gate) = &table.gate {
+            let item_of = |row: &Option<Row>| gate.item.fill(row.as_ref()?);
+            if let Some(item) = item_of(&new).filter(|item| Some(item) != item_of(&old).as_ref()) {
+                self.items.entry(gate.key.clone()).or_default().insert(item);
+            }
         }
         self.changes += 1;
     }
 
     pub fn send(&mut self, file: &File, router: &mut Router) -> Result<()> {
         // First, since a waiter that an invalidation wakes asks the gate.
-        for (table, items) in &self.items {
-            let gate = file.tables[*table].gate.iter().next().map_or("", |gate| &gate.key);
+        for (gate, items) in &self.items {
             add_to_gate(router, gate, items)?;
         }
         let lag = file.lag.as_millis().to_string();

@@ -6,10 +6,9 @@ use cacheguard_core::recent::glob;
 use redis::Value;
 
 use super::batch::{invalidated, unmark};
+use crate::cache::lock::OWNER_PREFIX;
 use crate::cache::{Router, Words, accepted, bytes, command, is_refused};
 use crate::file::File;
-
-const LOCK_OWNER: &[u8] = b"cacheguard-lock:";
 
 pub struct Sweep {
     pub tables: Vec<usize>,
@@ -112,9 +111,9 @@ impl Sweep {
 
         let names = names.iter().filter_map(bytes).filter(|name| !file.spares(name));
         let (named, others): (Vec<_>, Vec<_>) = names.partition(|name| matches_any(&keys, name));
-        let last = (LOCK_OWNER.len() - 1).to_string();
+        let last = (OWNER_PREFIX.len() - 1).to_string();
         let look = |key: &[u8]| command("GETRANGE", key, &[&"0", &last]);
-        let mut doomed = sift(router, named, look, |start| bytes(start) != Some(LOCK_OWNER))?;
+        let mut doomed = sift(router, named, look, |start| bytes(start) != Some(OWNER_PREFIX.as_bytes()))?;
         if !tags.is_empty() {
             doomed.extend(sift(
                 router,

@@ -1,4 +1,4 @@
-//! What a loader says about its lease: `CACHE.ABORT` and `CACHE.EXTEND`.
+//! Giving up a lease, and `CACHE.EXTEND`.
 
 use cacheguard_core::cache::entry::Entry;
 use cacheguard_core::cache::load::Abort;
@@ -6,10 +6,10 @@ use cacheguard_core::cache::token::Token;
 use cacheguard_core::cache::update::Event;
 use cacheguard_core::error::{Error, Result};
 use cacheguard_core::limits::load_end::LoadEnd;
-use cacheguard_core::syntax::{cache, values};
+use cacheguard_core::syntax::values;
 use cacheguard_core::time::Time;
 
-use super::{READERS, awaited_loads, waiting_read};
+use super::{READERS, awaited_loads};
 use crate::commands::loads;
 use crate::host::settings::{LATE_FILL_MS, LEASE_MAX_MS};
 use crate::host::{Call, Keyspace, Str, Write, server};
@@ -26,7 +26,13 @@ fn edit_leases(
     Ok(key.load(now)?.is_some() && key.edit_if(event, edit))
 }
 
-fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: LoadEnd) -> Result<bool> {
+pub(super) fn give_up(
+    keys: &mut Keyspace,
+    name: &Str,
+    token: Token,
+    how: Abort,
+    end: LoadEnd,
+) -> Result<bool> {
     let (ctx, now) = (keys.ctx(), server::now());
     let claim = loads::claim(ctx, token, now);
     let aborted = edit_leases(keys, name, (Event::Abort, now), |entry| {
@@ -39,20 +45,7 @@ fn abort_lease(keys: &mut Keyspace, name: &Str, token: Token, how: Abort, end: L
 /// For a lease whose waiter left before it could be told.
 pub fn take_back(keys: &mut Keyspace, name: &Str, token: Token) -> Result<()> {
     awaited_loads::forget(keys.ctx(), token.id());
-    abort_lease(keys, name, token, Abort::Plain, LoadEnd::Undelivered).map(drop)
-}
-
-pub fn abort(call: &mut Call, arguments: &[Str]) -> Result<()> {
-    let [name, token, options @ ..] = arguments else { return Err(Error::Arity) };
-    let (token, how) =
-        (values::token("token", token.bytes())?, cache::abort(options, LEASE_MAX_MS.millis())?);
-    let aborted = abort_lease(&mut call.keys, name, token, how, LoadEnd::of_abort(how))?;
-    let is_line_released = !aborted && waiting_read::release_first(call.ctx, name);
-    if awaited_loads::forget(call.ctx, token.id()) || aborted || is_line_released {
-        waiting::after_write(&mut call.keys, READERS, name);
-    }
-    call.reply.integer(aborted.into());
-    Ok(())
+    give_up(keys, name, token, Abort::Plain, LoadEnd::Undelivered).map(drop)
 }
 
 pub fn extend(call: &mut Call, arguments: &[Str]) -> Result<()> {

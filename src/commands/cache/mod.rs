@@ -1,5 +1,6 @@
 //! The commands on cache keys.
 
+pub mod abort;
 mod attempt;
 pub mod awaited_loads;
 pub mod change;
@@ -10,8 +11,9 @@ mod guards;
 pub mod inspect;
 pub mod invalidate;
 mod jittered;
-pub mod kept_change;
+mod kept_change;
 pub mod lease;
+pub mod overdue_changes;
 pub mod read;
 mod read_reply;
 mod relay;

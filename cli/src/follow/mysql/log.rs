@@ -14,7 +14,7 @@ use super::connection::explain;
 use super::rows;
 use super::schema::{Followed, Name};
 use super::statements::{self, Meaning};
-use crate::follow::Events;
+use crate::follow::events::Events;
 
 const MARIADB_GTID: u8 = 162;
 /// MySQL's second heartbeat, and MariaDB's notes on statements, checkpoints, GTIDs and encryption.

@@ -20,7 +20,7 @@ use mysql::binlog::EventType;
 use mysql::prelude::Queryable;
 use mysql::{BinlogRequest, BinlogStream, Conn, Error, Row};
 
-use super::read_ahead;
+use super::events::read_ahead;
 use connection::{connect, explain};
 use log::{Reader, position};
 use schema::Followed;

@@ -16,7 +16,7 @@ use cacheguard_follow::file::File;
 use cacheguard_follow::source::{Event, Place, SlotSize, Source, Stream, Survey};
 use pgwire_replication::{Lsn, ReplicationClient, ReplicationConfig, ReplicationEvent};
 
-use super::{Events, read_ahead};
+use super::events::{Events, read_ahead};
 use catalog::{Catalog, RUN_SETUP, Relation};
 use connection::{PATIENCE, Sql, explain, object_name};
 use rows::{Decoder, Followed};

@@ -9,8 +9,8 @@
 
 use crate::cache::hedge::Hedger;
 use crate::cache::token::Token;
+use crate::limits::applicant::Applicant;
 use crate::limits::controller::Controller;
-use crate::limits::protection::Applicant;
 use crate::time::{Millis, Time};
 
 /// Until the first span has ended. Loads that are started can't be taken back, so it is low.

@@ -13,6 +13,7 @@ use std::rc::Rc;
 
 pub use learner::Learner;
 
+use super::policy::KindId;
 use crate::cache::token::Token;
 use crate::monitoring::footprint;
 use crate::time::{Millis, Time};
@@ -25,9 +26,6 @@ const IDLE: Millis = Millis(600_000);
 /// A kind counts as keeping its database full for so many of its loads' times, and at least for this long.
 const CROWDED_LOADS: f64 = 16.0;
 const CROWDED: Millis = Millis(1000);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KindId(u16);
 
 #[derive(Default)]
 pub struct AutoLimit {

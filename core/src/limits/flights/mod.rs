@@ -11,10 +11,10 @@ pub mod trial;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use super::applicant::Applicant;
 use super::load_end::LoadEnd;
 use super::policies::{Policies, Tally};
 use super::policy::Scope;
-use crate::cache::hedge::Hedger;
 use crate::cache::token::Token;
 use crate::monitoring::footprint;
 use crate::time::Time;
@@ -28,25 +28,6 @@ use trial::Trial;
 /// How far up a chain of parents is followed, and how many ended links of such chains are remembered.
 const MAX_ANCESTORS: usize = 64;
 const MAX_ENDED_LINKS: usize = 4096;
-
-/// Who asks to load which scope.
-#[derive(Clone, Copy, Default)]
-pub struct Applicant<'a> {
-    pub db: i32,
-    pub key: &'a [u8],
-    pub scope: Scope,
-    pub caller: Option<&'a [u8]>,
-    pub group: Option<&'a [u8]>,
-    pub parent: Option<Token>,
-    /// The lease is to stand beside the key's newest, so the key may not know it from its others.
-    pub is_beside: bool,
-    /// It already waits for a permit. Rates are then checked only once a permit is free, so that it isn't shed
-    /// just because the caller ahead of it has spent the budget.
-    pub is_queued: bool,
-    pub hedger: Option<Hedger>,
-    /// It can wait for the automatic limit, here or by asking again.
-    pub would_queue: bool,
-}
 
 struct Flight {
     ends: Time,

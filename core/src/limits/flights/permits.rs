@@ -5,8 +5,8 @@
 use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 
-use super::Applicant;
 use crate::cache::token::Token;
+use crate::limits::applicant::Applicant;
 use crate::limits::breaker::LoadResult;
 use crate::limits::load_end::LoadEnd;
 use crate::limits::policies::{Policies, Tally};
