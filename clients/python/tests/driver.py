@@ -188,16 +188,23 @@ class Caller:
                         await self.serve("locks", self.lock.fence)
                 return ["done"]
             case ["plain-get", key]:
-                data = await plain.get(IO, cache._core, key)
+                data = await plain.read(IO, cache._core.client, key)
+                if type(data) is not bytes:
+                    data = await plain.after_miss(IO, cache._core, key, data[2])
                 return [data and data.decode()]
             case ["plain-missed", *keys]:
                 await plain.note_misses(IO, cache._core.client, keys)
                 return ["done"]
             case ["plain-set", key, row, *ms]:
-                await plain.set_(IO, cache._core.client, key, row.encode(), int(*ms) or None)
+                await plain.set_all(IO, cache._core.client, {key: (row.encode(), int(*ms) or None)})
                 return ["done"]
             case ["plain-delete", key]:
-                return [await plain.delete(IO, cache._core.client, key)]
+                client = cache._core.client
+                await plain.before_delete(IO, client, [key])
+                was_there = await client.router.send(IO, (b"DEL", key), once=True)
+                client.forget(key)
+                plain.note_delete(client, key)
+                return [bool(was_there)]
             case ["gate-is-ready"]:
                 return [await result_of(cache.gate.is_ready())]
             case ["adding", id_]:

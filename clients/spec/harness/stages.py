@@ -191,6 +191,26 @@ class Cluster(_Stage):
         for node in reversed(self.primaries):
             node.send("CLUSTER", "SETSLOT", self._slot, "NODE", _id(self._target))
 
+    def hold_the_second(self):
+        self.primaries[1].send("CLIENT", "PAUSE", 60_000, "WRITE")
+
+    def move_back_and_release(self, held, how):
+        """The slot of {a} goes to the first primary, before the second runs what it has held."""
+        first, second = self.primaries
+        wait_until(lambda: second.client.info()["blocked_clients"] >= int(held))
+        slot = first.send("CLUSTER", "KEYSLOT", "a")
+        first.send("CLUSTER", "SETSLOT", slot, "IMPORTING", _id(second))
+        second.send("CLUSTER", "SETSLOT", slot, "MIGRATING", _id(first))
+        keys = second.send("CLUSTER", "GETKEYSINSLOT", slot, 1000)
+        at_once = second.client.pipeline(transaction=False)
+        at_once.execute_command("CLIENT", "UNPAUSE")
+        at_once.execute_command("MIGRATE", HOST, first.port, "", 0, 30_000, "KEYS", *keys)
+        if how == "wholly":
+            at_once.execute_command("CLUSTER", "SETSLOT", slot, "NODE", _id(first))
+        at_once.execute()
+        if how == "wholly":
+            first.send("CLUSTER", "SETSLOT", slot, "NODE", _id(first))
+
     def name_the_second(self):
         self.address["url"] = self.primaries[1].url
 

@@ -5,7 +5,11 @@ import type { Node } from "../transport/node.js";
 import type { Router } from "../transport/router.js";
 import type { Letter } from "./outbox.js";
 
+type SendTo = (router: Router, node: Node) => Promise<unknown>;
+
 const LONGEST_PATTERN = 1_024;
+const OWN_SLOTS = / myself\S*(?: \S+){5}(.*)/;
+const IMPORTING = "-<-";
 
 /** A lock is a plain string, so only its value tells it from a cached one. Each library uses this. */
 export const OWNER_PREFIX = "cacheguard-lock:";
@@ -46,7 +50,7 @@ export function prefixLetter(
     await router.send(command).catch(ifOtherType);
   }
 
-  return toEveryPrimary([prefix, options, !takes], prefix, async (router, node) => {
+  async function scan(router: Router, node: Node): Promise<void> {
     // For the keys that are missing now, and about to be filled with an older row.
     const voided = Buffer.byteLength(pattern) > LONGEST_PATTERN ? "*" : pattern;
     if (options) await router.sendTo(node, ["CACHE.VOID", voided]);
@@ -57,7 +61,40 @@ export function prefixLetter(
       await Promise.all(keys.map((key) => invalidate(router, key)));
       cursor = next.toString();
     } while (cursor !== "0");
-  });
+  }
+
+  return scanOfEveryPrimary([prefix, options, !takes], prefix, scan);
+}
+
+/** A key can move to a node that is already scanned, so such a node is scanned once more. */
+function scanOfEveryPrimary(identity: unknown, prefix: string, scan: SendTo): Letter {
+  const reached = new Set<Node | undefined>();
+  let slotsBefore: Map<Node, string> | undefined = new Map();
+  const scanOf: SendTo = async (router, node) => {
+    if (router.topology.target.cluster) slotsBefore?.set(node, await slotsOf(router, node));
+    await scan(router, node);
+  };
+  const letter = toEveryPrimary(identity, prefix, scanOf, reached);
+  return {
+    ...letter,
+    async send(router) {
+      await letter.send(router);
+      const before = slotsBefore ?? [];
+      slotsBefore = undefined;
+      for (const [node, slots] of before) {
+        const hasGained = slots.includes(IMPORTING) || (await slotsOf(router, node)) !== slots;
+        if (hasGained) reached.delete(node);
+      }
+      return letter.send(router);
+    },
+    again: () => scanOfEveryPrimary(identity, prefix, scan),
+  };
+}
+
+/** With those that are moving. A node that doesn't say may be importing. */
+async function slotsOf(router: Router, node: Node): Promise<string> {
+  const nodes = await router.sendTo(node, ["CLUSTER", "NODES"]).catch(() => "");
+  return OWN_SLOTS.exec(String(nodes))?.[1] ?? IMPORTING;
 }
 
 /** A key of another type, such as a filter, is no cached value. */
@@ -68,9 +105,9 @@ function ifOtherType(error: unknown): undefined {
 function toEveryPrimary(
   identity: unknown,
   prefix: string,
-  sendTo: (router: Router, node: Node) => Promise<unknown>,
+  sendTo: SendTo,
+  reached = new Set<Node | undefined>(),
 ): Letter {
-  const reached = new Set<Node | undefined>();
   return {
     key: null,
     identity: JSON.stringify(identity),

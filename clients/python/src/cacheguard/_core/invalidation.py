@@ -13,6 +13,8 @@ from .._io.runtime import Runtime
 
 _SCAN_COUNT = 1000
 _LONGEST_PATTERN = 1024
+_OWN_SLOTS = re.compile(rb" myself\S*(?: \S+){5}(.*)")
+_IMPORTING = b"-<-"
 #: A lock is a plain string, so only its value tells it from a cached one. Each library uses this.
 OWNER_PREFIX = b"cacheguard-lock:"
 
@@ -66,6 +68,13 @@ def _checked(replies: list[Any]) -> list[Any]:
     return replies
 
 
+async def _slots_of(io: Runtime, router: Router, node: Node) -> bytes:
+    """With those that are moving. A node that doesn't say may be importing."""
+    (nodes,) = await router.send_to(io, node, [(b"CLUSTER", b"NODES")])
+    own = None if isinstance(nodes, Exception) else _OWN_SLOTS.search(nodes)
+    return own[1] if own else _IMPORTING
+
+
 class TagLetter(_ToEveryPrimary):
     def __init__(self, tag: str, options: tuple[Argument, ...]) -> None:
         self._command: Command = (b"CACHE.INVALIDATETAG", tag, *options)
@@ -82,8 +91,26 @@ class PrefixLetter(_ToEveryPrimary):
         super().__init__((self._pattern, options), prefix)
         self.spared: set[str] = set()
         self._options = options
+        #: The slots of each node before its scan. None once they have been compared.
+        self._slots: dict[Node, bytes] | None = {}
+
+    def again(self) -> Self:
+        letter = super().again()
+        letter._slots = {}
+        return letter
+
+    async def send(self, io: Runtime, router: Router) -> None:
+        """A key can move to a node that is already scanned, so such a node is scanned once more."""
+        await super().send(io, router)
+        before, self._slots = self._slots, None
+        for node, slots in (before or {}).items():
+            if _IMPORTING in slots or await _slots_of(io, router, node) != slots:
+                self._reached.discard(node)
+        await super().send(io, router)
 
     async def _send_to(self, io: Runtime, router: Router, node: Node) -> None:
+        if self._slots is not None and router.topology.target.cluster:
+            self._slots[node] = await _slots_of(io, router, node)
         # For the keys that are missing now, and about to be filled with an older row.
         pattern = self._pattern if len(self._pattern.encode()) <= _LONGEST_PATTERN else "*"
         _checked(await router.send_to(io, node, [(b"CACHE.VOID", pattern)]))

@@ -29,11 +29,6 @@ async def read(io: Runtime, client: Client, key: str) -> Any:
     return await _send(io, client, key, (b"CACHE.READ", key))
 
 
-async def get(io: Runtime, cache: CacheCore[bytes], key: str) -> bytes | None:
-    sent = await read(io, cache.client, key)
-    return sent if type(sent) is bytes else await after_miss(io, cache, key, sent[2])
-
-
 async def after_miss(
     io: Runtime, cache: CacheCore[bytes], key: str, stamp: bytes | None, may_wait: bool = True
 ) -> bytes | None:
@@ -86,10 +81,6 @@ def _stamp_of(client: Client, key: str) -> bytes | None:
 
 def follows_a_miss(client: Client, key: str) -> bool:
     return _stamp_of(client, key) is not None
-
-
-async def set_(io: Runtime, client: Client, key: str, data: bytes, ttl_ms: int | None) -> None:
-    await set_all(io, client, {key: (data, ttl_ms)})
 
 
 async def set_all(
@@ -155,14 +146,3 @@ def note_clear(client: Client, letter: PrefixLetter) -> None:
     if scope := current_scope():
         scope.forget_misses("")
         scope.note_broad_invalidation()
-
-
-async def delete(io: Runtime, client: Client, key: str) -> bool:
-    """Whether the key had a value. It is never sent again, since it could remove another's lock."""
-    await before_delete(io, client, [key])
-    try:
-        was_there = await client.router.send(io, (b"DEL", key), once=True)
-    finally:
-        client.forget(key)
-    note_delete(client, key)
-    return bool(was_there)

@@ -24,12 +24,12 @@ public interface UnitOfWork {
 
     /** The transaction has committed unless {@code work} throws. Inside another it stands for a savepoint. */
     static <T, E extends Exception> T transaction(Work<T, E> work) throws E {
-        return Unit.run(work, true);
+        return Unit.run(unit -> work.run(unit::wrote), true);
     }
 
     /** As {@link #transaction}, for one that doesn't write. What it loads is stored at once. */
     static <T, E extends Exception> T readOnly(Work<T, E> work) throws E {
-        return Unit.run(work, false);
+        return Unit.run(unit -> work.run(unit::wrote), false);
     }
 
     /** Says that it has written to the database. An invalidation or a put says so by itself. */

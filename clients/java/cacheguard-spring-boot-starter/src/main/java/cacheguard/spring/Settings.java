@@ -8,7 +8,6 @@ import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.GateKeeper;
 import cacheguard.spring.internal.cache.Policies;
-import cacheguard.spring.internal.cache.Protection;
 import cacheguard.spring.internal.redis.Server;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -103,9 +102,9 @@ final class Settings implements Policies {
     }
 
     @Override
-    public void noteInUse(Protection cache, GuardedCache<?> guarded) {
+    public void noteInUse(String managerName, String name, GuardedCache<?> guarded) {
         Runnable binding = () -> beans.getBeanProvider(MetricsBinder.class)
-                .ifAvailable(binder -> binder.bind(cache.managerName, cache.name, guarded));
+                .ifAvailable(binder -> binder.bind(managerName, name, guarded));
         synchronized (this) {
             if (unbound != null) {
                 unbound.add(binding);

@@ -29,6 +29,11 @@ public record Ask(
      */
     public record Context(Load<?> parent, Unit unit, RequestScope scope, String caller, CompletableFuture<?> call) {}
 
+    /** False within a load, which needs a value's tags, and where a transaction knows better. */
+    public static boolean takesAnyHit(Load<?> parent, Unit unit) {
+        return parent == null && (unit == null || unit.seesTheCache());
+    }
+
     Load<?> parent() {
         return context.parent;
     }

@@ -2,18 +2,13 @@ package cacheguard.internal.cache;
 
 import cacheguard.CacheguardException;
 import cacheguard.Codec;
-import cacheguard.CodecException;
 import cacheguard.Delivery;
 import cacheguard.ReadStatus;
 import cacheguard.SelfReadException;
-import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.LocalLevel;
 import cacheguard.internal.client.Reply;
-import cacheguard.internal.transport.Request;
 import java.time.Duration;
-import java.util.Collection;
-import java.util.List;
 import java.util.Objects;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutionException;
@@ -23,19 +18,16 @@ import java.util.concurrent.Executor;
 public final class CacheCore<V> {
     public final Client client;
     public final CacheOptions options;
-    public final Counters stats = new Counters();
-    final LocalLevel local;
+    public final Counters stats;
+    public final Storage<V> storage;
     public final Reader<V> reader;
-    private final Codec<V> codec;
 
     public CacheCore(Client client, Codec<V> codec, CacheOptions options) {
         this.client = client;
-        this.codec = codec;
         this.options = options;
-        local = options.localEntries == 0
-                ? null
-                : client.register(new LocalLevel(options.localEntries, options.localMaxAge, options.refresh));
-        reader = new Reader<>(this);
+        storage = new Storage<>(client, codec, options);
+        stats = storage.stats;
+        reader = new Reader<>(storage);
     }
 
     /** On the caller's thread, whose context it takes. */
@@ -58,31 +50,10 @@ public final class CacheCore<V> {
         return new Ask(key, context, patience, System.nanoTime() + patience.totalNanos(), null, null, null);
     }
 
-    /** False within a load, which needs a value's tags, and where a transaction knows better. */
-    public static boolean takesAnyHit(Load<?> parent, Unit unit) {
-        return parent == null && (unit == null || unit.seesTheCache());
-    }
-
-    public byte[] encode(String key, V value) {
-        try {
-            return value == null ? null : Objects.requireNonNull(codec.encode(value), "the codec gave null");
-        } catch (Exception error) {
-            throw new CodecException("The value of " + key + " can't be encoded", error);
-        }
-    }
-
-    V decode(String key, byte[] bytes) {
-        try {
-            return bytes == null ? null : codec.decode(bytes);
-        } catch (Exception error) {
-            throw new CodecException("The value of " + key + " can't be decoded", error);
-        }
-    }
-
     /** Null if the reply's value can't be decoded. */
     Lookup<V> tryDecode(String key, Reply reply) {
         try {
-            Lookup<V> found = Lookup.found(decode(key, reply.value()));
+            Lookup<V> found = Lookup.found(storage.decode(key, reply.value()));
             stats.countRead(reply.status());
             return found;
         } catch (CacheguardException undecodable) {
@@ -92,13 +63,13 @@ public final class CacheCore<V> {
 
     /** Null unless the local level has the key. */
     Lookup<V> findLocally(String key) {
-        return local == null ? null : findLocally(key, Load.running(), Unit.current());
+        return storage.local == null ? null : findLocally(key, Load.running(), Unit.current());
     }
 
     @SuppressWarnings("unchecked")
     public Lookup<V> findLocally(String key, Load<?> parent, Unit unit) {
-        LocalLevel.Kept kept = local == null ? null : local.get(key);
-        if (kept == null || !takesAnyHit(parent, unit)) {
+        LocalLevel.Kept kept = storage.local == null ? null : storage.local.get(key);
+        if (kept == null || !Ask.takesAnyHit(parent, unit)) {
             return null;
         }
         if (kept.shared != null) {
@@ -106,7 +77,7 @@ public final class CacheCore<V> {
             return (Lookup<V>) kept.shared;
         }
         Lookup<V> found = tryDecode(key, kept.reply);
-        if (found != null && codec.isPure() && Immutables.includes(found.value())) {
+        if (found != null && storage.codec.isPure() && Immutables.includes(found.value())) {
             kept.shared = found;
         }
         return found;
@@ -182,33 +153,5 @@ public final class CacheCore<V> {
                         options.invalidation.withSoft(Duration.ZERO),
                         options.onOutage,
                         put);
-    }
-
-    /** Null {@code bytes} are "no such row", and a null {@code ttl} is the cache's. */
-    Request writeOf(String key, byte[] bytes, Duration ttl, boolean isExact, Collection<String> tags) {
-        stats.countWrite();
-        Request write = bytes == null
-                ? Request.on("CACHE.SETNULL", key)
-                : Request.on("CACHE.SETJ", key).with(bytes);
-        Duration time = ttl != null ? ttl : bytes == null ? options.nullTtl : options.ttl;
-        if (!options.refresh.isZero()) {
-            client.brief.note(key, time != null && time.compareTo(options.refresh) <= 0);
-        }
-        if (time != null) {
-            // The server adds its jitter, and a value mustn't outlast the TTL that it was given.
-            long ms = Checks.millis(time);
-            long spreadMs = isExact ? 0 : Math.min(ms * options.jitterPercent / 100, ms - 1);
-            write.with("PX", ms - spreadMs, "JITTER", spreadMs);
-            if (bytes != null && !options.stale.isZero()) {
-                write.with("STALE", Checks.millis(options.stale));
-            }
-        } else if (bytes != null) {
-            write.with("PERSIST");
-        }
-        if (!tags.isEmpty()) {
-            List<String> copy = List.copyOf(tags);
-            write.with("TAGS", copy.size()).withAll(copy);
-        }
-        return write;
     }
 }

@@ -146,7 +146,7 @@ public final class CacheFace<V> implements GuardedCache<V> {
             if (!core.reader.loadsDespite(error)) {
                 throw Futures.rethrow(error);
             }
-            return MergedWaits.EACH_FOR_ITSELF;
+            return Load.EACH_FOR_ITSELF;
         });
     }
 
@@ -175,20 +175,20 @@ public final class CacheFace<V> implements GuardedCache<V> {
 
     private CompletableFuture<Delivery> write(String key, V value, Duration ttl, Collection<String> tags) {
         tags.forEach(Checks::tag);
-        Reply row = Reply.ofRow(core.encode(key, value), tags);
+        Reply row = Reply.ofRow(core.storage.encode(key, value), tags);
         return core.put(
                 Unit.current(),
                 Timing.NOW,
                 key,
-                new Put(core, row, new Life(ttl == null ? null : Checks.positive("ttl", ttl)), false, false));
+                new Put(core.storage, row, new Life(ttl == null ? null : Checks.positive("ttl", ttl)), false, false));
     }
 
     @Override
     public boolean putIfAbsent(String key, V value, Duration ttl) {
-        byte[] bytes = core.encode(key, Objects.requireNonNull(value, "value"));
+        byte[] bytes = core.storage.encode(key, Objects.requireNonNull(value, "value"));
         Optional.ofNullable(Unit.current()).ifPresent(Unit::noteWrite);
         core.client.invalidator.dropRepeat(key);
-        Request write = core.writeOf(key, bytes, ttl, true, List.of()).with("NX");
+        Request write = core.storage.writeOf(key, bytes, ttl, true, List.of()).with("NX");
         if (Futures.join(core.reader.whenCurrent(key, () -> core.client.router.send(write)))
                         .get(0)
                 != null) {

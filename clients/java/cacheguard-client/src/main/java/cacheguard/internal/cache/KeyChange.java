@@ -5,6 +5,7 @@ import cacheguard.Invalidation;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.Invalidator;
 import cacheguard.internal.client.Reply;
+import cacheguard.internal.client.Terms;
 import cacheguard.internal.transport.Request;
 import java.time.Duration;
 import java.util.ArrayList;
@@ -74,8 +75,7 @@ final class KeyChange {
             isKept = !when.isAtOnce();
             isSpoiled = false;
             Request changing = Request.on("CACHE.CHANGING", key).with(HEALS_IN_MS);
-            Request request =
-                    isKept ? changing.with("KEEP") : Invalidator.with(options.withLag(Duration.ZERO), changing);
+            Request request = isKept ? changing.with("KEEP") : Terms.of(options.withLag(Duration.ZERO), changing);
             token = token.thenCompose(old -> client.invalidator.changed(key, old, false))
                     .exceptionally(unopened -> null)
                     .thenCompose(closed -> client.router.send(request))

@@ -2,8 +2,8 @@ package cacheguard.internal.cache;
 
 import cacheguard.CacheguardException;
 import cacheguard.ErrorKind;
-import cacheguard.GuardedCache;
 import cacheguard.LoadContext;
+import cacheguard.ReadStatus;
 import cacheguard.internal.client.Checks;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.Reply;
@@ -26,20 +26,23 @@ import java.util.function.Supplier;
 
 /**
  * The right and duty to load one key. Its lease is extended until it ends, by the first call of {@link #complete},
- * {@link #fail} or {@link #cancel}. Only integrations need this; {@link GuardedCache#get} does it all.
+ * {@link #fail} or {@link #cancel}.
  *
  * @param <V> the type of the value
  */
-public final class Load<V> implements LoadContext {
-    private static final ThreadLocal<Load<?>> RUNNING = new ThreadLocal<>();
+public final class Load<V> implements LoadContext, RequestScope.LeaseOfMiss {
+    /** Its outcome, if its result must not be shared. */
+    static final Reply EACH_FOR_ITSELF = new Reply(ReadStatus.MISS, null, null, 0);
+
+    private static final Ambient<Load<?>> RUNNING = new Ambient<>();
     private static final int MAX_TAGS = 1000;
     /** Long enough for every waiter to be given a lease of its own. */
     private static final long PASS_MS = 1000;
 
     private static final Duration BACK_OFF = Duration.ofSeconds(1);
 
-    final RequestScope scope;
-    private final CacheCore<V> cache;
+    private final RequestScope scope;
+    private final Storage<V> cache;
     private final String key;
     private final byte[] token;
     private final Load<?> parent;
@@ -60,12 +63,12 @@ public final class Load<V> implements LoadContext {
     private volatile boolean hasItsRow;
     private final AtomicBoolean hasReleasedWaiters = new AtomicBoolean();
 
-    Load(CacheCore<V> cache, Ask ask, Reply grant) {
+    Load(Storage<V> cache, String key, Load<?> parent, Unit unit, RequestScope scope, Reply grant) {
         this.cache = cache;
-        key = ask.key();
-        parent = ask.parent();
-        unit = ask.unit();
-        scope = ask.context().scope();
+        this.key = key;
+        this.parent = parent;
+        this.unit = unit;
+        this.scope = scope;
         progress = unit == null ? null : unit.beginLoad(cache.client, key);
         token = grant.token();
         leaseMs = grant.ms();
@@ -161,13 +164,7 @@ public final class Load<V> implements LoadContext {
 
     @Override
     public <T> T within(Supplier<T> reads) {
-        Load<?> outer = RUNNING.get();
-        RUNNING.set(this);
-        try {
-            return reads.get();
-        } finally {
-            RUNNING.set(outer);
-        }
+        return RUNNING.with(this, () -> Unit.OF_LOAD.with(unit, () -> RequestScope.OF_LOAD.with(scope, reads)));
     }
 
     /**
@@ -283,7 +280,7 @@ public final class Load<V> implements LoadContext {
     private void releaseWaiters() {
         if (!hasReleasedWaiters.getAndSet(true)) {
             extender.cancel(false);
-            send(abort("PASS", PASS_MS), Optional.of(MergedWaits.EACH_FOR_ITSELF));
+            send(abort("PASS", PASS_MS), Optional.of(EACH_FOR_ITSELF));
         }
     }
 
@@ -311,19 +308,19 @@ public final class Load<V> implements LoadContext {
         extender.cancel(false);
     }
 
-    /** Once a plain write has taken the place of its fill. */
-    void handOver() {
+    @Override
+    public void handOver() {
         end(abort(), true, Optional.empty());
     }
 
-    /** Once a write after the miss has voided its lease. It only tells the limits that its query has worked. */
-    void endAsFilled() {
+    @Override
+    public void endAsFilled() {
         end(abort("PASS", PASS_MS), true, Optional.empty());
     }
 
-    /** Ends it without a row. Each waiter runs the query itself. */
+    @Override
     public CompletableFuture<Void> pass() {
-        return end(abort("PASS", PASS_MS), true, Optional.of(MergedWaits.EACH_FOR_ITSELF));
+        return end(abort("PASS", PASS_MS), true, Optional.of(EACH_FOR_ITSELF));
     }
 
     private static boolean isCancellation(Throwable error) {

@@ -23,8 +23,6 @@ import java.util.function.Function;
  * knows of.
  */
 public final class MergedWaits<V> {
-    /** From a load whose result must not be shared. */
-    static final Reply EACH_FOR_ITSELF = new Reply(ReadStatus.MISS, null, null, 0);
     /** Between two questions, where the server could not be asked to wait. */
     public static final long POLL_MS = 25;
 
@@ -138,7 +136,7 @@ public final class MergedWaits<V> {
             Patience patience = members.get(0).ask.patience();
             if (!answer.reply().isAwaited()) {
                 // If the last result couldn't be shared, waiting for this one would most likely be in vain.
-                outcome.complete(Optional.of(EACH_FOR_ITSELF));
+                outcome.complete(Optional.of(Load.EACH_FOR_ITSELF));
             } else if (patience.hedges() && !loadsOneAtATime && !others.isEmpty()) {
                 // This loader may be stuck like any other, and only the server can let a second one in.
                 outcome.completeOnTimeout(Optional.empty(), patience.hedgeMs(), TimeUnit.MILLISECONDS);
@@ -161,9 +159,9 @@ public final class MergedWaits<V> {
     }
 
     private void share(List<Member<V>> members, Optional<Reply> outcome) {
-        if (outcome.isEmpty() || outcome.get() == EACH_FOR_ITSELF && loadsOneAtATime) {
+        if (outcome.isEmpty() || outcome.get() == Load.EACH_FOR_ITSELF && loadsOneAtATime) {
             join(members);
-        } else if (outcome.get() == EACH_FOR_ITSELF) {
+        } else if (outcome.get() == Load.EACH_FOR_ITSELF) {
             members.stream().filter(member -> !member.answer.isDone()).forEach(this::askAlone);
         } else {
             tell(members, outcome.get());

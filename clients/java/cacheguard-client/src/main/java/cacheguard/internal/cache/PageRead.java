@@ -48,10 +48,10 @@ final class PageRead<V> {
             }
         }
         boolean needsMore = !cache.options.refresh.isZero()
-                || cache.local != null
+                || cache.storage.local != null
                 || ask == null
                 || ask.context().caller() != null
-                || !CacheCore.takesAnyHit(ask.parent(), ask.unit())
+                || !Ask.takesAnyHit(ask.parent(), ask.unit())
                 || cache.client.outbox.size() > 0;
         return (needsMore ? askForTheRest(null) : readFresh().thenCompose(done -> askForTheRest(null)))
                 .thenApply(done -> {

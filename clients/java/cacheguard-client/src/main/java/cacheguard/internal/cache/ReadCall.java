@@ -114,7 +114,7 @@ final class ReadCall<V, R> {
                                         key,
                                         stored.get(index) == null
                                                 ? rows.get(key)
-                                                : cache.decode(key, stored.get(index)));
+                                                : cache.storage.decode(key, stored.get(index)));
                             }
                             return decoded;
                         },

@@ -21,13 +21,13 @@ public final class Reader<V> {
     /** When to retry, for a caller that found no permit during an outage. */
     private static final Reply BUSY = new Reply(ReadStatus.SHED, null, null, 1000);
 
-    private final CacheCore<V> cache;
+    private final Storage<V> cache;
     private final CacheOptions options;
     private final Router router;
     private final MergedWaits<V> waits;
     private final MergedWaits<V> outageWaits;
 
-    Reader(CacheCore<V> cache) {
+    Reader(Storage<V> cache) {
         this.cache = cache;
         options = cache.options;
         router = cache.client.router;
@@ -37,9 +37,8 @@ public final class Reader<V> {
 
     /** Sends its first question at once, if that is a single command. */
     public Ask start(Ask ask) {
-        boolean isSimple = cache.local == null
-                && cache.client.outbox.size() == 0
-                && CacheCore.takesAnyHit(ask.parent(), ask.unit());
+        boolean isSimple =
+                cache.local == null && cache.client.outbox.size() == 0 && Ask.takesAnyHit(ask.parent(), ask.unit());
         return isSimple
                 ? ask.sentAs(router.send(isBare(ask) ? Request.on("CACHE.READ", ask.key()) : patientRequest(ask)))
                 : ask;
@@ -221,7 +220,15 @@ public final class Reader<V> {
     }
 
     Answer<V> granted(Ask ask, Reply grant) {
-        return new Answer<>(grant, new Load<>(cache, ask, grant));
+        return new Answer<>(
+                grant,
+                new Load<>(
+                        cache,
+                        ask.key(),
+                        ask.parent(),
+                        ask.unit(),
+                        ask.context().scope(),
+                        grant));
     }
 
     /** A nested load needs none, or outer loads could hold them all while each waits for one more. */

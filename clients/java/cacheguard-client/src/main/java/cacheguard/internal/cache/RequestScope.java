@@ -4,12 +4,16 @@ import cacheguard.internal.client.Client;
 import java.util.Map;
 import java.util.Optional;
 import java.util.Set;
+import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.function.BooleanSupplier;
 import java.util.function.Predicate;
 
 /** The part of a unit of work that lasts as long as a request or a task. It belongs to the thread that opened it. */
 public final class RequestScope implements AutoCloseable {
+    /** A loader on another thread is part of its caller's. */
+    static final Ambient<RequestScope> OF_LOAD = new Ambient<>();
+
     private static final ThreadLocal<RequestScope> CURRENT = new ThreadLocal<>();
     /** A task may run for hours. */
     private static final int MOST_KEYS = 10_000;
@@ -22,7 +26,7 @@ public final class RequestScope implements AutoCloseable {
     /** For each key that it has missed, the stamp for a {@code set}. Empty after its own delete. */
     final Map<Place, Optional<byte[]>> stamps = new ConcurrentHashMap<>();
 
-    final Map<Place, Load<?>> leases = new ConcurrentHashMap<>();
+    final Map<Place, LeaseOfMiss> leases = new ConcurrentHashMap<>();
     /** The keys that it has written without a condition, and so may hold as locks. */
     final Set<Place> written = ConcurrentHashMap.newKeySet();
 
@@ -42,6 +46,18 @@ public final class RequestScope implements AutoCloseable {
     private volatile Map<Place, Optional<byte[]>> olderStamps = Map.of();
     private volatile boolean hasEnded;
 
+    /** The lease that a hand-written {@code get} has taken. */
+    interface LeaseOfMiss {
+        /** Once a plain write has taken the place of its fill. */
+        void handOver();
+
+        /** Once a write after the miss has voided it. It only tells the limits that the query has worked. */
+        void endAsFilled();
+
+        /** Ends it without a row. Each waiter runs the query itself. */
+        CompletableFuture<Void> pass();
+    }
+
     /** A task that {@code mayLoop} over many jobs gives its rows no age, and soon forgets its misses. */
     public RequestScope(BooleanSupplier holdsConnection, boolean mayLoop) {
         this.mayLoop = mayLoop;
@@ -49,10 +65,10 @@ public final class RequestScope implements AutoCloseable {
         CURRENT.set(this);
     }
 
-    /** Null outside one. A loader on another thread is part of its caller's. */
+    /** Null outside one. */
     public static RequestScope current() {
         RequestScope scope = CURRENT.get();
-        scope = scope == null && Load.running() != null ? Load.running().scope : scope;
+        scope = scope == null ? OF_LOAD.get() : scope;
         if (scope == null || scope.hasEnded) {
             return null;
         }
@@ -80,11 +96,11 @@ public final class RequestScope implements AutoCloseable {
         if (isWritten && written.size() < MOST_KEYS) {
             written.add(place);
         }
-        Optional.ofNullable(leases.remove(place)).ifPresent(Load::handOver);
+        Optional.ofNullable(leases.remove(place)).ifPresent(LeaseOfMiss::handOver);
     }
 
     void noteFill(Place place) {
-        Optional.ofNullable(leases.remove(place)).ifPresent(Load::endAsFilled);
+        Optional.ofNullable(leases.remove(place)).ifPresent(LeaseOfMiss::endAsFilled);
     }
 
     void noteDelete(Place place) {

@@ -4,7 +4,6 @@ import cacheguard.Delivery;
 import cacheguard.Invalidation;
 import cacheguard.OnOutage;
 import cacheguard.OutageException;
-import cacheguard.UnitOfWork;
 import cacheguard.internal.client.Client;
 import cacheguard.internal.client.Invalidator;
 import cacheguard.internal.client.Reply;
@@ -27,7 +26,10 @@ import java.util.function.Supplier;
 import java.util.stream.Stream;
 
 /** The part of a unit of work that lasts as long as a database transaction. */
-public final class Unit implements UnitOfWork {
+public final class Unit {
+    /** A loader on another thread is part of its caller's. */
+    static final Ambient<Unit> OF_LOAD = new Ambient<>();
+
     private static final ThreadLocal<Unit> CURRENT = new ThreadLocal<>();
     private static final Duration REUSE = Duration.ofSeconds(1);
 
@@ -71,6 +73,11 @@ public final class Unit implements UnitOfWork {
     /** A load that overlaps a rise of either may have read what is no longer so. */
     record Progress(int writes, int doubts) {}
 
+    /** What {@link #run} encloses. */
+    public interface Block<T, E extends Exception> {
+        T run(Unit unit) throws E;
+    }
+
     /** For an integration, which must {@link #finish} it. */
     public static Unit begin(boolean writing) {
         Unit unit = new Unit();
@@ -82,7 +89,7 @@ public final class Unit implements UnitOfWork {
         return leave(true, commits, 0);
     }
 
-    public static <T, E extends Exception> T run(Work<T, E> work, boolean writing) throws E {
+    public static <T, E extends Exception> T run(Block<T, E> work, boolean writing) throws E {
         Unit outer = current();
         Unit unit = outer != null ? outer : new Unit();
         unit.enter(writing);
@@ -149,7 +156,7 @@ public final class Unit implements UnitOfWork {
                 : CompletableFuture.completedFuture(null);
     }
 
-    /** That of {@link UnitOfWork#transaction} on this very thread, or null. */
+    /** That of {@link #run} on this very thread, or null. */
     public static Unit declared() {
         return CURRENT.get();
     }
@@ -158,15 +165,13 @@ public final class Unit implements UnitOfWork {
         return hasEnded;
     }
 
-    /** Null outside one. A loader on another thread is part of its caller's. */
+    /** Null outside one. */
     public static Unit current() {
         Unit unit = CURRENT.get();
-        Load<?> load = unit == null ? Load.running() : null;
-        unit = load == null ? unit : load.unit();
+        unit = unit == null ? OF_LOAD.get() : unit;
         return unit == null || unit.hasEnded ? null : unit;
     }
 
-    @Override
     public synchronized void wrote() {
         noteWrite();
         // Nobody knows which row, so it may be one that is held.

@@ -10,7 +10,6 @@ import java.util.Collection;
 import java.util.List;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.Executor;
 import java.util.function.Consumer;
 import java.util.function.Function;
@@ -53,13 +52,6 @@ public final class Invalidator {
         });
     }
 
-    public static Request with(Invalidation options, Request request) {
-        if (!options.soft().isZero()) {
-            request.with("SOFT", Checks.millis(options.soft()));
-        }
-        return options.lag().isZero() ? request : request.with("LAG", Checks.millis(options.lag()));
-    }
-
     /** After a put. */
     public void dropRepeat(String key) {
         repeats.drop(key);
@@ -78,9 +70,9 @@ public final class Invalidator {
     public CompletableFuture<Delivery> tag(String tag, Invalidation options) {
         Checks.tag(tag);
         Function<Primary, CompletableFuture<?>> send = node -> router.sendTo(
-                node, with(options, Request.keyless("CACHE.INVALIDATETAG").with(tag)));
+                node, Terms.of(options, Request.keyless("CACHE.INVALIDATETAG").with(tag)));
         Object identity = List.of(tag, options);
-        return declare(identity, null, () -> new OfEveryNode(identity, "", send));
+        return declare(identity, null, () -> new OfEveryNode(router, identity, "", send));
     }
 
     public CompletableFuture<Delivery> prefix(String prefix, Invalidation options) {
@@ -104,11 +96,11 @@ public final class Invalidator {
 
     /** Before a framework lists the keys that it will delete. */
     public CompletableFuture<?> voidMissing(Sweep sweep) {
-        return new OfEveryNode(sweep, sweep.prefix(), node -> router.sendTo(node, sweep.voiding())).send();
+        return new OfEveryNode(router, sweep, sweep.prefix(), node -> router.sendTo(node, sweep.voiding())).send();
     }
 
     private Outbox.Letter letterOf(Sweep sweep) {
-        return new OfEveryNode(sweep, sweep.prefix(), node -> new PrefixScan(router, threads, node, sweep).run());
+        return new ScanOfEveryNode(router, threads, sweep);
     }
 
     /** A value that can't be written leaves an old one, which must go when Redis is back. */
@@ -129,7 +121,7 @@ public final class Invalidator {
     private record OfKey(Router router, String key, Invalidation options) implements Outbox.Letter {
         @Override
         public CompletableFuture<?> send() {
-            return router.send(with(options, Request.on("CACHE.INVALIDATE", key)));
+            return router.send(Terms.of(options, Request.on("CACHE.INVALIDATE", key)));
         }
 
         @Override
@@ -148,59 +140,6 @@ public final class Invalidator {
         @Override
         public boolean outdates(String other, Primary node) {
             return key.equals(other);
-        }
-    }
-
-    private final class OfEveryNode implements Outbox.Letter {
-        private final Object identity;
-        private final String prefix;
-        private final Function<Primary, CompletableFuture<?>> sendTo;
-        private final Set<Primary> reached = ConcurrentHashMap.newKeySet();
-
-        OfEveryNode(Object identity, String prefix, Function<Primary, CompletableFuture<?>> sendTo) {
-            this.identity = identity;
-            this.prefix = prefix;
-            this.sendTo = sendTo;
-        }
-
-        @Override
-        public CompletableFuture<?> send() {
-            return send(System.nanoTime());
-        }
-
-        private CompletableFuture<Void> send(long sinceNanos) {
-            // A node without slots may be one that has failed, and has been replaced.
-            return router.layout()
-                    .thenCompose(layout -> CompletableFuture.allOf(
-                            sendTo(layout.primaries()), sendTo(layout.spares()).exceptionally(error -> null)))
-                    .exceptionallyCompose(error -> router.outwait(error, sinceNanos, () -> send(sinceNanos)));
-        }
-
-        private CompletableFuture<Void> sendTo(List<? extends Primary> nodes) {
-            return CompletableFuture.allOf(nodes.stream()
-                    .filter(node -> !reached.contains(node))
-                    .map(node -> sendTo.apply(node).thenRun(() -> reached.add(node)))
-                    .toArray(CompletableFuture<?>[]::new));
-        }
-
-        @Override
-        public boolean hasReached(Primary node) {
-            return reached.contains(node);
-        }
-
-        @Override
-        public boolean outdates(String key, Primary node) {
-            return key.startsWith(prefix) && !hasReached(node);
-        }
-
-        @Override
-        public boolean equals(Object other) {
-            return other instanceof OfEveryNode letter && identity.equals(letter.identity);
-        }
-
-        @Override
-        public int hashCode() {
-            return identity.hashCode();
         }
     }
 }

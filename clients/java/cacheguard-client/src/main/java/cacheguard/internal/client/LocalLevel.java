@@ -3,7 +3,6 @@ package cacheguard.internal.client;
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import cacheguard.ReadStatus;
-import cacheguard.internal.cache.Lookup;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
 import com.github.benmanes.caffeine.cache.Cache;
@@ -22,7 +21,7 @@ public final class LocalLevel {
     public static final class Kept {
         public final Reply reply;
         /** The decoded value, once it is known that callers may share it. */
-        public volatile Lookup<?> shared;
+        public volatile Object shared;
 
         final long untilNanos;
 

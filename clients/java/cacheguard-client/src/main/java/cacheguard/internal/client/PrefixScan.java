@@ -54,10 +54,10 @@ public record PrefixScan(Router router, Executor threads, Primary node, Sweep sw
 
     private CompletableFuture<List<Object>> invalidateUnlessLock(Object key) {
         return send(Request.on("GETRANGE", (byte[]) key).with(0, OWNER_PREFIX.length() - 1))
-                .thenCompose(start -> !start.isEmpty()
-                                && Request.text(start.get(0)).equals(OWNER_PREFIX)
-                        ? CompletableFuture.completedFuture(List.of())
-                        : send(Invalidator.with(sweep.options(), Request.on("CACHE.INVALIDATE", (byte[]) key))));
+                .thenCompose(start ->
+                        !start.isEmpty() && Request.text(start.get(0)).equals(OWNER_PREFIX)
+                                ? CompletableFuture.completedFuture(List.of())
+                                : send(Terms.of(sweep.options(), Request.on("CACHE.INVALIDATE", (byte[]) key))));
     }
 
     /** A key of another type, such as a filter, is no cached value. */

@@ -82,8 +82,8 @@ final class Finder {
     }
 
     private List<String> ask(String command, Object... words) {
-        return Futures.join(Futures.within(
-                        informant.send(Request.keyless(command).with(words)), patience, settings.threads()))
+        return Futures.join(settings.threads()
+                        .within(informant.send(Request.keyless(command).with(words)), patience))
                 .stream()
                 .map(it -> it instanceof byte[] ? Request.text(it) : String.valueOf(it))
                 .toList();

@@ -7,7 +7,6 @@ import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutionException;
-import java.util.concurrent.Future;
 import java.util.concurrent.TimeUnit;
 
 /** Small helpers for futures. */
@@ -49,16 +48,6 @@ public final class Futures {
                 to.completeExceptionally(cause(error));
             }
         });
-    }
-
-    /** Fails it with an outage unless it completes in time. */
-    static <T> CompletableFuture<T> within(CompletableFuture<T> future, Duration time, Threads threads) {
-        if (!future.isDone()) {
-            Future<?> deadline =
-                    threads.after(nanos(time) / 1_000_000, () -> future.completeExceptionally(Errors.silence()));
-            future.whenComplete((value, error) -> deadline.cancel(false));
-        }
-        return future;
     }
 
     /** For a short command. An interrupt stays pending, since giving up would leave it unknown what was done. */

@@ -101,6 +101,11 @@ public final class LettuceRouter implements Router {
     }
 
     @Override
+    public boolean isCluster() {
+        return topology.isCluster;
+    }
+
+    @Override
     public CompletableFuture<Layout> layout() {
         return topology.layout().thenApply(known -> new Layout(known.primaries(), known.spares()));
     }

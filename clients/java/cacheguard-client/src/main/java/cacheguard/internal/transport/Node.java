@@ -123,8 +123,7 @@ final class Node implements Router.Primary {
     }
 
     private CompletableFuture<Connection> open(Supplier<StatefulConnection<byte[], byte[]>> socket) {
-        CompletableFuture<Connection> opened =
-                Futures.within(new CompletableFuture<>(), settings.timeout(), settings.threads());
+        CompletableFuture<Connection> opened = settings.threads().within(new CompletableFuture<>(), settings.timeout());
         settings.threads().execute(() -> {
             try {
                 Connection connection = new Connection(socket.get());
@@ -161,7 +160,7 @@ final class Node implements Router.Primary {
         CompletableFuture<?> begun = connection
                 .send(Request.keyless("HELLO").with(3))
                 .thenCompose(reply -> connection.send(Request.keyless("CLIENT").with("TRACKING", "ON")));
-        return Futures.within(begun, settings.timeout(), settings.threads()).handle((reply, error) -> {
+        return settings.threads().within(begun, settings.timeout()).handle((reply, error) -> {
             if (error == null) {
                 return connection;
             }

@@ -45,6 +45,8 @@ public interface Router {
         return CompletableFuture.failedFuture(error);
     }
 
+    boolean isCluster();
+
     CompletableFuture<Layout> layout();
 
     CompletableFuture<? extends Primary> primaryOf(String key);

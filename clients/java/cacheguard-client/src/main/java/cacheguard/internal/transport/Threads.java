@@ -1,6 +1,7 @@
 package cacheguard.internal.transport;
 
 import cacheguard.OutageException;
+import java.time.Duration;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.Executor;
 import java.util.concurrent.ExecutorService;
@@ -61,6 +62,16 @@ public final class Threads implements Executor, AutoCloseable {
             }
         };
         return timer.scheduleWithFixedDelay(guarded, millis, Math.max(1, millis), TimeUnit.MILLISECONDS);
+    }
+
+    /** Fails it with an outage unless it completes in time. */
+    <T> CompletableFuture<T> within(CompletableFuture<T> future, Duration time) {
+        if (!future.isDone()) {
+            Future<?> deadline =
+                    after(Futures.nanos(time) / 1_000_000, () -> future.completeExceptionally(Errors.silence()));
+            future.whenComplete((value, error) -> deadline.cancel(false));
+        }
+        return future;
     }
 
     public CompletableFuture<Void> pause(long millis) {

@@ -122,7 +122,7 @@ final class Topology {
             refreshing = CompletableFuture.supplyAsync(this::find, settings.threads())
                     .whenComplete((found, error) -> refreshedNanos = System.nanoTime());
         }
-        return Futures.within(refreshing.copy(), settings.timeout().multipliedBy(2), settings.threads());
+        return settings.threads().within(refreshing.copy(), settings.timeout().multipliedBy(2));
     }
 
     private Layout find() {

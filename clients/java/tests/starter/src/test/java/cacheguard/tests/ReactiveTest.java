@@ -33,6 +33,7 @@ import org.springframework.transaction.reactive.GenericReactiveTransaction;
 import org.springframework.transaction.reactive.TransactionSynchronizationManager;
 import org.springframework.transaction.reactive.TransactionalOperator;
 import org.springframework.transaction.support.TransactionTemplate;
+import reactor.core.Disposable;
 import reactor.core.publisher.Flux;
 import reactor.core.publisher.Mono;
 import reactor.core.publisher.Sinks;
@@ -100,6 +101,34 @@ class ReactiveTest {
             assertThat(written).succeedsWithin(Duration.ofMinutes(1));
         }
         assertThat(server.state("rows::k")).isEqualTo("absent");
+    }
+
+    @Test
+    void aSubscriberThatCancelsAfterTheWriteLeavesNoOldRow() {
+        List<Supplier<Disposable>> writes = List.of(
+                () -> rows.evictAfter("k", Mono.never()).subscribe(),
+                () -> rows.evictAfter("k", Flux.never()).subscribe(),
+                () -> rows.evictAllAfter(true, Mono.never()).subscribe());
+        for (Supplier<Disposable> write : writes) {
+            apps.reset();
+            read("old");
+            write.get().dispose();
+            waitUntil("it is evicted", () -> server.state("rows::k").equals("absent"));
+        }
+    }
+
+    @Test
+    void aCancelEvictsNothingThatTheMethodWouldNotHave() {
+        read("kept");
+        rows.evictAllAfter(false, Mono.never()).subscribe().dispose();
+        rows.putAfter("k", Mono.never()).subscribe().dispose();
+        rows.evictAfter("k", Mono.error(new IllegalStateException()))
+                .onErrorResume(error -> Mono.never())
+                .subscribe()
+                .dispose();
+        // It follows any eviction of theirs on the connection.
+        rows.evictAfter("other", Mono.just("done")).block();
+        assertThat(read("queried")).isEqualTo("kept");
     }
 
     /** Spring's own steps of a transaction, with no database behind them. */

@@ -143,6 +143,16 @@ public class Rows {
     }
 
     @CacheEvict(cacheNames = "rows", key = "#id")
+    public Flux<String> evictAfter(String id, Flux<String> updates) {
+        return updates;
+    }
+
+    @CacheEvict(cacheNames = "rows", allEntries = true, condition = "#clears")
+    public Mono<String> evictAllAfter(boolean clears, Mono<String> update) {
+        return update;
+    }
+
+    @CacheEvict(cacheNames = "rows", key = "#id")
     public CompletableFuture<String> evictAfter(String id, CompletableFuture<String> update) {
         return update;
     }

@@ -33,6 +33,9 @@ final class AsyncResults {
 
     private volatile boolean isFluxRunning;
 
+    /** Whether the method's publisher has begun, and Spring has yet to hear of its end. */
+    private volatile boolean isUnfinished;
+
     AsyncResults(Call call, Method method) {
         this.call = call;
         isFuture = CompletableFuture.class.isAssignableFrom(method.getReturnType());
@@ -55,11 +58,14 @@ final class AsyncResults {
     /** What Spring gets in place of the method's result. */
     Object ofMethod(Object result) {
         if (result instanceof Mono<?> mono) {
-            return mono.contextWrite(context -> context.put(Call.class, call));
+            return mono.contextWrite(context -> context.put(Call.class, call))
+                    .doFirst(() -> isUnfinished = true)
+                    .doOnTerminate(() -> isUnfinished = false);
         }
         if (result instanceof Flux<?> flux) {
             return flux.contextWrite(context -> context.put(Call.class, call))
-                    .doFirst(() -> isFluxRunning = true)
+                    .doFirst(() -> isFluxRunning = isUnfinished = true)
+                    .doOnTerminate(() -> isUnfinished = false)
                     .doOnError(fluxEnd::complete)
                     .doOnCancel(() -> fluxEnd.complete(new CancellationException()))
                     .doAfterTerminate(() -> fluxEnd.complete(null));
@@ -137,10 +143,11 @@ final class AsyncResults {
 
     /** Spring reads a {@code Flux} to its end and caches it, whether or not the caller does. */
     private void cancel() {
-        if (isFluxRunning) {
-            fluxEnd.thenAccept(call::end);
-        } else {
-            call.end(new CancellationException());
+        CompletableFuture<Throwable> end =
+                isFluxRunning ? fluxEnd : CompletableFuture.completedFuture(new CancellationException());
+        if (isUnfinished && call.writes != null) {
+            end = call.writes.evictAnyway().thenCombine(end, (evicted, error) -> error);
         }
+        end.thenAccept(call::end);
     }
 }

@@ -28,7 +28,7 @@ import reactor.util.context.ContextView;
  * One call of a cached method. Spring tells a cache nothing of an exception or a veto, so this ends its loads. Every
  * hit makes one, so it allocates nothing more until it must.
  */
-public final class Call {
+public final class Call implements Writes.Caller {
     private static final ThreadLocal<Call> RUNNING = new ThreadLocal<>();
 
     /** Null outside a request. */
@@ -69,8 +69,8 @@ public final class Call {
         return outer;
     }
 
-    /** That of the caller's transaction, or null. */
-    Unit unit() {
+    @Override
+    public Unit unit() {
         return unit == null || unit.hasEnded() ? null : unit;
     }
 
@@ -168,7 +168,8 @@ public final class Call {
         return outer == null ? null : outer.loaderOf(key);
     }
 
-    synchronized boolean hasLoad() {
+    @Override
+    public synchronized boolean hasLoad() {
         return !loads.isEmpty();
     }
 

@@ -1,8 +1,12 @@
 package cacheguard.spring.internal.cache;
 
 import cacheguard.spring.internal.proxy.Overlay;
+import cacheguard.spring.internal.redis.Servers;
 import java.lang.reflect.Method;
+import java.util.Map;
 import java.util.Set;
+import java.util.concurrent.ConcurrentHashMap;
+import java.util.function.BiFunction;
 import org.springframework.cache.Cache;
 import org.springframework.cache.CacheManager;
 import org.springframework.cglib.proxy.Factory;
@@ -12,12 +16,16 @@ final class ManagerOverlay extends Overlay {
     private static final Classes CLASSES = new Classes(Set.of("getCache"));
 
     private final CacheManager manager;
-    private final String name;
-    private final Protections protections;
+    private final BiFunction<String, Cache, Protection> protections;
+    private final Servers servers;
 
-    ManagerOverlay(CacheManager manager, String name, Protections protections) {
+    /** The one that it last gave out for each cache. */
+    private final Map<Protection, CacheOverlay> overlays = new ConcurrentHashMap<>();
+
+    /** {@code protections} is given a cache, and the name by which it was asked for. */
+    ManagerOverlay(CacheManager manager, BiFunction<String, Cache, Protection> protections, Servers servers) {
         this.manager = manager;
-        this.name = name;
+        this.servers = servers;
         this.protections = protections;
     }
 
@@ -40,16 +48,16 @@ final class ManagerOverlay extends Overlay {
         if (cache == null || cache instanceof Factory) {
             return cache;
         }
-        Protection protection = protections.of(name, asked, cache);
-        CacheOverlay known = protection.overlay;
+        Protection protection = protections.apply(asked, cache);
+        CacheOverlay known = overlays.get(protection);
         if (known != null && known.loadObject() == cache) {
             return known.face;
         }
         if (protection.server() == null || (known == null && !Overlay.fits(cache))) {
             return cache;
         }
-        CacheOverlay made = new CacheOverlay(cache, protection, protections.servers);
-        protection.overlay = made;
+        CacheOverlay made = new CacheOverlay(cache, protection, servers);
+        overlays.put(protection, made);
         return made.face;
     }
 }

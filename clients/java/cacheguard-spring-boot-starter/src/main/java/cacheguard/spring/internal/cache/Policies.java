@@ -20,5 +20,5 @@ public interface Policies {
     GateKeeper startGate(String name, Client client, Supplier<String> prefix);
 
     /** When a cache first reaches its server. */
-    void noteInUse(Protection cache, GuardedCache<?> guarded);
+    void noteInUse(String managerName, String name, GuardedCache<?> guarded);
 }

@@ -65,8 +65,12 @@ public final class ProtectingInterceptor extends CacheInterceptor {
             if (call.writes == null) {
                 call.writes = new Writes(call, context.getMethod(), original::getErrorHandler);
             }
-            if (!(context.getOperation() instanceof CacheEvictOperation evict && evict.isBeforeInvocation())) {
+            CacheEvictOperation evict = context.getOperation() instanceof CacheEvictOperation it ? it : null;
+            if (evict == null || !evict.isBeforeInvocation()) {
                 call.writes.expect(result -> announce(context, views, result));
+                if (evict != null && !call.mayBlock() && !needsResult(evict)) {
+                    call.writes.evictIfCancelled(() -> evictDetached(context, evict, views));
+                }
             }
         }
         return views;
@@ -89,12 +93,27 @@ public final class ProtectingInterceptor extends CacheInterceptor {
                 : new CallView(own, protection, call, isRead);
     }
 
+    private static boolean needsResult(CacheOperation operation) {
+        return (operation.getKey() + operation.getCondition()).contains("result");
+    }
+
+    /** It leaves out the caches that would block, since it may be on a thread that mustn't. */
+    private void evictDetached(
+            CacheOperationInvocationContext<CacheOperation> context, CacheEvictOperation evict, List<Cache> views) {
+        Preview preview = new Preview(context);
+        if (preview.applies(null, false)) {
+            views.stream()
+                    .filter(it -> it instanceof CallView view && view.protection.isOn())
+                    .forEach(evict.isCacheWide() ? Cache::clear : view -> view.evict(preview.key(null)));
+        }
+    }
+
     /** Null if the key or a condition needs a result that is still unknown. */
     private CompletableFuture<?> announce(
             CacheOperationInvocationContext<CacheOperation> context, List<Cache> views, Object result) {
         CacheOperation operation = context.getOperation();
         String unless = operation instanceof CachePutOperation put ? put.getUnless() : "";
-        if (result == Writes.UNKNOWN && (operation.getKey() + operation.getCondition()).contains("result")) {
+        if (result == Writes.UNKNOWN && needsResult(operation)) {
             return null;
         }
         try {

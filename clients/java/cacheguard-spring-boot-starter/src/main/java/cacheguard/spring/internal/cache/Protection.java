@@ -17,15 +17,12 @@ import java.util.function.BiFunction;
 import java.util.function.Supplier;
 
 /** What is kept for one of the application's caches, whichever object stands for it at the moment. */
-public final class Protection {
-    public final String managerName;
-    public final String name;
+final class Protection {
+    final String managerName;
+    final String name;
 
     final Layers layers;
     final CacheOptions options;
-    /** The overlay that the manager last gave out for it. */
-    volatile CacheOverlay overlay;
-
     /** Whether a cached method or a loader reads it. They would wait far longer for a lease that is never set. */
     volatile boolean hasLoaders;
 
@@ -112,7 +109,7 @@ public final class Protection {
         CacheCore<byte[]> first = cores.putIfAbsent(reached, made);
         server = server == null ? reached : server;
         if (first == null && cores.size() == 1 && !isBeside()) {
-            policies.noteInUse(this, new CacheFace<>(made));
+            policies.noteInUse(managerName, name, new CacheFace<>(made));
         }
         return first == null ? made : first;
     }

@@ -55,7 +55,7 @@ public final class Protections {
         if (bean instanceof CacheManager manager && !(bean instanceof Factory) && !AopUtils.isAopProxy(bean)) {
             managers.put(name, manager);
             return mayBeInRedis(manager) && Overlay.fits(manager)
-                    ? new ManagerOverlay(manager, name, this).face()
+                    ? new ManagerOverlay(manager, (asked, cache) -> of(name, asked, cache), servers).face()
                     : manager;
         }
         if (factories == null) {

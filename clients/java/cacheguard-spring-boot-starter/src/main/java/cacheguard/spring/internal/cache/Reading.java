@@ -2,6 +2,7 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.ReadStatus;
 import cacheguard.UnavailableException;
+import cacheguard.internal.cache.Ask;
 import cacheguard.internal.cache.CacheCore;
 import cacheguard.internal.cache.Load;
 import cacheguard.internal.cache.Lookup;
@@ -69,7 +70,7 @@ final class Reading extends Intent {
         return !discardsHit
                 && !goesOnInAnOutage()
                 && server.queued() == 0
-                && CacheCore.takesAnyHit(call.newestLoad(), call.unit());
+                && Ask.takesAnyHit(call.newestLoad(), call.unit());
     }
 
     @Override

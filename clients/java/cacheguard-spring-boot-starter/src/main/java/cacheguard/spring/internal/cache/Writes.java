@@ -2,6 +2,7 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.transport.Futures;
+import cacheguard.internal.transport.Log;
 import cacheguard.spring.internal.work.Waits;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
@@ -25,16 +26,25 @@ final class Writes {
 
     final Method method;
 
-    private final Call call;
+    private final Caller call;
     private final Supplier<CacheErrorHandler> errors;
     private final List<Announcement> unannounced = new ArrayList<>();
+    private final List<Runnable> evictions = new ArrayList<>();
     private List<Consumer<Unit>> earlyEvictions = new ArrayList<>();
     private CompletableFuture<Void> pending = CompletableFuture.completedFuture(null);
     /** Null once the method's caller has its future or publisher. */
-    private volatile Thread caller = Thread.currentThread();
+    private volatile Thread callersThread = Thread.currentThread();
 
     private volatile Object result = UNKNOWN;
     private volatile Unit own;
+
+    /** What the writes need to know of their call. */
+    interface Caller {
+        /** That of the caller's transaction, or null. */
+        Unit unit();
+
+        boolean hasLoad();
+    }
 
     /** An operation that follows the method. */
     interface Announcement {
@@ -42,14 +52,14 @@ final class Writes {
         CompletableFuture<?> send(Object result);
     }
 
-    Writes(Call call, Method method, Supplier<CacheErrorHandler> errors) {
+    Writes(Caller call, Method method, Supplier<CacheErrorHandler> errors) {
         this.call = call;
         this.method = method;
         this.errors = errors;
     }
 
     /** For a write that the application makes on the cache itself. Its failure goes to its caller. */
-    static Writes direct(Call call) {
+    static Writes direct(Caller call) {
         return new Writes(call, null, SimpleCacheErrorHandler::new);
     }
 
@@ -59,6 +69,23 @@ final class Writes {
 
     synchronized void expect(Announcement operation) {
         unannounced.add(operation);
+    }
+
+    /** For an eviction that follows the method, and needs no result. */
+    synchronized void evictIfCancelled(Runnable eviction) {
+        evictions.add(eviction);
+    }
+
+    /** The method may have written, and Spring evicts nothing once its subscriber has gone. The result never fails. */
+    synchronized CompletableFuture<Void> evictAnyway() {
+        return Futures.attempt(() -> {
+                    evictions.forEach(Runnable::run);
+                    return done();
+                })
+                .exceptionally(error -> {
+                    Log.warn("Could not evict for a method that was cancelled", error);
+                    return null;
+                });
     }
 
     void noteResult(Object value) {
@@ -115,11 +142,11 @@ final class Writes {
     }
 
     boolean isOnCallersThread() {
-        return Thread.currentThread() == caller;
+        return Thread.currentThread() == callersThread;
     }
 
     void callHasReturned() {
-        caller = null;
+        callersThread = null;
     }
 
     /** For a write that fails, if at all, once Spring has stopped listening. */

@@ -138,7 +138,7 @@ final class Writing extends Intent {
         CacheCore<byte[]> core = cache.coreOn(server);
         List<String> all =
                 Stream.concat(tags.stream(), ownTags.stream()).map(Checks::tag).toList();
-        Put put = new Put(core, Reply.ofRow(value, all), new Life(ttl), true, manner == Manner.DIRECT);
+        Put put = new Put(core.storage, Reply.ofRow(value, all), new Life(ttl), true, manner == Manner.DIRECT);
         Plain byHand = new Plain(core, scope, null);
         if (manner == Manner.DIRECT
                 && byHand.followsAMiss(key)

@@ -118,6 +118,11 @@ abstract class BorrowedRouter implements Router {
     }
 
     @Override
+    public boolean isCluster() {
+        return isCluster;
+    }
+
+    @Override
     public CompletableFuture<Layout> layout() {
         return slots().thenApply(known -> new Layout(known.shards, List.of()));
     }

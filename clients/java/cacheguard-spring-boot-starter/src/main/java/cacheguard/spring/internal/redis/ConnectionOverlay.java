@@ -25,6 +25,7 @@ import java.util.stream.Collectors;
 import java.util.stream.Stream;
 import org.springframework.data.redis.RedisConnectionFailureException;
 import org.springframework.data.redis.connection.RedisConnection;
+import org.springframework.data.redis.connection.RedisConnectionFactory;
 import org.springframework.data.redis.core.Cursor;
 import org.springframework.data.redis.core.ScanOptions;
 
@@ -79,7 +80,8 @@ final class ConnectionOverlay extends Overlay {
             .flatMap(Set::stream)
             .collect(Collectors.toSet()));
 
-    private final FactoryOverlay factory;
+    private final RedisConnectionFactory factory;
+    private final Servers servers;
     private final Server server;
     private volatile RedisConnection real;
     private volatile boolean isStateful;
@@ -90,10 +92,11 @@ final class ConnectionOverlay extends Overlay {
     private long startedNanos;
 
     /** {@code real} may be null. */
-    ConnectionOverlay(FactoryOverlay factory, RedisConnection real) {
+    ConnectionOverlay(RedisConnectionFactory factory, Server server, Servers servers, RedisConnection real) {
         this.factory = factory;
         this.real = real;
-        server = factory.server;
+        this.server = server;
+        this.servers = servers;
     }
 
     Object face(Class<?> type) {
@@ -108,7 +111,7 @@ final class ConnectionOverlay extends Overlay {
 
     private RedisConnection opened() {
         if (real == null) {
-            real = factory.loadObject().getConnection();
+            real = factory.getConnection();
         }
         return real;
     }
@@ -143,7 +146,7 @@ final class ConnectionOverlay extends Overlay {
         }
         isUsed = true;
         startedNanos = System.nanoTime();
-        Intent intent = Objects.requireNonNullElseGet(Intent.open(), () -> new ByHand(factory.servers));
+        Intent intent = Objects.requireNonNullElseGet(Intent.open(), () -> new ByHand(servers));
         if (arguments[0] instanceof byte[] key) {
             return onKey(intent, Keys.textOf(key), method, arguments);
         }
@@ -322,8 +325,7 @@ final class ConnectionOverlay extends Overlay {
                     .exceptionallyAsync(
                             error -> {
                                 server.checkAfter(error, sinceNanos);
-                                try (RedisConnection another =
-                                        factory.loadObject().getConnection()) {
+                                try (RedisConnection another = factory.getConnection()) {
                                     Reflection.call(another, method, arguments);
                                     return null;
                                 }

@@ -15,7 +15,7 @@ final class FactoryOverlay extends Overlay {
             new Classes(Set.of("getConnection", "getReactiveConnection", "setDatabase", "setHostName", "setPort"));
 
     final Server server;
-    final Servers servers;
+    private final Servers servers;
     private final RedisConnectionFactory factory;
     /** Null until the first connection shows it. */
     private volatile Class<?> connectionType;
@@ -70,13 +70,13 @@ final class FactoryOverlay extends Overlay {
         // A caller that may wait for a load mustn't hold one of a pool's connections meanwhile.
         Class<?> type = connectionType;
         if (type != null && (intent != null || RequestScope.current() != null)) {
-            return new ConnectionOverlay(this, null).face(type);
+            return new ConnectionOverlay(factory, server, servers, null).face(type);
         }
         if (intent != null && intent.goesOnInAnOutage()) {
-            return new ConnectionOverlay(this, null).face(RedisConnection.class);
+            return new ConnectionOverlay(factory, server, servers, null).face(RedisConnection.class);
         }
         RedisConnection real = factory.getConnection();
         connectionType = real.getClass();
-        return new ConnectionOverlay(this, real).face(real.getClass());
+        return new ConnectionOverlay(factory, server, servers, real).face(real.getClass());
     }
 }
