@@ -28,8 +28,8 @@ edit() {
 
 edit "s/^version = .*/version = \"$version\"/" clients/python/pyproject.toml
 edit "/\"name\": \"cacheguard\"/{n;s/: \".*\"/: \"$version\"/}" clients/node/package{,-lock}.json
-edit "s/cacheguard-[0-9.]+tgz/cacheguard-$version.tgz/" clients/node/README.md
+edit "s/cacheguard-[0-9.]+tgz/cacheguard-$version.tgz/" README.md clients/node/README.md
 edit "/<artifactId>cacheguard-/{n;s|<version>[0-9.]+<|<version>$version<|}" README.md clients/java/README.md \
     clients/java/pom.xml clients/java/{*,tests/*,tests/starter/*}/pom.xml examples/spring-shop/pom.xml
-for package in python node; do provide "clients/$package/LICENSE" <LICENSE; done
+for package in java python node; do provide "clients/$package/LICENSE" <LICENSE; done
 exit $status

@@ -1,4 +1,4 @@
-//! The results as a Markdown table.
+//! The results as a Markdown table. Each ratio is our figure divided by the peer's.
 
 use crate::method::Bench;
 
@@ -28,7 +28,7 @@ impl Comparison {
     fn target_text(&self) -> String {
         match self.target {
             Target::AtMost(ratio) => format!("≤ {ratio}×"),
-            Target::Cheaper(ratio) => format!("≥ {ratio}× less"),
+            Target::Cheaper(ratio) => format!("≤ {:.2}×", 1.0 / ratio),
             Target::AtMostMore(extra) => format!("≤ +{extra} {}", self.unit),
             Target::Under(most) => format!("< {most} {}", self.unit),
             Target::More => "> 1×".into(),
@@ -41,7 +41,7 @@ impl Comparison {
         let (ratio, times) = (ours / theirs, format!("{:.2}×", ours / theirs));
         let (result, is_met) = match self.target {
             Target::AtMost(most) => (times, ratio <= most),
-            Target::Cheaper(least) => (format!("{:.2}× less", 1.0 / ratio), 1.0 / ratio >= least),
+            Target::Cheaper(least) => (times, 1.0 / ratio >= least),
             Target::AtMostMore(most) => (format!("{:+.0} {unit}", ours - theirs), ours - theirs <= most),
             Target::Under(most) => (times, ours < most),
             Target::More => (times, ratio > 1.0),

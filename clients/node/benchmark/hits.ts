@@ -68,7 +68,7 @@ export async function printHits(url: string): Promise<void> {
     const cells = AT_ONCE.flatMap((atOnce) => {
       const cost = median(`${name} ${atOnce}`);
       const ratio = cost / median(`${peer} ${atOnce}`);
-      const text = ratio < 0.3 ? `${(1 / ratio).toFixed(0)}× less` : `${ratio.toFixed(2)}×`;
+      const text = `${ratio.toFixed(ratio < 0.3 ? 3 : 2)}×`;
       return [cost.toFixed(cost < 1 ? 2 : 1), name === peer ? "" : text];
     });
     console.log(`| ${[name, ...cells].join(" | ")} |`);

@@ -49,7 +49,7 @@ async def measure(face: Any, plain: Any, is_awaited: bool) -> str:
     get, hit, local_hit, mget, page = map(statistics.median, costs)
     return (
         f"`GET` {get:.0f}, `MGET` {mget:.0f} | {hit / get:.2f}x | {page / mget:.2f}x | "
-        f"{get / local_hit:.0f}x less"
+        f"{local_hit / get:.3f}x"
     )
 
 

@@ -140,7 +140,7 @@ final class Hits {
                     work.name,
                     cost,
                     work.peer,
-                    ratio < 0.5 ? "%.0f× less".formatted(1 / ratio) : "%.2f×".formatted(ratio));
+                    (ratio < 0.5 ? "%.3f×" : "%.2f×").formatted(ratio));
         }
     }
 }
