@@ -20,6 +20,13 @@ type TtlSetting = Ttl | ((context: ExecutionContext) => Ttl | Promise<Ttl>);
 const logger = new Logger("cacheguard");
 const warnedOf = new WeakSet();
 
+function warnOnce(context: ExecutionContext, why: string): void {
+  const handler = context.getHandler();
+  if (warnedOf.has(handler)) return;
+  warnedOf.add(handler);
+  logger.warn(`The result of ${context.getClass().name}.${handler.name} isn't cached: ${why}`);
+}
+
 @Injectable()
 export class CacheguardInterceptor extends CacheInterceptor {
   @Optional()
@@ -34,7 +41,7 @@ export class CacheguardInterceptor extends CacheInterceptor {
     const key = await this.trackBy(context);
     if (!key) return next.handle();
     const cache = this.cacheManager as Cache;
-    const privacy = context.getType() === "http" ? new Privacy(context) : undefined;
+    const privacy = context.getType() === "http" ? this.#privacyOf(context) : undefined;
     if (privacy?.isPrivate()) {
       this.setHeadersWhenHttp(context, undefined);
       return next.handle();
@@ -76,6 +83,20 @@ export class CacheguardInterceptor extends CacheInterceptor {
     if (context.getType() === "http") super.setHeadersWhenHttp(context, value);
   }
 
+  /**
+   * Override it to say that `trackBy` gives each caller a key of their own.
+   * A response that is private, or varies by who asks, is then stored too.
+   */
+  protected isKeyedByCaller?(context: ExecutionContext): boolean;
+
+  #privacyOf(context: ExecutionContext): Privacy {
+    return new Privacy(context, this.isKeyedByCaller?.(context) ?? false, () => {
+      // With a key of its own, the application may have meant it to be stored.
+      if (this.trackBy === CacheguardInterceptor.prototype.trackBy) return;
+      warnOnce(context, "it is private. If trackBy tells callers apart, override isKeyedByCaller");
+    });
+  }
+
   #ttlOf(context: ExecutionContext): Ttl | Promise<Ttl> {
     const setting =
       this.reflector.get<TtlSetting>(CACHE_TTL_METADATA, context.getHandler()) ??
@@ -86,7 +107,6 @@ export class CacheguardInterceptor extends CacheInterceptor {
   /** Undefined if the body isn't to be stored. It reaches its own caller all the same. */
   async #copy(body: unknown, context: ExecutionContext): Promise<unknown> {
     if (body === undefined || body === null || isStream(body)) return undefined;
-    const handler = context.getHandler();
     const outer = outerInterceptors(this, context, this.reflector, this.applicationConfig);
     const protection = protectionOf(this.cacheManager as Cache);
     const asAHit = (value: unknown) => protection?.copy(value) ?? Promise.resolve(value);
@@ -98,10 +118,7 @@ export class CacheguardInterceptor extends CacheInterceptor {
     } catch (error) {
       why = asError(error).message;
     }
-    if (!warnedOf.has(handler)) {
-      warnedOf.add(handler);
-      logger.warn(`The result of ${context.getClass().name}.${handler.name} isn't cached: ${why}`);
-    }
+    warnOnce(context, why);
     return undefined;
   }
 }

@@ -21,17 +21,24 @@ type Response = EventEmitter & {
 export class Privacy {
   readonly #response: Response;
 
-  constructor(context: ExecutionContext) {
+  /** `isKeyedByCaller` says that nobody else's request has the response's key. */
+  constructor(
+    context: ExecutionContext,
+    private readonly isKeyedByCaller: boolean,
+    private readonly onPrivate: () => void,
+  ) {
     this.#response = context.switchToHttp().getResponse<Response>();
   }
 
   isPrivate(): boolean {
-    return (
-      /\b(private|no-store)\b/i.test(this.#header("cache-control")) ||
-      this.#header("vary")
-        .split(",")
-        .some((name) => !HARMLESS_VARY.test(name.trim()))
-    );
+    const isPrivate =
+      !this.isKeyedByCaller &&
+      (/\b(private|no-store)\b/i.test(this.#header("cache-control")) ||
+        this.#header("vary")
+          .split(",")
+          .some((name) => !HARMLESS_VARY.test(name.trim())));
+    if (isPrivate) this.onPrivate();
+    return isPrivate;
   }
 
   /** Only those that a handler sets say something of its body. A middleware may set one always. */

@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import type { Socket } from "node:net";
-import { describe } from "node:test";
+import { describe, it } from "node:test";
 import { setTimeout as sleep } from "node:timers/promises";
 import fastifyCookie from "@fastify/cookie";
 import { Keyv } from "@keyv/redis";
@@ -15,10 +15,11 @@ import { APP_INTERCEPTOR } from "@nestjs/core";
 import { FastifyAdapter } from "@nestjs/platform-fastify";
 import { Exclude, Expose, instanceToPlain, Transform } from "class-transformer";
 import { delay, map, tap } from "rxjs";
+import { CacheguardInterceptor } from "../../src/nestjs/index.js";
 import { Deployment, LONG_MS } from "../deployment.js";
 import { times } from "../loaders.js";
 import { waitUntil } from "../servers.js";
-import { bareStore, IS_KEYV_6, onBothSides, type Side } from "./sides.js";
+import { bareStore, IS_KEYV_6, onBothSides, type Side, sideOf } from "./sides.js";
 
 const globally = (...kinds: Type[]) =>
   kinds.map((useClass) => ({ provide: APP_INTERCEPTOR, useClass }));
@@ -84,6 +85,35 @@ describe("A Nest application", () => {
       }
     }
     return Users;
+  }
+
+  for (const isKeyedByCaller of [true, false]) {
+    it(`stores a private response by its caller only if told so (${isKeyedByCaller})`, async () => {
+      class ByUser extends CacheguardInterceptor {
+        override trackBy = (context: ExecutionContext) =>
+          context.switchToHttp().getRequest<{ headers: { user: string } }>().headers.user;
+        override isKeyedByCaller = () => isKeyedByCaller;
+      }
+      let runs = 0;
+      @Controller()
+      class Own {
+        @Get()
+        @Header("Cache-Control", "private")
+        @Header("Vary", "User")
+        @UseInterceptors(ByUser)
+        own(@Headers("user") user: string) {
+          return `${user} ${++runs}`;
+        }
+      }
+      const { ask, warnings } = await sideOf(servers).start({ controllers: [Own] });
+      const seen = [];
+      for (const user of ["ann", "bob", "ann"]) {
+        seen.push(await ask("/", { user }));
+        await waitUntil(isSettled);
+      }
+      assert.deepEqual(seen, ["ann 1", "bob 2", isKeyedByCaller ? "ann 1" : "ann 3"]);
+      assert.equal(warnings.length, isKeyedByCaller ? 0 : 1);
+    });
   }
 
   for (const outer of [ClassSerializerInterceptor, PlainMaker]) {

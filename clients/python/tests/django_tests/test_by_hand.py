@@ -14,6 +14,7 @@ from django.http import HttpResponse
 from django.test import RequestFactory, override_settings
 from django.views.decorators.cache import cache_page
 
+from cacheguard.django import task
 from local_server import wait_until
 from work import HOUR, by_hand, lasts, request, requests
 
@@ -42,6 +43,20 @@ def test_a_set_cannot_undo_a_delete(any_side, server):
         assert lasts(server, f"user:{number}") == any_side.is_stock
         assert lasts(server, f"line:{number}")
     assert HOUR - 60 < server.send("TTL", ":1:line:2") <= server.send("TTL", ":1:unread") <= HOUR
+
+
+def test_nor_can_it_in_a_declared_task(any_side, server):
+    any_side.cache()
+
+    @task()
+    def job(key):
+        with task():
+            assert cache.get(key) is None
+        cache.set(key, old_row(key), HOUR)
+
+    job("user:1")
+    job("user:2")
+    assert lasts(server, "user:1") == lasts(server, "user:2") == any_side.is_stock
 
 
 def test_nor_can_it_under_asgi(any_side, server):

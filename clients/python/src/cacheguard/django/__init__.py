@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from . import _checks
+from ._requests import task
 from .backend import CacheguardCache, CacheguardMixin
 from .commit import invalidate_on_commit
 from .middleware import UnavailableMiddleware
@@ -17,6 +18,7 @@ __all__ = [
     "UnavailableMiddleware",
     "cache_page",
     "invalidate_on_commit",
+    "task",
 ]
 
 _checks.register()

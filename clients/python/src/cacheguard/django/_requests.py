@@ -4,6 +4,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any
@@ -76,6 +77,17 @@ def _end(**_: Any) -> None:
 def _begin_task() -> RequestScope:
     # It may run for hours, and nothing is known of so old an age.
     return _begin(RequestScope(has_age=False))
+
+
+@contextmanager
+def task() -> Iterator[None]:
+    """Protects the hand-written `get` and `set` of a command, a thread or another queue's job."""
+    own = None if current() else _begin_task()
+    try:
+        yield
+    finally:
+        if own:
+            own.end()
 
 
 def _on_task(signal: Any, task: Any, **_: Any) -> None:

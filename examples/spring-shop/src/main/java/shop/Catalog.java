@@ -31,7 +31,7 @@ public class Catalog {
         return products;
     }
 
-    /** Both evictions take effect at the commit. */
+    /** Both evictions take effect at once, and again at the commit. */
     @Transactional
     @CacheEvict(cacheNames = "products", key = "#id")
     public boolean changePrice(long id, int cents) {
