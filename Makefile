@@ -25,6 +25,7 @@ MAVEN := mvn --quiet -f clients/java
 
 .PHONY: build build-arm module tool help run demo shop soak fuzz lint lint-module lint-libraries lint-java version dist dist-arm install
 .PHONY: test lane-module lane-libraries test-module test-java test-python test-node test-spec test-matrix test-arm
+.PHONY: quick-module quick-tool quick-follow quick-python quick-node quick-java quick-spec spec-drivers
 .PHONY: matrix-servers bench bench-end-to-end bench-follow bench-module bench-java bench-python bench-node
 
 build: module tool ## Build target/release/libcacheguard.so, and the tool target/release/cacheguard
@@ -84,13 +85,48 @@ test-java: module ## Run the tests of the Java libraries and the shop
 	@scripts/setup.sh server java openssl postgresql mariadb
 	$(MAVEN) -Ptests verify
 
-test-spec: module ## Run the libraries' shared scenarios
-	@scripts/setup.sh server java openssl
-	$(MAVEN) -Ptests -DskipTests --projects :cacheguard-client-tests --also-make package
+test-spec: spec-drivers ## Run the libraries' shared scenarios
 	$(MAVEN)/tests/lettuce
 	$(MAVEN)/tests/lettuce -Pnewest
+	@set -e; if command -v micromamba >/dev/null; then valkey=$$(scripts/server-path.sh valkey-server=9.1); \
+	else echo "Skipping the scenarios on Valkey, which comes from conda-forge by micromamba"; fi; \
+	VALKEY_SERVER=$$valkey $(MAKE) --no-print-directory -C clients/python spec
+
+spec-drivers: module
+	@scripts/setup.sh server java openssl
+	$(MAVEN) -Ptests -DskipTests --projects :cacheguard-client-tests --also-make package
 	@$(MAKE) --no-print-directory -C clients/node compile
-	@VALKEY_SERVER=$$(scripts/server-path.sh valkey-server=9.1) $(MAKE) --no-print-directory -C clients/python spec
+
+# Each of these takes under two minutes on a warm build. CONTRIBUTING.md says what they leave out.
+quick-module: module ## Test the module, without clusters, failovers, packages and earlier releases
+	@scripts/setup.sh server openssl
+	$(CARGO_TEST) -- --skip packaging:: --skip upgrades:: --skip panics:: --skip tool:: \
+	    --skip cluster:: --skip failover::
+
+quick-tool: build ## Test the tool, without the follower
+	@scripts/setup.sh server openssl monitoring
+	$(CARGO_TEST) --test server -- tool:: --skip tool::follow
+
+quick-follow: build ## Test the follower, on PostgreSQL only
+	@scripts/setup.sh server openssl postgresql
+	$(CARGO_TEST) --lib --
+	$(CARGO_TEST) --test server -- tool::follow --skip mysql --skip mariadb --skip binary_log
+
+quick-python: module ## Test the Python library, on the newest Django only
+	@scripts/setup.sh server git openssl postgresql
+	@$(MAKE) --no-print-directory -C clients/python quick
+
+quick-node: module ## Test the Node library, on one version of Nest
+	@scripts/setup.sh server openssl postgresql
+	@$(MAKE) --no-print-directory -C clients/node quick
+
+quick-java: module ## Test the Java libraries, on one version of Spring Boot
+	@scripts/setup.sh server java openssl postgresql
+	$(MAVEN) -Ptests verify --projects :cacheguard-client-tests,:cacheguard-boot3-tests --also-make \
+	    -Dtest='*Test,!InstallTest,!ClassPathTest,!ClientsTest,!MariaDbTest' -Dsurefire.failIfNoSpecifiedTests=false
+
+quick-spec: spec-drivers ## Play the shared scenarios on one server
+	@$(MAKE) --no-print-directory -C clients/python quick-spec
 
 test-matrix: module ## Run the server tests on Redis 7.0, 7.2, 7.4, 8.8 and Valkey 9.1 (needs micromamba)
 	@scripts/setup.sh server git openssl postgresql

@@ -3,11 +3,15 @@ NPM := ../../scripts/with-node.sh npm
 INSTALLED := node_modules/.package-lock.json
 VERSIONS := oldest newest
 
-.PHONY: test lint bench end-to-end compile $(VERSIONS:%=test-%)
+.PHONY: test quick lint bench end-to-end compile $(VERSIONS:%=test-%)
 
 test: $(INSTALLED)
 	$(NPM) run --silent test
 	@$(MAKE) --no-print-directory $(VERSIONS:%=test-%)
+
+quick: compile
+	../../scripts/with-node.sh node --test --test-reporter=dot \
+	    $$(ls build/test/*.test.js build/test/nest/*.test.js | grep -v /package.test)
 
 lint bench end-to-end: $(INSTALLED)
 	$(NPM) run --silent $@

@@ -3,14 +3,20 @@ PYTHON := .venv/bin/python
 OLD_REDIS_PYS := 4.6 5.1
 OLDEST_DJANGO := Django==4.2.30 django-redis==5.4.0 redis==4.6
 
-.PHONY: test spec lint bench
+.PHONY: test quick spec quick-spec lint bench
 
 test: .venv/installed
 	$(PYTHON) -m pytest --quiet
 	PYTHONPATH=$(CURDIR)/.venv/oldest-django $(PYTHON) -m pytest --quiet tests/django_tests -k 'not mysql and not busy'
 
+quick: .venv/installed
+	$(PYTHON) -m pytest --quiet -k 'not mysql and not busy'
+
 spec: .venv/installed
 	../../scripts/with-node.sh $(PYTHON) -m pytest --quiet -c pyproject.toml ../spec
+
+quick-spec: .venv/installed
+	../../scripts/with-node.sh $(PYTHON) -m pytest --quiet -c pyproject.toml ../spec -m quick
 
 lint: .venv/installed
 	$(PYTHON) -m ruff check --config pyproject.toml . ../spec

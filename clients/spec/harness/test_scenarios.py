@@ -31,7 +31,10 @@ def _cases():
         if scenario.has_several_processes:
             casts += [("open", cast, "+".join(cast)) for cast in MIXED]
         for kind, cast, name in casts:
-            yield pytest.param(scenario, kind, cast, id=f"{name} {kind}: {scenario.name}")
+            is_quick = kind == kinds[0] and name in ("python", "node", "java")
+            marks = [pytest.mark.quick] if is_quick else []
+            title = f"{name} {kind}: {scenario.name}"
+            yield pytest.param(scenario, kind, cast, id=title, marks=marks)
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ import { type Delivery, type Letter, Outbox } from "./outbox.js";
 import { Repeats } from "./repeats.js";
 import { MergedWaits } from "./waits.js";
 
-export interface Limits {
+interface Limits {
   timeoutMs: number;
   maxWaiters: number;
   maxRefreshes: number;

@@ -4,7 +4,7 @@ import { LRUCache } from "lru-cache";
 import type { Router } from "../transport/router.js";
 import { isFresh, parseReply, type Reply } from "./reply.js";
 
-export interface Kept {
+interface Kept {
   /** An object is decoded for each caller, so that none can alter another's. */
   data: Buffer | null;
   /** The value, once it is known to be one that can't be altered. */

@@ -8,7 +8,7 @@ import type { Patience } from "./patience.js";
 import { running } from "./query.js";
 import { type Ask, mayWaitOn } from "./reader.js";
 
-export type Page<V> = Map<string, V | null | Unavailable>;
+type Page<V> = Map<string, V | null | Unavailable>;
 type Answers = [key: string, answer: Answer][];
 
 export async function readPage<V>(
@@ -42,7 +42,7 @@ export async function readPage<V>(
 }
 
 /** The rows in the keys' order, with undefined for those that aren't fresh. */
-export async function readFresh<V>(
+async function readFresh<V>(
   cache: CacheCore<V>,
   keys: string[],
 ): Promise<(V | null | undefined)[]> {

@@ -14,7 +14,7 @@ const CHANGE_MS = "30000";
 const REUSE_MS = 1_000;
 
 /** Rows that were loaded, and that nobody else may see before the commit. */
-export interface Held {
+interface Held {
   tokenNear(key: string): string | undefined;
   release(commits: boolean): Promise<unknown>;
 }

@@ -27,7 +27,7 @@ interface RedisAdapter {
   disconnect(...words: unknown[]): Promise<unknown>;
 }
 
-export interface GuardOptions {
+interface GuardOptions {
   site: SiteOptions;
   limits: ConnectionOptions;
   warn: (text: string) => void;

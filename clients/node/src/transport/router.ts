@@ -15,7 +15,7 @@ const PAUSE_MS = 20;
 // A failover can close the connections of the old primary and then of the new.
 const REPEATS = 2;
 
-export interface Sending {
+interface Sending {
   /** Without it, a command whose connection is lost is sent again. */
   once?: boolean;
   asText?: boolean;

@@ -137,10 +137,7 @@ final class Hits {
             double ratio = cost / costs.get(work.peer).get(ROUNDS / 2);
             System.out.printf(
                     "| %s | %.2f | %s | %s |%n",
-                    work.name,
-                    cost,
-                    work.peer,
-                    (ratio < 0.5 ? "%.3f×" : "%.2f×").formatted(ratio));
+                    work.name, cost, work.peer, (ratio < 0.5 ? "%.3f×" : "%.2f×").formatted(ratio));
         }
     }
 }
