@@ -90,7 +90,9 @@ export class CacheguardInterceptor extends CacheInterceptor {
   protected isKeyedByCaller?(context: ExecutionContext): boolean;
 
   #privacyOf(context: ExecutionContext): Privacy {
-    return new Privacy(context, this.isKeyedByCaller?.(context) ?? false, () => {
+    // An async override gives a promise, which would count as true whatever it says.
+    const answer: unknown = this.isKeyedByCaller?.(context);
+    return new Privacy(context, answer === true, () => {
       // With a key of its own, the application may have meant it to be stored.
       if (this.trackBy === CacheguardInterceptor.prototype.trackBy) return;
       warnOnce(context, "it is private. If trackBy tells callers apart, override isKeyedByCaller");

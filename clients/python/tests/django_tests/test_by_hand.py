@@ -48,14 +48,11 @@ def test_a_set_cannot_undo_a_delete(any_side, server):
 def test_nor_can_it_in_a_declared_task(any_side, server):
     any_side.cache()
 
-    @task()
-    def job(key):
+    for key in ("user:1", "user:2"):
         with task():
-            assert cache.get(key) is None
-        cache.set(key, old_row(key), HOUR)
-
-    job("user:1")
-    job("user:2")
+            with task():
+                assert cache.get(key) is None
+            cache.set(key, old_row(key), HOUR)
     assert lasts(server, "user:1") == lasts(server, "user:2") == any_side.is_stock
 
 

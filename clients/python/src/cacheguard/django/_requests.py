@@ -81,7 +81,7 @@ def _begin_task() -> RequestScope:
 
 @contextmanager
 def task() -> Iterator[None]:
-    """Protects the hand-written `get` and `set` of a command, a thread or another queue's job."""
+    """Protects the hand-written `get` and `set` of one job, as in a command or a thread."""
     own = None if current() else _begin_task()
     try:
         yield

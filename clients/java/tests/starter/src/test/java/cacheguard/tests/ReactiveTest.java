@@ -126,9 +126,27 @@ class ReactiveTest {
                 .onErrorResume(error -> Mono.never())
                 .subscribe()
                 .dispose();
-        // It follows any eviction of theirs on the connection.
-        rows.evictAfter("other", Mono.just("done")).block();
+        // It waits its turn behind any eviction of theirs.
+        server.call("SET rows::other v");
+        rows.evictAfter("other", Mono.never()).subscribe().dispose();
+        waitUntil("it is evicted", () -> server.state("rows::other").equals("absent"));
         assertThat(read("queried")).isEqualTo("kept");
+    }
+
+    @Test
+    void aCancelDoesNotWaitForAClientThatBlocks() {
+        try (var onJedis = apps.start("spring.data.redis.client-type=jedis", "spring.data.redis.timeout=10m")) {
+            Style.PLAIN.read(onJedis.getBean(Rows.class), "k", () -> "old");
+            Disposable write =
+                    onJedis.getBean(Rows.class).evictAfter("k", Mono.never()).subscribe();
+            server.call("CLIENT PAUSE 600000 WRITE");
+            try {
+                assertThat(CompletableFuture.runAsync(write::dispose)).succeedsWithin(Duration.ofSeconds(30));
+            } finally {
+                server.call("CLIENT UNPAUSE");
+            }
+            waitUntil("it is evicted", () -> server.state("rows::k").equals("absent"));
+        }
     }
 
     /** Spring's own steps of a transaction, with no database behind them. */

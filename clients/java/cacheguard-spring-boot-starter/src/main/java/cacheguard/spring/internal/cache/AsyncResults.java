@@ -143,11 +143,13 @@ final class AsyncResults {
 
     /** Spring reads a {@code Flux} to its end and caches it, whether or not the caller does. */
     private void cancel() {
-        CompletableFuture<Throwable> end =
-                isFluxRunning ? fluxEnd : CompletableFuture.completedFuture(new CancellationException());
         if (isUnfinished && call.writes != null) {
-            end = call.writes.evictAnyway().thenCombine(end, (evicted, error) -> error);
+            call.writes.evictAnyway();
         }
-        end.thenAccept(call::end);
+        if (isFluxRunning) {
+            fluxEnd.thenAccept(call::end);
+        } else {
+            call.end(new CancellationException());
+        }
     }
 }

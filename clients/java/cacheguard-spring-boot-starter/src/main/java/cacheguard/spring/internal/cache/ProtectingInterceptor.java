@@ -69,7 +69,7 @@ public final class ProtectingInterceptor extends CacheInterceptor {
             if (evict == null || !evict.isBeforeInvocation()) {
                 call.writes.expect(result -> announce(context, views, result));
                 if (evict != null && !call.mayBlock() && !needsResult(evict)) {
-                    call.writes.evictIfCancelled(() -> evictDetached(context, evict, views));
+                    call.writes.evictIfCancelled(() -> evictLater(context, evict, resolved));
                 }
             }
         }
@@ -97,15 +97,21 @@ public final class ProtectingInterceptor extends CacheInterceptor {
         return (operation.getKey() + operation.getCondition()).contains("result");
     }
 
-    /** It leaves out the caches that would block, since it may be on a thread that mustn't. */
-    private void evictDetached(
-            CacheOperationInvocationContext<CacheOperation> context, CacheEvictOperation evict, List<Cache> views) {
-        Preview preview = new Preview(context);
-        if (preview.applies(null, false)) {
-            views.stream()
-                    .filter(it -> it instanceof CallView view && view.protection.isOn())
-                    .forEach(evict.isCacheWide() ? Cache::clear : view -> view.evict(preview.key(null)));
-        }
+    /** Its expressions are evaluated on this thread, which may have the caller's context. */
+    private void evictLater(
+            CacheOperationInvocationContext<CacheOperation> context,
+            CacheEvictOperation evict,
+            Collection<? extends Cache> caches) {
+        LateEvictions.attempt(() -> {
+            Preview preview = new Preview(context);
+            if (preview.applies(null, false)) {
+                Object key = evict.isCacheWide() ? null : preview.key(null);
+                caches.stream()
+                        .filter(cache -> protections.of(cache).isOn())
+                        .forEach(cache ->
+                                LateEvictions.add(evict.isCacheWide() ? cache::clear : () -> cache.evict(key)));
+            }
+        });
     }
 
     /** Null if the key or a condition needs a result that is still unknown. */

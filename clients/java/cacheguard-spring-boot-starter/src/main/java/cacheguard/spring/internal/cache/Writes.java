@@ -2,7 +2,6 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.internal.cache.Unit;
 import cacheguard.internal.transport.Futures;
-import cacheguard.internal.transport.Log;
 import cacheguard.spring.internal.work.Waits;
 import java.lang.reflect.Method;
 import java.util.ArrayList;
@@ -76,16 +75,9 @@ final class Writes {
         evictions.add(eviction);
     }
 
-    /** The method may have written, and Spring evicts nothing once its subscriber has gone. The result never fails. */
-    synchronized CompletableFuture<Void> evictAnyway() {
-        return Futures.attempt(() -> {
-                    evictions.forEach(Runnable::run);
-                    return done();
-                })
-                .exceptionally(error -> {
-                    Log.warn("Could not evict for a method that was cancelled", error);
-                    return null;
-                });
+    /** The method may have written, and Spring evicts nothing once its subscriber has gone. */
+    synchronized void evictAnyway() {
+        evictions.forEach(Runnable::run);
     }
 
     void noteResult(Object value) {
