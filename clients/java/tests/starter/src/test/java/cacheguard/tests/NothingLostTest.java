@@ -470,6 +470,18 @@ class NothingLostTest {
 
     @ParameterizedTest
     @EnumSource
+    void anEvictionThatIsRepeatedCannotOvertakeItsMethodsOwnWrite(Side side) {
+        begin(side, Usual.class);
+        // The two go on different connections, so it takes many turns to meet the wrong order.
+        for (int turn = 0; turn < 300; turn++) {
+            String id = "turn" + turn;
+            rows.evictFirst(id, () -> commit(() -> values.set("rows::" + id, "code")));
+            assertThat(values.get("rows::" + id)).isEqualTo("code");
+        }
+    }
+
+    @ParameterizedTest
+    @EnumSource
     void aCachesOwnKeyIsNoRow(Side side) {
         begin(side, Generations.class);
         cache.put("k", "first");

@@ -2,6 +2,7 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.spring.internal.work.ThreadTransactions;
 import cacheguard.spring.internal.work.Transaction;
+import cacheguard.spring.internal.work.Waits;
 import java.util.Objects;
 import java.util.Optional;
 import java.util.stream.Stream;
@@ -28,7 +29,10 @@ public final class TransactionsWithin implements TransactionExecutionListener {
             transaction.noteSavepoint(execution);
         }
         if (isOwnAndWrites(execution)) {
-            enclosingWrites(transaction).forEach(writes -> writes.hasBegun(transaction.unit));
+            // What the method writes by hand goes on another connection, and must come after these evictions.
+            enclosingWrites(transaction)
+                    .forEach(writes ->
+                            Waits.brieflyFor(writes.hasBegun(transaction.unit)).join());
         }
     }
 

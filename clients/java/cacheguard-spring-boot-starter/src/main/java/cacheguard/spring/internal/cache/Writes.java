@@ -9,7 +9,7 @@ import java.util.List;
 import java.util.Optional;
 import java.util.concurrent.CompletableFuture;
 import java.util.function.BiConsumer;
-import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Predicate;
 import java.util.function.Supplier;
 import org.springframework.cache.interceptor.CacheErrorHandler;
@@ -29,7 +29,7 @@ final class Writes {
     private final Supplier<CacheErrorHandler> errors;
     private final List<Announcement> unannounced = new ArrayList<>();
     private final List<Runnable> evictions = new ArrayList<>();
-    private List<Consumer<Unit>> earlyEvictions = new ArrayList<>();
+    private List<Function<Unit, CompletableFuture<?>>> earlyEvictions = new ArrayList<>();
     private CompletableFuture<Void> pending = CompletableFuture.completedFuture(null);
     /** Null once the method's caller has its future or publisher. */
     private volatile Thread callersThread = Thread.currentThread();
@@ -107,23 +107,25 @@ final class Writes {
     }
 
     /** An eviction before the method can come before the method's transaction too, or before the subscriber's. */
-    synchronized void repeatInItsTransaction(Consumer<Unit> eviction) {
+    synchronized void repeatInItsTransaction(Function<Unit, CompletableFuture<?>> eviction) {
         earlyEvictions.add(eviction);
     }
 
-    synchronized void repeatEarlyEvictionsIn(Unit unit) {
-        earlyEvictions.forEach(eviction -> eviction.accept(unit));
+    synchronized CompletableFuture<?> repeatEarlyEvictionsIn(Unit unit) {
+        return CompletableFuture.allOf(
+                earlyEvictions.stream().map(eviction -> eviction.apply(unit)).toArray(CompletableFuture<?>[]::new));
     }
 
     /**
      * Only the method's first transaction repeats them, or each of a batch would undo the puts of the one before. A
      * write that follows the method must be in the same unit, and a read that has a lease is a refresh.
      */
-    synchronized void hasBegun(Unit transaction) {
-        if (!earlyEvictions.isEmpty() && !call.hasLoad()) {
-            repeatEarlyEvictionsIn(unannounced.isEmpty() ? transaction : unit(true));
-        }
+    synchronized CompletableFuture<?> hasBegun(Unit transaction) {
+        CompletableFuture<?> repeated = earlyEvictions.isEmpty() || call.hasLoad()
+                ? CompletableFuture.completedFuture(null)
+                : repeatEarlyEvictionsIn(unannounced.isEmpty() ? transaction : unit(true));
         earlyEvictions = new ArrayList<>();
+        return repeated;
     }
 
     /** The result never fails. */

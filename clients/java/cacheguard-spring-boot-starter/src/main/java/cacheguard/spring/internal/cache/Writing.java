@@ -34,6 +34,7 @@ import java.util.concurrent.ConcurrentLinkedQueue;
 import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.function.Consumer;
+import java.util.function.Function;
 import java.util.function.Supplier;
 import java.util.stream.Stream;
 
@@ -65,7 +66,7 @@ final class Writing extends Intent {
     /** Those that it has taken as a lock, as a locking writer does. */
     private final Set<String> locks = ConcurrentHashMap.newKeySet();
     /** Each makes the same invalidation in another unit. */
-    private final List<Consumer<Unit>> repeats = new CopyOnWriteArrayList<>();
+    private final List<Function<Unit, CompletableFuture<?>>> repeats = new CopyOnWriteArrayList<>();
 
     /** If not, whatever it sets is the cache's own, such as a generation. */
     private final boolean isPut;
@@ -103,8 +104,9 @@ final class Writing extends Intent {
         }
     }
 
-    void repeatIn(Unit other) {
-        repeats.forEach(repeat -> repeat.accept(other));
+    CompletableFuture<?> repeatIn(Unit other) {
+        return CompletableFuture.allOf(
+                repeats.stream().map(repeat -> repeat.apply(other)).toArray(CompletableFuture<?>[]::new));
     }
 
     @Override
@@ -314,7 +316,10 @@ final class Writing extends Intent {
     }
 
     private void repeat(Consumer<Unit> step) {
-        repeats.add(step);
+        repeats.add(other -> {
+            step.accept(other);
+            return CompletableFuture.completedFuture(null);
+        });
         // The clear itself follows an early one.
         if (unit != null && manner != Manner.EARLY) {
             step.accept(unit);
