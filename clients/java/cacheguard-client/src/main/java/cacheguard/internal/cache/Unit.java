@@ -393,7 +393,7 @@ public final class Unit {
 
     /** Sends the clears that were put off, in case this process dies. Not one that would refuse the unit's own puts. */
     public synchronized CompletableFuture<Void> beforeCommit() {
-        return each(
+        return Futures.each(
                 broad.stream()
                         .filter(it -> it.timing == Timing.AT_COMMIT && it.writtenSince.isEmpty())
                         .toList(),
@@ -415,18 +415,15 @@ public final class Unit {
         RequestScope scope = RequestScope.current();
         List<Place> places = List.copyOf(changes.keySet());
         CompletableFuture<Void> closed = CompletableFuture.allOf(
-                        each(List.copyOf(changes.values()), change -> change.close(commits)),
-                        each(
+                        Futures.each(List.copyOf(changes.values()), change -> change.close(commits)),
+                        Futures.each(
                                 commits ? List.<Place>of() : List.copyOf(published),
                                 it -> it.client().invalidator.keys(List.of(it.key()), Invalidation.HARD)))
                 .whenComplete((done, error) -> noteInvalidations(scope, places.stream()));
-        CompletableFuture<Void> repeated = after(closed, () -> each(repeats, it -> it.again.apply(it.writtenSince)));
+        CompletableFuture<Void> repeated =
+                after(closed, () -> Futures.each(repeats, it -> it.again.apply(it.writtenSince)));
         // Last, so that the server refuses a row whose key or tag this unit has invalidated.
-        return after(repeated, () -> each(loaded, row -> row.release.apply(row.doubts == atEnd)));
-    }
-
-    private static <T> CompletableFuture<Void> each(List<T> all, Function<T, CompletableFuture<?>> step) {
-        return CompletableFuture.allOf(all.stream().map(step).toArray(CompletableFuture<?>[]::new));
+        return after(repeated, () -> Futures.each(loaded, row -> row.release.apply(row.doubts == atEnd)));
     }
 
     /** {@code next} runs even if {@code first} fails. The result fails if either does. */

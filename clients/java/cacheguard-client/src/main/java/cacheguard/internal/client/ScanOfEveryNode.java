@@ -4,6 +4,7 @@ import cacheguard.internal.transport.Futures;
 import cacheguard.internal.transport.Request;
 import cacheguard.internal.transport.Router;
 import cacheguard.internal.transport.Router.Primary;
+import java.util.List;
 import java.util.Map;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
@@ -30,11 +31,8 @@ final class ScanOfEveryNode extends OfEveryNode {
                 return CompletableFuture.completedFuture(null);
             }
             hasCompared = true;
-            return Futures.all(slotsBefore.keySet().stream()
-                            .map(this::forgetIfItGained)
-                            .toList())
-                    .thenCompose(compared -> super.send())
-                    .thenRun(slotsBefore::clear);
+            return Futures.each(List.copyOf(slotsBefore.keySet()), this::forgetIfItGained)
+                    .thenCompose(compared -> super.send());
         });
     }
 

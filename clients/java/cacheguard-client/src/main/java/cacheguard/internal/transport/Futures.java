@@ -8,6 +8,7 @@ import java.util.concurrent.CompletionException;
 import java.util.concurrent.CompletionStage;
 import java.util.concurrent.ExecutionException;
 import java.util.concurrent.TimeUnit;
+import java.util.function.Function;
 
 /** Small helpers for futures. */
 public final class Futures {
@@ -38,6 +39,10 @@ public final class Futures {
     public static <T> CompletableFuture<List<T>> all(List<CompletableFuture<T>> futures) {
         return CompletableFuture.allOf(futures.toArray(CompletableFuture<?>[]::new))
                 .thenApply(done -> futures.stream().map(CompletableFuture::join).toList());
+    }
+
+    public static <T> CompletableFuture<Void> each(List<T> all, Function<T, CompletableFuture<?>> step) {
+        return CompletableFuture.allOf(all.stream().map(step).toArray(CompletableFuture<?>[]::new));
     }
 
     public static <T> void forward(CompletableFuture<? extends T> from, CompletableFuture<T> to) {

@@ -2,6 +2,7 @@ package cacheguard.spring.internal.cache;
 
 import cacheguard.ErrorKind;
 import cacheguard.UnavailableException;
+import cacheguard.internal.cache.Ambient;
 import cacheguard.internal.cache.Load;
 import cacheguard.internal.cache.RequestScope;
 import cacheguard.internal.cache.Unit;
@@ -29,7 +30,7 @@ import reactor.util.context.ContextView;
  * hit makes one, so it allocates nothing more until it must.
  */
 public final class Call implements Writes.Caller {
-    private static final ThreadLocal<Call> RUNNING = new ThreadLocal<>();
+    private static final Ambient<Call> RUNNING = new Ambient<>();
 
     /** Null outside a request. */
     final RequestScope scope = RequestScope.current();
@@ -205,14 +206,8 @@ public final class Call implements Writes.Caller {
             hasRun = true;
             ranNanos = System.nanoTime();
         }
-        Call before = RUNNING.get();
-        RUNNING.set(this);
-        try {
-            Load<?> parent = newestLoad();
-            return Intent.within(null, parent == null ? method : () -> parent.within(method));
-        } finally {
-            RUNNING.set(before);
-        }
+        Load<?> parent = newestLoad();
+        return RUNNING.with(this, () -> Intent.within(null, parent == null ? method : () -> parent.within(method)));
     }
 
     synchronized void keepOld(Supplier<Cache.ValueWrapper> value) {

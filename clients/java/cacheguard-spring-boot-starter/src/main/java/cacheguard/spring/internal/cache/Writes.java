@@ -112,8 +112,7 @@ final class Writes {
     }
 
     synchronized CompletableFuture<?> repeatEarlyEvictionsIn(Unit unit) {
-        return CompletableFuture.allOf(
-                earlyEvictions.stream().map(eviction -> eviction.apply(unit)).toArray(CompletableFuture<?>[]::new));
+        return Futures.each(earlyEvictions, eviction -> eviction.apply(unit));
     }
 
     /**

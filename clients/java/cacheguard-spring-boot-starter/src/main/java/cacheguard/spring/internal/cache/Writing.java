@@ -105,8 +105,7 @@ final class Writing extends Intent {
     }
 
     CompletableFuture<?> repeatIn(Unit other) {
-        return CompletableFuture.allOf(
-                repeats.stream().map(repeat -> repeat.apply(other)).toArray(CompletableFuture<?>[]::new));
+        return Futures.each(repeats, repeat -> repeat.apply(other));
     }
 
     @Override

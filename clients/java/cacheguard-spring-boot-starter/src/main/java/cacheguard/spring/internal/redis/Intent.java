@@ -1,5 +1,6 @@
 package cacheguard.spring.internal.redis;
 
+import cacheguard.internal.cache.Ambient;
 import cacheguard.spring.internal.work.Waits;
 import java.time.Duration;
 import java.util.List;
@@ -14,7 +15,7 @@ import java.util.function.Supplier;
  * <p>A method's result takes the place of the application's command. If it is null or fails, that command is sent.
  */
 public abstract class Intent {
-    private static final ThreadLocal<Intent> OPEN = new ThreadLocal<>();
+    private static final Ambient<Intent> OPEN = new Ambient<>();
 
     private CompletableFuture<?> pending;
 
@@ -25,13 +26,7 @@ public abstract class Intent {
 
     /** With a null {@code intent} it hides any that is open. */
     public static <T> T within(Intent intent, Supplier<T> work) {
-        Intent outer = OPEN.get();
-        OPEN.set(intent);
-        try {
-            return work.get();
-        } finally {
-            OPEN.set(outer);
-        }
+        return OPEN.with(intent, work);
     }
 
     /** If not, a write returns at once, and joins {@link #takePending}. */
